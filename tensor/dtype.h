@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 #include "absl/status/statusor.h"
 
@@ -33,6 +34,12 @@ inline constexpr std::array kAllDTypes = {
     DType::kBFloat16, DType::kFloat32, DType::kFloat64,
 };
 
+// Whether `dtype` is one of the enumerators; one read from a peer may not be.
+constexpr bool IsValid(DType dtype) {
+  return static_cast<size_t>(dtype) < kAllDTypes.size();
+}
+
+// Bytes an element. `dtype` must be valid.
 constexpr size_t SizeOf(DType dtype) {
   constexpr std::array<uint8_t, kAllDTypes.size()> kSizes = {1, 1, 1, 4, 4, 8,
                                                              8, 2, 2, 4, 8};
@@ -40,6 +47,37 @@ constexpr size_t SizeOf(DType dtype) {
 }
 
 constexpr bool IsFloating(DType dtype) { return dtype >= DType::kFloat16; }
+
+class BFloat16;
+class Float16;
+
+// The dtype of a C++ element type. char and std::byte are uint8, so that hosts
+// agree whether or not their char is signed.
+template <typename Element>
+constexpr DType DTypeOf() {
+  using T = std::remove_cv_t<Element>;
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::kBool;
+  } else if constexpr (std::is_same_v<T, char> ||
+                       std::is_same_v<T, std::byte>) {
+    return DType::kUint8;
+  } else if constexpr (std::is_integral_v<T> && sizeof(T) == 1) {
+    return std::is_signed_v<T> ? DType::kInt8 : DType::kUint8;
+  } else if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
+    return std::is_signed_v<T> ? DType::kInt32 : DType::kUint32;
+  } else if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    return std::is_signed_v<T> ? DType::kInt64 : DType::kUint64;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return DType::kFloat16;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return DType::kBFloat16;
+  } else if constexpr (std::is_same_v<T, float>) {
+    return DType::kFloat32;
+  } else {
+    static_assert(std::is_same_v<T, double>, "No dtype holds this type.");
+    return DType::kFloat64;
+  }
+}
 
 // "float32", "bfloat16" and so on; "unknown" for a value outside the enum.
 std::string_view Name(DType dtype);

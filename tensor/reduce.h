@@ -65,13 +65,18 @@ struct Reduction {
   ReduceOp op = ReduceOp::kSum;
   DType from = DType::kFloat32;  // Of the inputs.
   DType to = DType::kFloat32;    // Of the output.
-  // kAvg is a sum divided by this. The steps before the last give 1.
+  // kAvg is a sum divided by this, which is at least 1. The steps before the
+  // last give 1. Other operators ignore it.
   int64_t divisor = 1;
 };
 
 // Combines `count` elements of each input, of which there is at least one, into
 // `out`. Pointers need no alignment. If `from == to`, `out` may be any one of
-// the inputs; otherwise nothing overlaps. Does not allocate.
+// the inputs; otherwise nothing overlaps. Does not allocate, and any number of
+// threads may call it at once.
+//
+// Nothing is reported here: call CheckReduction() first. With T the data's type
+// and A its accumulator, (from, to) is (T, T), (T, A), (A, A) or (A, T).
 void Reduce(const Reduction& reduction, absl::Span<const void* const> inputs,
             void* out, size_t count);
 

@@ -1,0 +1,26 @@
+// Compiles the kernels for each instruction set, and calls the best one that
+// this processor has.
+
+#include "weft/tensor/reduce.h"
+
+// The order matters: foreach_target.h compiles all targets but the baseline,
+// and the last line compiles that. The path is the prefixed one, which resolves
+// to this file's neighbour in any workspace.
+// clang-format off
+#include "weft/tensor/reduce_targets.h"
+#define HWY_TARGET_INCLUDE "weft/tensor/reduce_kernels-inl.h"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+#include "weft/tensor/reduce_kernels-inl.h"
+// clang-format on
+
+namespace weft {
+
+HWY_EXPORT(RunReduction);
+
+void Reduce(const Reduction& reduction, absl::Span<const void* const> inputs,
+            void* out, size_t count) {
+  HWY_DYNAMIC_DISPATCH(RunReduction)(reduction, inputs, out, count);
+}
+
+}  // namespace weft
