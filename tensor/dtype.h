@@ -58,6 +58,10 @@ constexpr DType DTypeOf() {
   using T = std::remove_cv_t<Element>;
   if constexpr (std::is_same_v<T, bool>) {
     return DType::kBool;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return DType::kFloat16;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return DType::kBFloat16;
   } else if constexpr (std::is_same_v<T, char> ||
                        std::is_same_v<T, std::byte>) {
     return DType::kUint8;
@@ -67,10 +71,6 @@ constexpr DType DTypeOf() {
     return std::is_signed_v<T> ? DType::kInt32 : DType::kUint32;
   } else if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
     return std::is_signed_v<T> ? DType::kInt64 : DType::kUint64;
-  } else if constexpr (std::is_same_v<T, Float16>) {
-    return DType::kFloat16;
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return DType::kBFloat16;
   } else if constexpr (std::is_same_v<T, float>) {
     return DType::kFloat32;
   } else {

@@ -56,7 +56,20 @@ absl::Status CheckReduction(DType dtype, ReduceOp op);
 
 // The type in which a reduction accumulates: float32 for the 16-bit floats,
 // int64 for an average of integers up to 32 bits, and otherwise `dtype`.
-DType AccumulatorType(DType dtype, ReduceOp op);
+constexpr DType AccumulatorType(DType dtype, ReduceOp op) {
+  switch (dtype) {
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return DType::kFloat32;
+    case DType::kInt8:
+    case DType::kUint8:
+    case DType::kInt32:
+    case DType::kUint32:
+      return op == ReduceOp::kAvg ? DType::kInt64 : dtype;
+    default:
+      return dtype;
+  }
+}
 
 // One step of a reduction. A whole one has `from == to`. To reduce in several
 // steps with the precision of one, pass partial results in the accumulator

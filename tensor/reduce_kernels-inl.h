@@ -1,7 +1,7 @@
 // The reduction kernels. reduce.cc includes this file once for each instruction
 // set, after reduce.h, so it has no include guard.
 //
-// There is one loop, Combine(). It holds a few vectors of accumulators in
+// There is one loop, Sweep(). It holds a few vectors of accumulators in
 // registers while it walks the inputs from first to last, so memory is read and
 // written once however many inputs there are. It is instantiated for an
 // operator and for the formats of the inputs and the output. To keep
@@ -9,6 +9,7 @@
 // uncommon cases take two passes over a block on the stack.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -106,15 +107,6 @@ HWY_INLINE void StoreBytes(V v, uint8_t* to) {
   hn::StoreU(hn::BitCast(bytes, v), bytes, to);
 }
 
-// Which payload and sign a NaN comes out with depends on the processor and on
-// the order in which the compiler put the operands.
-template <class V>
-HWY_INLINE V UnifyNaNs(V v) {
-  using Limits = std::numeric_limits<hn::TFromV<V>>;
-  return hn::IfThenElse(hn::IsNaN(v),
-                        hn::Set(hn::DFromV<V>(), Limits::quiet_NaN()), v);
-}
-
 template <typename T>
 struct Plain {
   using Lane = T;
@@ -126,7 +118,6 @@ struct Plain {
   }
   template <class V>
   static HWY_INLINE void Store(V v, uint8_t* to) {
-    if constexpr (std::is_floating_point_v<T>) v = UnifyNaNs(v);
     StoreBytes(v, to);
   }
 };
@@ -154,23 +145,30 @@ struct F16 {
   using Lane = float;
   static constexpr size_t kSize = 2;
 
+  // Without an instruction for it, Highway reads infinities and NaNs as finite
+  // values of 2^16 and more, and writes NaNs as 0x7FFF.
+#if HWY_TARGET == HWY_SSE2 || defined(HWY_DISABLE_F16C)
+  static constexpr bool kEmulated = true;
+#else
+  static constexpr bool kEmulated = false;
+#endif
+
   template <class D>
   static HWY_INLINE hn::Vec<D> Load(D d, const uint8_t* from) {
-    const auto v =
-        hn::PromoteTo(d, LoadBytes(hn::Rebind<hwy::float16_t, D>(), from));
-#if HWY_TARGET == HWY_SSE2 || defined(HWY_DISABLE_F16C)
-    // Highway's emulation takes the top exponent for an ordinary one, so
-    // infinities and NaNs arrive as finite values of 2^16 and more.
-    const auto special = hn::Ge(hn::Abs(v), hn::Set(d, 0x1p16f));
-    return hn::Or(v, hn::IfThenElseZero(special, hn::Inf(d)));
-#else
+    auto v = hn::PromoteTo(d, LoadBytes(hn::Rebind<hwy::float16_t, D>(), from));
+    if constexpr (kEmulated) {
+      const auto special = hn::Ge(hn::Abs(v), hn::Set(d, 0x1p16f));
+      v = hn::Or(v, hn::IfThenElseZero(special, hn::Inf(d)));
+    }
     return v;
-#endif
   }
   template <class V>
   static HWY_INLINE void Store(V v, uint8_t* to) {
     const hn::Rebind<hwy::float16_t, hn::DFromV<V>> halves;
-    StoreBytes(hn::DemoteTo(halves, UnifyNaNs(v)), to);
+    const hn::RebindToSigned<decltype(halves)> words;
+    auto bits = hn::BitCast(words, hn::DemoteTo(halves, v));
+    if constexpr (kEmulated) bits = hn::Min(bits, hn::Set(words, 0x7E00));
+    StoreBytes(bits, to);
   }
 };
 
@@ -178,6 +176,15 @@ struct F16 {
 struct BF16 {
   using Lane = float;
   static constexpr size_t kSize = 2;
+
+  // Leaves each result in the upper half of its lane.
+  template <class V>
+  static HWY_INLINE auto Round(V v) {
+    const hn::RebindToSigned<hn::DFromV<V>> words;
+    const auto bits = hn::BitCast(words, v);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+    return hn::Add(bits, hn::Add(odd, hn::Set(words, 0x7FFF)));
+  }
 
   template <class D>
   static HWY_INLINE hn::Vec<D> Load(D d, const uint8_t* from) {
@@ -187,44 +194,106 @@ struct BF16 {
   }
   template <class V>
   static HWY_INLINE void Store(V v, uint8_t* to) {
-    const hn::RebindToSigned<hn::DFromV<V>> words;
-    const auto bits = hn::BitCast(words, UnifyNaNs(v));
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded = hn::Add(bits, hn::Add(odd, hn::Set(words, 0x7FFF)));
-    StoreBytes(hn::DemoteTo(hn::Rebind<int16_t, decltype(words)>(),
-                            hn::ShiftRight<16>(rounded)),
-               to);
+    const hn::Rebind<int16_t, hn::DFromV<V>> halves;
+    StoreBytes(hn::DemoteTo(halves, hn::ShiftRight<16>(Round(v))), to);
+  }
+};
+
+// A group is kVectors consecutive vectors of accumulators.
+template <class From, class To, size_t kVectors>
+struct Group {
+  template <size_t kIndex, class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const uint8_t* group) {
+    return From::Load(d, group + kIndex * hn::MaxLanes(d) * From::kSize);
+  }
+  template <size_t kIndex, class D>
+  static HWY_INLINE void Store(D d, const hn::Vec<D>* v, uint8_t* group) {
+    To::Store(v[kIndex], group + kIndex * hn::MaxLanes(d) * To::kSize);
+  }
+};
+
+// Between bfloat16s the accumulators' order is free. With even elements in one
+// vector and odd ones in the next, no value has to leave its lane.
+template <>
+struct Group<BF16, BF16, 4> {
+  template <size_t kIndex, class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const uint8_t* group) {
+    const hn::RebindToUnsigned<D> words;
+    const auto pairs = LoadBytes(words, group + kIndex / 2 * d.MaxBytes());
+    return hn::BitCast(d, kIndex % 2 == 0
+                              ? hn::ShiftLeft<16>(pairs)
+                              : hn::And(pairs, hn::Set(words, 0xFFFF'0000)));
+  }
+  template <size_t kIndex, class D>
+  static HWY_INLINE void Store(D d, const hn::Vec<D>* v, uint8_t* group) {
+    if constexpr (kIndex % 2 == 0) {
+      const hn::Repartition<uint16_t, D> halves;
+      const auto even = hn::ShiftRight<16>(BF16::Round(v[kIndex]));
+      const auto odd = BF16::Round(v[kIndex + 1]);
+      StoreBytes(
+          hn::OddEven(hn::BitCast(halves, odd), hn::BitCast(halves, even)),
+          group + kIndex / 2 * d.MaxBytes());
+    }
   }
 };
 
 // The loop.
 
-// Reduces sizeof...(kVector) consecutive vectors, which start at element `at`
-// of each input. All loads precede the first store, so `out` may be an input.
-template <class Op, class From, class To, size_t... kVector, class D>
-HWY_INLINE void Step(D d, Inputs inputs, size_t at, uint8_t* out,
-                     int64_t divisor) {
-  using Lane = typename From::Lane;
-  constexpr size_t kLanes = hn::MaxLanes(D());
-  constexpr size_t kStride = kLanes * From::kSize;
+// Which payload and sign a NaN comes out with depends on the processor and on
+// the order in which the compiler put the operands. Looking for one in a whole
+// group takes half the instructions of replacing it in each vector.
+template <size_t... kIndex, class D>
+HWY_INLINE void UnifyNaNs(D d, hn::Vec<D>* v) {
+  auto found = hn::IsEitherNaN(v[0], v[sizeof...(kIndex) - 1]);
+  if constexpr (sizeof...(kIndex) > 1) {
+    static_assert(sizeof...(kIndex) == 4);
+    found = hn::Or(found, hn::IsEitherNaN(v[1], v[2]));
+  }
+  if (HWY_LIKELY(hn::AllFalse(d, found))) return;
+  const auto nan = hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN());
+  ((v[kIndex] = hn::IfThenElse(hn::IsNaN(v[kIndex]), nan, v[kIndex])), ...);
+}
 
-  const void* const* input = inputs.data();
-  const void* const* const end = input + inputs.size();
-  const uint8_t* from = static_cast<const uint8_t*>(*input) + at * From::kSize;
-  hn::Vec<D> v[] = {From::Load(d, from + kVector * kStride)...};
-  while (++input != end) {
-    from = static_cast<const uint8_t*>(*input) + at * From::kSize;
-    ((v[kVector] =
-          Op::Apply(v[kVector], From::Load(d, from + kVector * kStride))),
-     ...);
-  }
-  if constexpr (std::is_same_v<Op, Sum> && std::is_floating_point_v<Lane>) {
-    if (divisor != 1) {
-      const auto by = hn::Set(d, static_cast<Lane>(divisor));
-      ((v[kVector] = hn::Div(v[kVector], by)), ...);
+// Reduces whole groups from element `at`, and returns the first element left.
+// A group's loads all precede its stores, so `out` may be an input.
+template <class Op, class From, class To, size_t... kIndex, class D>
+HWY_INLINE size_t Sweep(D d, Inputs inputs, size_t at, size_t end,
+                        uint8_t*& out, int64_t divisor) {
+  using Lane = typename From::Lane;
+  using Io = Group<From, To, sizeof...(kIndex)>;
+  constexpr size_t kCount = sizeof...(kIndex) * hn::MaxLanes(D());
+  if (end - at < kCount) return at;
+
+  // Two inputs leave so little work to a group that walking the list would
+  // show.
+  const size_t number = inputs.size();
+  const auto* first = static_cast<const uint8_t*>(inputs[0]);
+  const auto* last = static_cast<const uint8_t*>(inputs[number - 1]);
+
+  for (; at <= end - kCount; at += kCount, out += kCount * To::kSize) {
+    const size_t offset = at * From::kSize;
+    hn::Vec<D> v[] = {Io::template Load<kIndex>(d, first + offset)...};
+    if (HWY_UNLIKELY(number != 2)) {
+      for (size_t i = 1; i < number; ++i) {
+        const uint8_t* next = static_cast<const uint8_t*>(inputs[i]) + offset;
+        ((v[kIndex] = Op::Apply(v[kIndex], Io::template Load<kIndex>(d, next))),
+         ...);
+      }
+    } else {
+      ((v[kIndex] =
+            Op::Apply(v[kIndex], Io::template Load<kIndex>(d, last + offset))),
+       ...);
     }
+    if constexpr (std::is_floating_point_v<Lane>) {
+      if (std::is_same_v<Op, Sum> && HWY_UNLIKELY(divisor != 1)) {
+        const auto by = hn::Set(d, static_cast<Lane>(divisor));
+        ((v[kIndex] = hn::Div(v[kIndex], by)), ...);
+      }
+      UnifyNaNs<kIndex...>(d, v);
+    }
+    (Io::template Store<kIndex>(d, v, out), ...);
   }
-  (To::Store(v[kVector], out + kVector * kLanes * To::kSize), ...);
+  return at;
 }
 
 // Reduces elements [begin, end) of the inputs into the start of `out`, and
@@ -234,22 +303,19 @@ template <class Op, class From, class To = From>
 HWY_NOINLINE void Combine(Inputs inputs, size_t begin, size_t end, uint8_t* out,
                           int64_t divisor) {
   using Lane = typename From::Lane;
-  constexpr hn::ScalableTag<Lane> kWide;
-  constexpr hn::Full128<Lane> kNarrow;
-  constexpr hn::FixedTag<Lane, 1> kSingle;
+  size_t at = Sweep<Op, From, To, 0, 1, 2, 3>(hn::ScalableTag<Lane>(), inputs,
+                                              begin, end, out, divisor);
+  at = Sweep<Op, From, To, 0>(hn::Full128<Lane>(), inputs, at, end, out,
+                              divisor);
+  Sweep<Op, From, To, 0>(hn::FixedTag<Lane, 1>(), inputs, at, end, out,
+                         divisor);
+}
 
-  size_t at = begin;
-  for (constexpr size_t kCount = 4 * hn::MaxLanes(kWide); end - at >= kCount;
-       at += kCount, out += kCount * To::kSize) {
-    Step<Op, From, To, 0, 1, 2, 3>(kWide, inputs, at, out, divisor);
-  }
-  for (constexpr size_t kCount = hn::MaxLanes(kNarrow); end - at >= kCount;
-       at += kCount, out += kCount * To::kSize) {
-    Step<Op, From, To, 0>(kNarrow, inputs, at, out, divisor);
-  }
-  for (; at < end; ++at, out += To::kSize) {
-    Step<Op, From, To, 0>(kSingle, inputs, at, out, divisor);
-  }
+// To a bitwise operator, integers of any width are so many bytes.
+template <class Op, size_t kSize>
+void CombineBytes(Inputs inputs, size_t begin, size_t end, uint8_t* out,
+                  int64_t divisor) {
+  Combine<Op, Plain<uint8_t>>(inputs, begin * kSize, end * kSize, out, divisor);
 }
 
 // The second pass of an integer average, over one input of sums. It is scalar
@@ -265,14 +331,21 @@ void DivideSums(Inputs inputs, size_t begin, size_t end, uint8_t* out,
   }
 }
 
-// Choosing a kernel.
+// Choosing kernels, at compile time.
 
 using Kernel = void (*)(Inputs inputs, size_t begin, size_t end, uint8_t* out,
                         int64_t divisor);
 
+struct Plan {
+  // Null if the reduction has no meaning.
+  Kernel first = nullptr;
+  // If there is one, `first` writes accumulators and this reads them.
+  Kernel second = nullptr;
+};
+
 // From `dtype` to itself, or from a 16-bit float to float32.
 template <class Op>
-Kernel ArithmeticKernel(DType dtype) {
+constexpr Kernel ArithmeticKernel(DType dtype) {
   constexpr bool kOrders = std::is_same_v<Op, Min> || std::is_same_v<Op, Max>;
   constexpr bool kAny = std::is_same_v<Op, Sum> || std::is_same_v<Op, Max>;
   switch (dtype) {
@@ -303,8 +376,24 @@ Kernel ArithmeticKernel(DType dtype) {
   return nullptr;
 }
 
+template <class Op>
+constexpr Plan ArithmeticPlan(DType from, DType to) {
+  if (to != DType::kFloat16 && to != DType::kBFloat16) {
+    return {ArithmeticKernel<Op>(from)};
+  }
+  // Given one input, this only rounds.
+  const Kernel narrowing_sum = to == DType::kFloat16
+                                   ? Combine<Sum, Plain<float>, F16>
+                                   : Combine<Sum, Plain<float>, BF16>;
+  if (!std::is_same_v<Op, Sum>)
+    return {ArithmeticKernel<Op>(from), narrowing_sum};
+  if (from == DType::kFloat16) return {Combine<Sum, F16>};
+  if (from == DType::kBFloat16) return {Combine<Sum, BF16>};
+  return {narrowing_sum};
+}
+
 // The sums of an integer average, in 64 bits.
-Kernel WideSumKernel(DType dtype) {
+constexpr Kernel WideSumKernel(DType dtype) {
   switch (dtype) {
     case DType::kInt8:
       return Combine<Sum, Widened<int8_t>, Plain<int64_t>>;
@@ -319,92 +408,101 @@ Kernel WideSumKernel(DType dtype) {
   }
 }
 
-Kernel DivisionKernel(DType to) {
+constexpr Kernel DivisionKernel(DType to) {
   if (to == DType::kUint64) return DivideSums<uint64_t>;
   if (to == DType::kInt64) return DivideSums<int64_t>;
   return SizeOf(to) == 4 ? DivideSums<uint32_t> : DivideSums<uint8_t>;
 }
 
-// Sums float32 inputs into a 16-bit float. With one input, it only rounds.
-Kernel RoundingKernel(DType to) {
-  return to == DType::kFloat16 ? Combine<Sum, Plain<float>, F16>
-                               : Combine<Sum, Plain<float>, BF16>;
+template <class Op>
+constexpr Kernel BitwiseKernel(DType dtype) {
+  if (dtype == DType::kBool) return Combine<Op, Bool>;
+  if (SizeOf(dtype) == 8) return CombineBytes<Op, 8>;
+  return SizeOf(dtype) == 4 ? CombineBytes<Op, 4> : CombineBytes<Op, 1>;
 }
 
-// Runs `first` into a block of 64-bit or float32 accumulators that stays in the
-// first-level cache, and `second` from there to the output.
-HWY_NOINLINE void RunTwoPasses(Kernel first, Kernel second, Inputs inputs,
-                               size_t count, DType to, uint8_t* out,
-                               int64_t divisor) {
+constexpr Plan MakePlan(ReduceOp op, DType from, DType to) {
+  if (from != to && to != AccumulatorType(from, op) &&
+      from != AccumulatorType(to, op)) {
+    return {};
+  }
+  switch (op) {
+    case ReduceOp::kSum:
+      return ArithmeticPlan<Sum>(from, to);
+    case ReduceOp::kProduct:
+      return ArithmeticPlan<Product>(from, to);
+    case ReduceOp::kMin:
+      return ArithmeticPlan<Min>(from, to);
+    case ReduceOp::kMax:
+      return ArithmeticPlan<Max>(from, to);
+    case ReduceOp::kAvg:
+      if (from == DType::kBool) return {};
+      if (IsFloating(from)) return ArithmeticPlan<Sum>(from, to);
+      return {WideSumKernel(from), DivisionKernel(to)};
+    case ReduceOp::kBitAnd:
+      return {IsFloating(from) ? nullptr : BitwiseKernel<BitAnd>(from)};
+    case ReduceOp::kBitOr:
+      return {IsFloating(from) ? nullptr : BitwiseKernel<BitOr>(from)};
+    case ReduceOp::kBitXor:
+      return {IsFloating(from) ? nullptr : BitwiseKernel<BitXor>(from)};
+  }
+  return {};
+}
+
+constexpr size_t kDTypes = kAllDTypes.size();
+using Plans = std::array<Plan, kAllReduceOps.size() * kDTypes * kDTypes>;
+
+constexpr size_t PlanIndex(ReduceOp op, DType from, DType to) {
+  return (static_cast<size_t>(op) * kDTypes + static_cast<size_t>(from)) *
+             kDTypes +
+         static_cast<size_t>(to);
+}
+
+constexpr Plans MakePlans() {
+  Plans plans;
+  for (const ReduceOp op : kAllReduceOps) {
+    for (const DType from : kAllDTypes) {
+      for (const DType to : kAllDTypes) {
+        plans[PlanIndex(op, from, to)] = MakePlan(op, from, to);
+      }
+    }
+  }
+  return plans;
+}
+
+// A table, because on a few elements the choice is most of the cost.
+constexpr Plans kPlans = MakePlans();
+
+// Running them.
+
+// Through a block of accumulators that stays in the first-level cache.
+HWY_NOINLINE void RunTwoPasses(const Plan& plan, Inputs inputs, size_t count,
+                               uint8_t* out, DType to, int64_t divisor) {
+  if (divisor == 1 && SizeOf(to) == sizeof(int64_t)) {
+    // An average's partial sums, with nothing to divide or narrow.
+    return plan.first(inputs, 0, count, out, 1);
+  }
   constexpr size_t kBlock = 512;
-  alignas(64) uint64_t block[kBlock];
+  alignas(64) int64_t block[kBlock];
   const void* const partial = block;
   for (size_t at = 0; at < count; at += kBlock) {
     const size_t size = std::min(kBlock, count - at);
-    first(inputs, at, at + size, reinterpret_cast<uint8_t*>(block), 1);
-    second(Inputs(&partial, 1), 0, size, out + at * SizeOf(to), divisor);
+    plan.first(inputs, at, at + size, reinterpret_cast<uint8_t*>(block), 1);
+    plan.second(Inputs(&partial, 1), 0, size, out + at * SizeOf(to), divisor);
   }
-}
-
-template <class Op>
-void RunArithmetic(const Reduction& reduction, Inputs inputs, uint8_t* out,
-                   size_t count, int64_t divisor = 1) {
-  const DType from = reduction.from;
-  const DType to = reduction.to;
-  if (to != DType::kFloat16 && to != DType::kBFloat16) {
-    ArithmeticKernel<Op>(from)(inputs, 0, count, out, divisor);
-  } else if (!std::is_same_v<Op, Sum>) {
-    RunTwoPasses(ArithmeticKernel<Op>(from), RoundingKernel(to), inputs, count,
-                 to, out, 1);
-  } else if (from == DType::kFloat16) {
-    Combine<Sum, F16>(inputs, 0, count, out, divisor);
-  } else if (from == DType::kBFloat16) {
-    Combine<Sum, BF16>(inputs, 0, count, out, divisor);
-  } else {
-    RoundingKernel(to)(inputs, 0, count, out, divisor);
-  }
-}
-
-void RunAverage(const Reduction& reduction, Inputs inputs, uint8_t* out,
-                size_t count) {
-  if (IsFloating(reduction.from)) {
-    RunArithmetic<Sum>(reduction, inputs, out, count, reduction.divisor);
-  } else if (reduction.divisor == 1 && SizeOf(reduction.to) == 8) {
-    WideSumKernel(reduction.from)(inputs, 0, count, out, 1);
-  } else {
-    RunTwoPasses(WideSumKernel(reduction.from), DivisionKernel(reduction.to),
-                 inputs, count, reduction.to, out, reduction.divisor);
-  }
-}
-
-// To a bitwise operator, integers of any width are so many bytes.
-template <class Op>
-void RunBitwise(DType dtype, Inputs inputs, uint8_t* out, size_t count) {
-  const Kernel kernel =
-      dtype == DType::kBool ? Combine<Op, Bool> : Combine<Op, Plain<uint8_t>>;
-  kernel(inputs, 0, count * SizeOf(dtype), out, 1);
 }
 
 void RunReduction(const Reduction& reduction, Inputs inputs, void* output,
                   size_t count) {
   auto* const out = static_cast<uint8_t*>(output);
-  switch (reduction.op) {
-    case ReduceOp::kSum:
-      return RunArithmetic<Sum>(reduction, inputs, out, count);
-    case ReduceOp::kProduct:
-      return RunArithmetic<Product>(reduction, inputs, out, count);
-    case ReduceOp::kMin:
-      return RunArithmetic<Min>(reduction, inputs, out, count);
-    case ReduceOp::kMax:
-      return RunArithmetic<Max>(reduction, inputs, out, count);
-    case ReduceOp::kAvg:
-      return RunAverage(reduction, inputs, out, count);
-    case ReduceOp::kBitAnd:
-      return RunBitwise<BitAnd>(reduction.from, inputs, out, count);
-    case ReduceOp::kBitOr:
-      return RunBitwise<BitOr>(reduction.from, inputs, out, count);
-    case ReduceOp::kBitXor:
-      return RunBitwise<BitXor>(reduction.from, inputs, out, count);
+  const int64_t divisor =
+      reduction.op == ReduceOp::kAvg ? reduction.divisor : 1;
+  const Plan& plan =
+      kPlans[PlanIndex(reduction.op, reduction.from, reduction.to)];
+  if (plan.second != nullptr) {
+    RunTwoPasses(plan, inputs, count, out, reduction.to, divisor);
+  } else if (plan.first != nullptr) {
+    plan.first(inputs, 0, count, out, divisor);
   }
 }
 

@@ -1,4 +1,4 @@
-// The names and type rules of reductions. Reduce() itself is in reduce.cc.
+// The names and the check of reductions. Reduce() itself is in reduce.cc.
 
 #include <string>
 #include <utility>
@@ -63,21 +63,6 @@ absl::Status CheckReduction(DType dtype, ReduceOp op) {
         "avg is not defined on bool; use max for any, or min for all");
   }
   return absl::OkStatus();
-}
-
-DType AccumulatorType(DType dtype, ReduceOp op) {
-  switch (dtype) {
-    case DType::kFloat16:
-    case DType::kBFloat16:
-      return DType::kFloat32;
-    case DType::kInt8:
-    case DType::kUint8:
-    case DType::kInt32:
-    case DType::kUint32:
-      return op == ReduceOp::kAvg ? DType::kInt64 : dtype;
-    default:
-      return dtype;
-  }
 }
 
 }  // namespace weft

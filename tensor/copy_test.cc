@@ -1,0 +1,91 @@
+#include "weft/tensor/copy.h"
+
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "weft/base/testing.h"
+#include "weft/tensor/fake_accelerator.h"
+
+namespace weft {
+namespace {
+
+using ::testing::ElementsAre;
+using ::weft::testing::FailsWith;
+using ::weft::testing::FakeAccelerator;
+
+auto IsRefused(const char* reason) {
+  return FailsWith(absl::StatusCode::kInvalidArgument, reason);
+}
+
+class CopyTest : public ::testing::Test {
+ protected:
+  Tensor Part(int64_t offset, int64_t count) {
+    return Tensor::Borrow(absl::MakeSpan(values_).subspan(offset, count));
+  }
+
+  std::vector<int32_t> values_ = {1, 2, 3, 4, 5};
+  FakeAccelerator accelerator_{"fake:0"};
+  const Tensor remote_ =
+      Tensor::Empty(DType::kInt32, {2, 1}, accelerator_).value();
+};
+
+TEST_F(CopyTest, CopiesBetweenNeighbours) {
+  ASSERT_OK(Copy(Part(0, 2), Part(2, 2)));
+  EXPECT_THAT(values_, ElementsAre(1, 2, 1, 2, 5));
+}
+
+TEST_F(CopyTest, TakesEmptyAndIdenticalTensors) {
+  EXPECT_OK(Copy(Tensor(), Tensor()));
+  EXPECT_OK(Copy(remote_, remote_));
+  EXPECT_EQ(accelerator_.copies(), 0);
+}
+
+TEST_F(CopyTest, RefusesWithoutWriting) {
+  ASSERT_OK_AND_ASSIGN(const auto stream, Device::Host().NewStream());
+  const struct {
+    Tensor from, to;
+    const char* reason;
+  } cases[] = {
+      {Part(0, 2), Part(2, 3), "int32[2] to int32[3]"},
+      {Part(0, 1), Tensor::Borrow(&values_[1], DType::kUint32, 1), "dtype"},
+      {Part(0, 1), Tensor::Borrow(absl::MakeConstSpan(&values_[1], 1)),
+       "read-only"},
+      {Part(0, 3), Part(2, 3), "overlap"},
+      {Part(2, 3), Part(0, 3), "overlap"},
+  };
+  for (const auto& [from, to, reason] : cases) {
+    EXPECT_THAT(Copy(from, to), IsRefused(reason));
+    EXPECT_THAT(Copy(from, to, *stream), IsRefused(reason));
+  }
+  EXPECT_THAT(values_, ElementsAre(1, 2, 3, 4, 5));
+}
+
+TEST_F(CopyTest, TheAcceleratorCopiesBothWays) {
+  ASSERT_OK(Copy(Part(0, 2), remote_));
+  ASSERT_OK(Copy(remote_, Part(3, 2)));
+  EXPECT_THAT(values_, ElementsAre(1, 2, 3, 1, 2));
+  EXPECT_EQ(accelerator_.copies(), 2);
+}
+
+TEST_F(CopyTest, AStreamCopiesLater) {
+  ASSERT_OK_AND_ASSIGN(const auto stream, accelerator_.NewStream());
+  ASSERT_OK(Copy(Part(0, 2), remote_, *stream));
+  ASSERT_OK(Copy(remote_, Part(3, 2), *stream));
+  EXPECT_THAT(values_, ElementsAre(1, 2, 3, 4, 5));
+  ASSERT_OK(stream->Synchronize(absl::Minutes(1)));
+  EXPECT_THAT(values_, ElementsAre(1, 2, 3, 1, 2));
+}
+
+TEST_F(CopyTest, RefusesDevicesThatCannotReachEachOther) {
+  FakeAccelerator other("fake:1");
+  ASSERT_OK_AND_ASSIGN(const Tensor far,
+                       Tensor::Empty(DType::kInt32, {2}, other));
+  EXPECT_THAT(Copy(remote_, far), IsRefused("through the host"));
+  ASSERT_OK_AND_ASSIGN(const auto stream, other.NewStream());
+  EXPECT_THAT(Copy(Part(0, 2), remote_, *stream),
+              IsRefused("belongs to fake:1; use one of fake:0"));
+}
+
+}  // namespace
+}  // namespace weft
