@@ -4,7 +4,8 @@
 //   // On rank 0:
 //   WEFT_RETURN_IF_ERROR(store.Set("address", "10.0.0.7:4000"));
 //   // On the others:
-//   WEFT_ASSIGN_OR_RETURN(auto address, store.Get("address", absl::Minutes(1)));
+//   WEFT_ASSIGN_OR_RETURN(auto address, store.Get("address",
+//   absl::Minutes(1)));
 //
 // Every method is thread-safe, and one that waits holds up no other. Each
 // change is atomic, and all clients see changes in one order.
@@ -38,7 +39,8 @@ enum class Lifetime : uint8_t {
 // time, in the order of the changes. They may call the store.
 struct Watcher {
   // Called with the new value, or with nullopt when the key is deleted.
-  std::function<void(std::string_view key, std::optional<std::string_view> value)>
+  std::function<void(std::string_view key,
+                     std::optional<std::string_view> value)>
       on_change;
   // Called at most once, last, when the store is lost. May be empty.
   std::function<void(const absl::Status& why)> on_lost;

@@ -1,0 +1,82 @@
+#include "weft/net/connection.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
+#include "weft/net/dial.h"
+#include "weft/net/handshake.h"
+#include "weft/net/wire.h"
+
+namespace weft::net {
+namespace {
+
+absl::StatusOr<std::string_view> ReceiveMessage(const Socket& socket,
+                                                Inbox& inbox, size_t max_bytes,
+                                                Deadline deadline) {
+  while (true) {
+    WEFT_ASSIGN_OR_RETURN(const std::optional<std::string_view> message,
+                          inbox.Next(max_bytes));
+    if (message.has_value()) return *message;
+    WEFT_ASSIGN_OR_RETURN(const size_t got,
+                          socket.ReadSome(inbox.Space(), deadline));
+    inbox.Received(got);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
+    const Protocol& protocol, const Endpoint& endpoint, std::string_view token,
+    absl::Duration timeout) {
+  WEFT_RETURN_IF_ERROR(CheckTokenSize(token));
+  Inbox inbox;
+  const auto greet = [&](const Socket& socket, Deadline deadline) {
+    WEFT_RETURN_IF_ERROR(socket.WriteAll(
+        WireWriter().Bytes(EncodeHello(protocol, token)).view(), deadline));
+    inbox = Inbox();
+    const auto verdict =
+        ReceiveMessage(socket, inbox, kMaxHandshakeBytes, deadline);
+    // The first bytes of another protocol read as a huge size.
+    if (absl::IsResourceExhausted(verdict.status())) return DecodeVerdict("");
+    return verdict.ok() ? DecodeVerdict(*verdict) : verdict.status();
+  };
+  WEFT_ASSIGN_OR_RETURN(Socket socket, Dial(absl::StrCat("the ", protocol.name),
+                                            endpoint, timeout, greet));
+  return absl::WrapUnique(new Connection(std::move(socket), std::move(inbox),
+                                         protocol.max_message_bytes));
+}
+
+Connection::Connection(Socket socket, Inbox inbox, size_t max_message_bytes)
+    : socket_(std::move(socket)),
+      max_message_bytes_(max_message_bytes),
+      inbox_(std::move(inbox)) {}
+
+absl::Status Connection::Send(std::string_view message, Deadline deadline) {
+  if (message.size() > max_message_bytes_) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a message of ", message.size(),
+                     " bytes is over the limit of ", max_message_bytes_));
+  }
+  std::unique_lock lock(send_mutex_);
+  outbox_.Push(message);
+  const uint64_t end = written_bytes_ + outbox_.size();
+  while (true) {
+    const size_t before = outbox_.size();
+    WEFT_RETURN_IF_ERROR(outbox_.Flush(socket_));
+    written_bytes_ += before - outbox_.size();
+    if (written_bytes_ >= end) return absl::OkStatus();
+    if (HasPassed(deadline)) return absl::DeadlineExceededError("no answer");
+    lock.unlock();
+    WEFT_RETURN_IF_ERROR(socket_.AwaitWritable(deadline));
+    lock.lock();
+  }
+}
+
+absl::StatusOr<std::string_view> Connection::Receive(Deadline deadline) {
+  return ReceiveMessage(socket_, inbox_, max_message_bytes_, deadline);
+}
+
+}  // namespace weft::net

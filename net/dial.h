@@ -1,0 +1,28 @@
+// Connecting to a server that may not have started yet.
+
+#ifndef WEFT_NET_DIAL_H_
+#define WEFT_NET_DIAL_H_
+
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/net/deadline.h"
+#include "weft/net/endpoint.h"
+#include "weft/net/socket.h"
+
+namespace weft::net {
+
+// Tries each address of `endpoint` until one connects and `greet` returns OK
+// for it. `timeout` covers all of that, and resolving. If `greet` gives
+// Unavailable the attempts go on; its other errors end them. Errors call the
+// server `name`, such as "the store".
+absl::StatusOr<Socket> Dial(
+    std::string_view name, const Endpoint& endpoint, absl::Duration timeout,
+    absl::FunctionRef<absl::Status(const Socket&, Deadline)> greet);
+
+}  // namespace weft::net
+
+#endif  // WEFT_NET_DIAL_H_

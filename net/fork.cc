@@ -1,0 +1,80 @@
+#include "weft/net/fork.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <mutex>
+#include <vector>
+
+namespace weft::net {
+namespace {
+
+struct Registry {
+  std::mutex mutex;        // Held across fork().
+  std::vector<bool> open;  // By descriptor.
+  // Written only in a new child, which has one thread.
+  uint64_t generation = 0;
+};
+
+Registry& GetRegistry();
+
+void CloseAllInChild() {
+  Registry& registry = GetRegistry();
+  for (size_t fd = 0; fd < registry.open.size(); ++fd) {
+    if (registry.open[fd]) close(static_cast<int>(fd));
+  }
+  registry.open.clear();
+  ++registry.generation;
+  registry.mutex.unlock();
+}
+
+Registry& GetRegistry() {
+  static Registry* const registry = [] {
+    pthread_atfork([] { GetRegistry().mutex.lock(); },
+                   [] { GetRegistry().mutex.unlock(); }, CloseAllInChild);
+    return new Registry;
+  }();
+  return *registry;
+}
+
+}  // namespace
+
+ForkDetector::ForkDetector() : generation_(GetRegistry().generation) {}
+
+bool ForkDetector::inherited() const {
+  return generation_ != GetRegistry().generation;
+}
+
+Descriptor Descriptor::Open(absl::FunctionRef<int()> open) {
+  Descriptor result;
+  Registry& registry = GetRegistry();
+  std::unique_lock lock(registry.mutex);
+  result.fd_ = open();
+  const int error = errno;
+  if (result.fd_ >= 0) {
+    const auto index = static_cast<size_t>(result.fd_);
+    if (index >= registry.open.size()) registry.open.resize(index + 1);
+    registry.open[index] = true;
+  }
+  lock.unlock();
+  errno = error;
+  return result;
+}
+
+Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+  Close();
+  fd_ = std::exchange(other.fd_, -1);
+  origin_ = other.origin_;
+  return *this;
+}
+
+void Descriptor::Close() {
+  if (get() < 0) return;
+  Registry& registry = GetRegistry();
+  const std::lock_guard lock(registry.mutex);
+  registry.open[fd_] = false;
+  close(std::exchange(fd_, -1));
+}
+
+}  // namespace weft::net

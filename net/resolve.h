@@ -1,0 +1,38 @@
+// From names to socket addresses and back. Thread-safe.
+
+#ifndef WEFT_NET_RESOLVE_H_
+#define WEFT_NET_RESOLVE_H_
+
+#include <sys/socket.h>
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "weft/net/deadline.h"
+#include "weft/net/endpoint.h"
+
+namespace weft::net {
+
+// An IPv4 or IPv6 address and port, as system calls take them.
+struct SocketAddress {
+  static SocketAddress From(const sockaddr& address);
+  static SocketAddress OfSocket(int fd);  // Its local end.
+
+  int family() const { return storage.ss_family; }
+  const sockaddr* get() const {
+    return reinterpret_cast<const sockaddr*>(&storage);
+  }
+  socklen_t size() const;
+  Endpoint ToEndpoint() const;  // With a numeric host.
+
+  sockaddr_storage storage{};
+};
+
+// At least one address, best first. The resolver cannot be interrupted, so one
+// that overruns the deadline is left to finish on a thread of its own.
+absl::StatusOr<std::vector<SocketAddress>> Resolve(const Endpoint& endpoint,
+                                                   Deadline deadline);
+
+}  // namespace weft::net
+
+#endif  // WEFT_NET_RESOLVE_H_

@@ -1,0 +1,299 @@
+#include "weft/net/server.h"
+
+#include <chrono>
+#include <exception>
+#include <optional>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/memory/memory.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "asio/buffer.hpp"
+#include "asio/io_context.hpp"
+#include "asio/posix/basic_stream_descriptor.hpp"
+#include "asio/steady_timer.hpp"
+#include "weft/base/status_macros.h"
+#include "weft/net/address.h"
+#include "weft/net/deadline.h"
+#include "weft/net/frame.h"
+#include "weft/net/handshake.h"
+#include "weft/net/resolve.h"
+#include "weft/net/socket.h"
+#include "weft/net/thread.h"
+
+namespace weft::net {
+namespace {
+
+constexpr absl::Duration kLinger = absl::Seconds(1);
+constexpr absl::Duration kAcceptPause = absl::Milliseconds(20);
+
+// Naming the executor's type spares each operation a type-erased copy.
+using Executor = asio::io_context::executor_type;
+using Stream = asio::posix::basic_stream_descriptor<Executor>;
+using Timer = asio::steady_timer::rebind_executor<Executor>::other;
+
+// A socket that the event loop can wait on. Asio only borrows the descriptor,
+// since opening and closing it must be atomic with respect to fork().
+struct WatchedSocket {
+  WatchedSocket(asio::io_context& io, Socket owned)
+      : socket(std::move(owned)), stream(io), timer(io) {}
+  ~WatchedSocket() { stream.release(); }
+
+  asio::error_code Register() {
+    asio::error_code error;
+    stream.assign(socket.fd(), error);
+    return error;
+  }
+
+  Socket socket;
+  Stream stream;
+  Timer timer;
+};
+
+absl::StatusOr<Socket> Listen(const Server::Options& options) {
+  WEFT_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses,
+                        Resolve(options.endpoint, Never()));
+  absl::Status first_error;
+  for (const SocketAddress& address : addresses) {
+    const Endpoint numeric = address.ToEndpoint();
+    if (options.token.empty() && !IsLoopback(numeric.host)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the ", options.protocol.name, " will not listen on ",
+          numeric.ToString(),
+          " without a token, since other hosts could reach it; give every rank "
+          "the same secret in WEFT_TOKEN, or listen on 127.0.0.1"));
+    }
+    absl::StatusOr<Socket> socket = Socket::Listen(address);
+    // Taking the name's next address would leave two servers behind one name.
+    if (socket.ok() || absl::IsAlreadyExists(socket.status())) return socket;
+    first_error.Update(socket.status());
+  }
+  return first_error;
+}
+
+}  // namespace
+
+// Between Start() and the destructor, only the loop's own thread touches it.
+class Server::Loop final : public Peers {
+ public:
+  Loop(Options options, std::unique_ptr<Service> service, Socket listener)
+      : options_(std::move(options)),
+        service_(std::move(service)),
+        listener_(io_, std::move(listener)) {}
+
+  ~Loop() override {
+    io_.stop();
+    if (thread_.joinable()) thread_.join();
+    listener_.socket.Shutdown();
+    Linger();
+  }
+
+  absl::Status Start() {
+    if (const asio::error_code error = listener_.Register()) {
+      return absl::ErrnoToStatus(error.value(), "cannot watch the listener");
+    }
+    Accept();
+    WEFT_ASSIGN_OR_RETURN(thread_,
+                          StartThread("weft-server", [this] { io_.run(); }));
+    return absl::OkStatus();
+  }
+
+  void Send(PeerId id, std::string_view message) override {
+    const auto found = peers_.find(id);
+    if (found == peers_.end()) return;
+    Peer& peer = *found->second;
+    if (peer.dropped) return;
+    if (peer.outbox.size() + message.size() > options_.max_backlog_bytes) {
+      Drop(peer);
+      return;
+    }
+    peer.outbox.Push(message);
+    Schedule(peer);
+  }
+
+ private:
+  // Shared with its pending operations, so that their buffers outlive them.
+  struct Peer : WatchedSocket, std::enable_shared_from_this<Peer> {
+    using WatchedSocket::WatchedSocket;
+
+    PeerId id = 0;
+    Inbox inbox;
+    Outbox outbox;
+    bool admitted = false;
+    bool scheduled = false;  // Is in scheduled_.
+    bool congested = false;  // Is waiting for room in the socket.
+    bool dropped = false;
+  };
+  using PeerPtr = std::shared_ptr<Peer>;
+
+  void Accept() {
+    const auto again = [this](asio::error_code) { Accept(); };
+    absl::StatusOr<Socket> socket = listener_.socket.Accept();
+    if (socket.ok()) Greet(*std::move(socket));
+    if (socket.ok() || absl::IsNotFound(socket.status())) {
+      listener_.stream.async_wait(Stream::wait_read, again);
+    } else {
+      // Most likely out of descriptors. Clients wait in the kernel's queue.
+      listener_.timer.expires_at(DeadlineAfter(kAcceptPause));
+      listener_.timer.async_wait(again);
+    }
+  }
+
+  void Greet(Socket socket) {
+    const auto peer = std::make_shared<Peer>(io_, std::move(socket));
+    if (peer->Register()) return;
+    peer->id = ++last_id_;
+    peers_.emplace(peer->id, peer);
+    peer->timer.expires_at(DeadlineAfter(options_.handshake_timeout));
+    peer->timer.async_wait([this, peer](asio::error_code) {
+      if (!peer->admitted) Drop(*peer);
+      Settle();
+    });
+    Read(peer);
+  }
+
+  void Read(const PeerPtr& peer) {
+    const absl::Span<char> space = peer->inbox.Space();
+    peer->stream.async_read_some(
+        asio::buffer(space.data(), space.size()),
+        [this, peer](asio::error_code error, size_t bytes) {
+          peer->inbox.Received(bytes);
+          if (error || !Serve(*peer)) Drop(*peer);
+          Settle();
+          if (!peer->dropped) Read(peer);
+        });
+  }
+
+  // Handles every whole message. Returns whether to keep the peer.
+  bool Serve(Peer& peer) {
+    while (!peer.dropped) {
+      const auto next =
+          peer.inbox.Next(peer.admitted ? options_.protocol.max_message_bytes
+                                        : kMaxHandshakeBytes);
+      if (!next.ok()) return false;
+      const std::optional<std::string_view> message = *next;
+      if (!message.has_value()) return true;
+      if (!(peer.admitted ? service_->OnMessage(peer.id, *message, *this)
+                          : Admit(peer, *message))) {
+        return false;
+      }
+    }
+    return false;
+  }
+
+  bool Admit(Peer& peer, std::string_view hello) {
+    const std::optional<absl::Status> verdict =
+        JudgeHello(hello, options_.protocol, options_.token);
+    if (!verdict.has_value()) return false;
+    // A new socket has room for this, so a refusal leaves before the close.
+    peer.outbox.Push(EncodeVerdict(*verdict));
+    Flush(peer);
+    peer.admitted = verdict->ok();
+    peer.timer.cancel();
+    return peer.admitted;
+  }
+
+  void Flush(Peer& peer) {
+    if (peer.congested) return;
+    if (!peer.outbox.Flush(peer.socket).ok()) {
+      Drop(peer);
+    } else if (!peer.outbox.empty()) {
+      peer.congested = true;
+      peer.stream.async_wait(
+          Stream::wait_write,
+          [this, peer = peer.shared_from_this()](asio::error_code) {
+            peer->congested = false;
+            if (!peer->dropped) Schedule(*peer);
+            Settle();
+          });
+    }
+  }
+
+  void Drop(Peer& peer) {
+    if (!std::exchange(peer.dropped, true)) Schedule(peer);
+  }
+
+  void Schedule(Peer& peer) {
+    if (!std::exchange(peer.scheduled, true)) {
+      scheduled_.push_back(peer.shared_from_this());
+    }
+  }
+
+  // Does the writes and closes that a handler has asked for. Putting them off
+  // until here gives each peer one write for a batch of messages, and means
+  // that the service is never re-entered.
+  void Settle() {
+    // NOLINTNEXTLINE(modernize-loop-convert): the body adds to scheduled_.
+    for (size_t i = 0; i < scheduled_.size(); ++i) {
+      const PeerPtr peer = std::move(scheduled_[i]);
+      peer->scheduled = false;
+      if (!peer->dropped) {
+        Flush(*peer);
+        continue;
+      }
+      peers_.erase(peer->id);
+      peer->timer.cancel();
+      peer->stream.release();
+      if (peer->admitted) service_->OnClose(peer->id, *this);
+    }
+    scheduled_.clear();
+  }
+
+  // Closing a socket with unread input resets the connection, and discards
+  // output that has not been acknowledged. No event marks an acknowledgement,
+  // hence the polling.
+  void Linger() {
+    const Deadline deadline = DeadlineAfter(kLinger);
+    while (true) {
+      absl::erase_if(peers_, [](const auto& item) {
+        Peer& peer = *item.second;
+        // An empty write tells whether the connection has been reset.
+        return !peer.socket.WriteSome("").ok() ||
+               !peer.outbox.Flush(peer.socket).ok() ||
+               (peer.outbox.empty() && peer.socket.Delivered());
+      });
+      if (peers_.empty() || HasPassed(deadline)) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
+  const Options options_;
+  const std::unique_ptr<Service> service_;
+  asio::io_context io_{1};
+  WatchedSocket listener_;
+  absl::flat_hash_map<PeerId, PeerPtr> peers_;
+  std::vector<PeerPtr> scheduled_;
+  PeerId last_id_ = 0;
+  std::thread thread_;
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    Options options, std::unique_ptr<Service> service) {
+  WEFT_RETURN_IF_ERROR(CheckTokenSize(options.token));
+  WEFT_ASSIGN_OR_RETURN(Socket listener, Listen(options));
+  Endpoint endpoint = listener.local_endpoint();
+  try {
+    auto loop = std::make_unique<Loop>(std::move(options), std::move(service),
+                                       std::move(listener));
+    WEFT_RETURN_IF_ERROR(loop->Start());
+    return absl::WrapUnique(new Server(endpoint, std::move(loop)));
+  } catch (const std::exception& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot serve on ", endpoint.ToString(), ": ",
+                     error.what(), "; check `ulimit -n`"));
+  }
+}
+
+Server::Server(Endpoint endpoint, std::unique_ptr<Loop> loop)
+    : endpoint_(std::move(endpoint)), loop_(std::move(loop)) {}
+
+Server::~Server() {
+  // A child shares the parent's epoll set, and must not remove sockets from it.
+  if (origin_.inherited()) Abandon(std::move(loop_));
+}
+
+}  // namespace weft::net

@@ -1,0 +1,56 @@
+// Runs a Service for every client that passes the handshake, on one thread.
+//
+// A connection that sends anything else, or nothing, is dropped alone, and
+// until then holds a buffer of 1 KiB. The service never sees it.
+
+#ifndef WEFT_NET_SERVER_H_
+#define WEFT_NET_SERVER_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/net/endpoint.h"
+#include "weft/net/fork.h"
+#include "weft/net/service.h"
+
+namespace weft::net {
+
+class Server {
+ public:
+  struct Options {
+    Protocol protocol;
+    // The only address bound. A name stands for its first usable address.
+    Endpoint endpoint;
+    // May be empty only on loopback.
+    std::string token;
+    // A peer for which more than this is queued is dropped.
+    size_t max_backlog_bytes = size_t{256} << 20;
+    absl::Duration handshake_timeout = absl::Seconds(10);
+  };
+
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      Options options, std::unique_ptr<Service> service);
+
+  // Stops serving, gives what is queued up to a second to reach the peers, and
+  // closes their connections. Does nothing in a forked child.
+  ~Server();
+
+  // The numeric address and the real port.
+  const Endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  class Loop;
+
+  Server(Endpoint endpoint, std::unique_ptr<Loop> loop);
+
+  const Endpoint endpoint_;
+  const ForkDetector origin_;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace weft::net
+
+#endif  // WEFT_NET_SERVER_H_

@@ -1,0 +1,171 @@
+#include "weft/net/socket.h"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "weft/base/status_macros.h"
+
+namespace weft::net {
+namespace {
+
+constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+absl::Status Broken(int error) {
+  return absl::UnavailableError(std::generic_category().message(error));
+}
+
+template <typename T>
+void SetOption(int fd, int level, int name, T value) {
+  setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+absl::Status Await(int fd, decltype(pollfd::events) events, Deadline deadline) {
+  pollfd item{.fd = fd, .events = events, .revents = 0};
+  while (true) {
+    const timespec left = absl::ToTimespec(
+        std::max(absl::FromChrono(deadline - Deadline::clock::now()),
+                 absl::ZeroDuration()));
+    const int ready = ppoll(&item, 1, &left, nullptr);
+    if (ready > 0) return absl::OkStatus();
+    if (ready == 0) return absl::DeadlineExceededError("no answer");
+    if (errno != EINTR) return Broken(errno);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Socket> Socket::Open(int family) {
+  Socket result(Descriptor::Open(
+      [family] { return socket(family, SOCK_STREAM | kFlags, 0); }));
+  const int fd = result.fd();
+  if (fd < 0) return absl::ErrnoToStatus(errno, "cannot open a socket");
+  // Accepted sockets inherit all of these from their listener.
+  SetOption(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  // A host that loses power closes nothing: probe it, and give up after 30 s.
+  SetOption(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPIDLE, 10);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPCNT, 4);
+  // Neither a closed connection nor an early client, which the kernel may have
+  // given that very port, should keep a server from binding.
+  SetOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  return result;
+}
+
+absl::StatusOr<Socket> Socket::Connect(const SocketAddress& address,
+                                       Deadline deadline) {
+  WEFT_ASSIGN_OR_RETURN(Socket result, Open(address.family()));
+  const int fd = result.fd();
+  if (connect(fd, address.get(), address.size()) != 0 && errno != EINPROGRESS) {
+    return Broken(errno);
+  }
+  WEFT_RETURN_IF_ERROR(result.AwaitWritable(deadline));
+  int error = 0;
+  socklen_t size = sizeof(error);
+  getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) return Broken(error);
+
+  // With nobody listening, a socket that is given the port it dials connects
+  // to itself. A reset frees the port at once.
+  SocketAddress peer;
+  size = sizeof(peer.storage);
+  getpeername(fd, reinterpret_cast<sockaddr*>(&peer.storage), &size);
+  if (result.local_endpoint() == peer.ToEndpoint()) {
+    SetOption(fd, SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
+    return Broken(ECONNREFUSED);
+  }
+  return result;
+}
+
+absl::StatusOr<Socket> Socket::Listen(const SocketAddress& address) {
+  WEFT_ASSIGN_OR_RETURN(Socket result, Open(address.family()));
+  const int fd = result.fd();
+  if (address.family() == AF_INET6) SetOption(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+  // The kernel cuts the queue's length to net.core.somaxconn.
+  if (bind(fd, address.get(), address.size()) == 0 && listen(fd, 65535) == 0) {
+    return result;
+  }
+  const int error = errno;
+  const std::string what =
+      absl::StrCat("cannot listen on ", address.ToEndpoint().ToString());
+  if (error == EADDRINUSE) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        what, ": the port is in use, perhaps by another job; choose another"));
+  }
+  if (error == EADDRNOTAVAIL) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(what, ": that is not an address of this host"));
+  }
+  return absl::ErrnoToStatus(error, what);
+}
+
+absl::StatusOr<Socket> Socket::Accept() const {
+  Socket result(Descriptor::Open(
+      [this] { return accept4(fd(), nullptr, nullptr, kFlags); }));
+  if (result.fd() >= 0) return result;
+  return errno == EAGAIN ? absl::NotFoundError("") : Broken(errno);
+}
+
+absl::StatusOr<size_t> Socket::WriteSome(std::string_view bytes) const {
+  const ssize_t sent = send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (sent >= 0) return static_cast<size_t>(sent);
+  if (errno == EAGAIN) return 0;
+  return Broken(errno);
+}
+
+absl::Status Socket::AwaitWritable(Deadline deadline) const {
+  return Await(fd(), POLLOUT, deadline);
+}
+
+absl::Status Socket::WriteAll(std::string_view bytes, Deadline deadline) const {
+  while (true) {
+    WEFT_ASSIGN_OR_RETURN(const size_t sent, WriteSome(bytes));
+    bytes.remove_prefix(sent);
+    if (bytes.empty()) return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(AwaitWritable(deadline));
+  }
+}
+
+absl::StatusOr<size_t> Socket::ReadSome(absl::Span<char> buffer,
+                                        Deadline deadline) const {
+  while (true) {
+    WEFT_RETURN_IF_ERROR(Await(fd(), POLLIN, deadline));
+    const ssize_t got = recv(fd(), buffer.data(), buffer.size(), 0);
+    if (got > 0) return static_cast<size_t>(got);
+    if (got == 0) return absl::UnavailableError("the connection was closed");
+    if (errno != EAGAIN) return Broken(errno);
+  }
+}
+
+absl::Status Socket::ReadAll(absl::Span<char> buffer, Deadline deadline) const {
+  while (!buffer.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const size_t got, ReadSome(buffer, deadline));
+    buffer.remove_prefix(got);
+  }
+  return absl::OkStatus();
+}
+
+bool Socket::Delivered() const {
+  int unacknowledged = 0;
+  ioctl(fd(), SIOCOUTQ, &unacknowledged);
+  return unacknowledged == 0;
+}
+
+void Socket::Shutdown() const { shutdown(fd(), SHUT_RDWR); }
+
+Endpoint Socket::local_endpoint() const {
+  return SocketAddress::OfSocket(fd()).ToEndpoint();
+}
+
+}  // namespace weft::net

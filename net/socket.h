@@ -1,0 +1,64 @@
+// TCP sockets whose every wait has a deadline.
+//
+// They never raise SIGPIPE, carry on after a handled signal, and are closed by
+// both exec and fork. A broken connection gives Unavailable, and a deadline
+// that passes DeadlineExceeded. The const methods are thread-safe.
+
+#ifndef WEFT_NET_SOCKET_H_
+#define WEFT_NET_SOCKET_H_
+
+#include <cstddef>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "weft/net/deadline.h"
+#include "weft/net/endpoint.h"
+#include "weft/net/fork.h"
+#include "weft/net/resolve.h"
+
+namespace weft::net {
+
+class Socket {
+ public:
+  // Makes one attempt.
+  static absl::StatusOr<Socket> Connect(const SocketAddress& address,
+                                        Deadline deadline);
+
+  // Binds `address` alone: "::" does not include IPv4.
+  static absl::StatusOr<Socket> Listen(const SocketAddress& address);
+
+  // Does not wait: NotFound means that nobody is connecting.
+  absl::StatusOr<Socket> Accept() const;
+
+  // Does not wait, and so may return 0.
+  absl::StatusOr<size_t> WriteSome(std::string_view bytes) const;
+  absl::Status AwaitWritable(Deadline deadline) const;
+  absl::Status WriteAll(std::string_view bytes, Deadline deadline) const;
+
+  // Waits for at least one byte.
+  absl::StatusOr<size_t> ReadSome(absl::Span<char> buffer,
+                                  Deadline deadline) const;
+  absl::Status ReadAll(absl::Span<char> buffer, Deadline deadline) const;
+
+  // Whether the peer's kernel has acknowledged all that was written.
+  bool Delivered() const;
+
+  // Ends the connection, and wakes every thread that waits on it.
+  void Shutdown() const;
+
+  Endpoint local_endpoint() const;
+  int fd() const { return descriptor_.get(); }
+
+ private:
+  static absl::StatusOr<Socket> Open(int family);
+  explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+
+  Descriptor descriptor_;
+};
+
+}  // namespace weft::net
+
+#endif  // WEFT_NET_SOCKET_H_

@@ -1,0 +1,253 @@
+#include "weft/store/multiplexer.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
+#include "weft/net/thread.h"
+
+namespace weft::store_internal {
+namespace {
+
+// How long a cancelled wait gives the service to say which keys are missing.
+constexpr absl::Duration kCancelGrace = absl::Seconds(1);
+
+net::WireWriter Begin(Op op, RequestId id) {
+  net::WireWriter message;
+  message.U8(static_cast<uint8_t>(op)).U64(id);
+  return message;
+}
+
+}  // namespace
+
+Multiplexer::Multiplexer(std::unique_ptr<Channel> channel, std::string name,
+                         absl::Duration timeout)
+    : channel_(std::move(channel)), name_(std::move(name)), timeout_(timeout) {}
+
+Multiplexer::Request Multiplexer::NewRequest(Op op) {
+  const RequestId id = ++last_id_;
+  return {.id = id, .message = Begin(op, id)};
+}
+
+absl::StatusOr<std::string> Multiplexer::Call(const Request& request,
+                                              absl::Duration wait) {
+  WEFT_RETURN_IF_ERROR(CheckProcess());
+  const bool waits = wait > absl::ZeroDuration();
+  const absl::Duration limit = waits ? wait : timeout_;
+  const net::Deadline deadline = net::DeadlineAfter(limit);
+  PendingCall call;
+  const auto answered = [&call] { return call.reply.has_value(); };
+
+  Lock lock(mutex_);
+  WEFT_RETURN_IF_ERROR(failure_);
+  calls_.emplace(request.id, &call);
+  lock.unlock();
+  // A channel that cannot send is about to fail reading too. Leaving the
+  // verdict to the reader delivers all that came before the break.
+  channel_->Send(request.message.view(), deadline).IgnoreError();
+  lock.lock();
+  Await(lock, call.wake, deadline, answered);
+  if (waits && !answered() && failure_.ok()) {
+    lock.unlock();
+    SendCancel(request.id);
+    lock.lock();
+    Await(lock, call.wake, net::DeadlineAfter(std::min(kCancelGrace, timeout_)),
+          answered);
+  }
+  calls_.erase(request.id);
+
+  if (!call.reply.has_value()) {
+    WEFT_RETURN_IF_ERROR(failure_);
+    return absl::DeadlineExceededError(absl::StrCat(
+        "no answer from ", name_, " in ", absl::FormatDuration(limit),
+        "; check that the process that serves it is running"));
+  }
+  if (waits && absl::IsDeadlineExceeded(call.reply->status())) {
+    return absl::DeadlineExceededError(
+        absl::StrCat("after ", absl::FormatDuration(wait), ", ",
+                     call.reply->status().message()));
+  }
+  return *std::move(call.reply);
+}
+
+absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
+  WEFT_RETURN_IF_ERROR(CheckProcess());
+  const Lock lock(mutex_);
+  WEFT_RETURN_IF_ERROR(failure_);
+  if (!watcher_thread_.joinable()) {
+    // The thread shares ownership, since a watcher may destroy the store.
+    WEFT_ASSIGN_OR_RETURN(
+        watcher_thread_,
+        net::StartThread("weft-watch",
+                         [self = shared_from_this()] { self->RunWatchers(); }));
+  }
+  watches_[id].watcher = std::make_shared<Watcher>(std::move(watcher));
+  return absl::OkStatus();
+}
+
+void Multiplexer::RemoveWatch(RequestId id) {
+  if (inherited()) return;
+  Lock lock(mutex_);
+  // Destroyed after the unlock: what a watcher holds may call the store.
+  const auto removed = watches_.extract(id);
+  if (std::this_thread::get_id() != watcher_thread_.get_id()) {
+    watcher_returned_.wait(lock, [&] { return running_watch_ != id; });
+  }
+  const bool connected = failure_.ok();
+  lock.unlock();
+  if (connected) SendCancel(id);
+}
+
+void Multiplexer::Close() {
+  if (inherited()) return;
+  const Lock lock(mutex_);
+  closed_ = true;
+  Fail(absl::CancelledError(
+      absl::StrCat("this client of ", name_, " has been closed")));
+}
+
+void Multiplexer::Shutdown() {
+  if (inherited()) return;
+  Close();
+  Lock lock(mutex_);
+  if (std::this_thread::get_id() == watcher_thread_.get_id()) {
+    running_watch_ = 0;  // RemoveWatch can no longer recognise this thread.
+    watcher_thread_.detach();
+  } else if (watcher_thread_.joinable()) {
+    // Not joined in place, which would race with a watcher's RemoveWatch.
+    watcher_returned_.wait(lock, [this] { return running_watch_ == 0; });
+    std::thread thread = std::move(watcher_thread_);
+    lock.unlock();
+    thread.join();
+  }
+}
+
+absl::Status Multiplexer::MalformedReply() const {
+  return absl::DataLossError(absl::StrCat(name_, " sent a malformed message"));
+}
+
+absl::Status Multiplexer::CheckProcess() const {
+  if (!inherited()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("this client of ", name_,
+                   " belongs to the parent process; a forked child must make "
+                   "its own"));
+}
+
+void Multiplexer::SendCancel(RequestId id) {
+  channel_->Send(Begin(Op::kCancel, id).view(), net::Deadline()).IgnoreError();
+}
+
+void Multiplexer::RunWatchers() {
+  Lock lock(mutex_);
+  while (!closed_ && (failure_.ok() || !reports_.empty())) {
+    Await(lock, report_arrived_, net::Never(),
+          [this] { return !reports_.empty(); });
+    if (reports_.empty()) continue;
+    const Report report = std::move(reports_.front());
+    reports_.pop_front();
+    RunWatcher(lock, report.watch, [&report](const Watcher& watcher) {
+      if (watcher.on_change) watcher.on_change(report.key, report.value);
+    });
+  }
+  const absl::Status why = failure_;
+  // A watcher may remove any watch, so no iterator is kept across one.
+  for (auto next = watches_.begin(); next != watches_.end();) {
+    const RequestId id = next->first;
+    RunWatcher(lock, id, [&why](const Watcher& watcher) {
+      if (watcher.on_lost) watcher.on_lost(why);
+    });
+    next = watches_.upper_bound(id);
+  }
+}
+
+void Multiplexer::RunWatcher(Lock& lock, RequestId id,
+                             absl::FunctionRef<void(const Watcher&)> run) {
+  const auto found = watches_.find(id);
+  if (closed_ || found == watches_.end() || !found->second.accepted) return;
+  // A copy, since the watcher may remove itself.
+  std::shared_ptr<const Watcher> watcher = found->second.watcher;
+  running_watch_ = id;
+  lock.unlock();
+  run(*watcher);
+  watcher.reset();
+  lock.lock();
+  running_watch_ = 0;
+  watcher_returned_.notify_all();
+}
+
+void Multiplexer::Await(Lock& lock, std::condition_variable& wake,
+                        net::Deadline deadline,
+                        absl::FunctionRef<bool()> done) {
+  while (!done() && failure_.ok() && !net::HasPassed(deadline)) {
+    if (reading_) {
+      const auto place = sleepers_.insert(sleepers_.end(), &wake);
+      wake.wait_until(lock, deadline);
+      sleepers_.erase(place);
+      continue;
+    }
+    reading_ = true;
+    lock.unlock();
+    const absl::StatusOr<std::string_view> message =
+        channel_->Receive(deadline);
+    lock.lock();
+    reading_ = false;
+    if (message.ok()) {
+      Route(*message);
+    } else if (!absl::IsDeadlineExceeded(message.status())) {
+      Fail(absl::UnavailableError(absl::StrCat(
+          "lost ", name_, " (", message.status().message(),
+          "); check whether the process that serves it has exited")));
+    }
+  }
+  // If the one woken is leaving too, it comes through here and wakes the next.
+  if (!reading_ && !sleepers_.empty()) sleepers_.front()->notify_one();
+}
+
+void Multiplexer::Route(std::string_view message) {
+  if (!failure_.ok()) return;
+  net::WireReader reader(message);
+  const auto kind = static_cast<Kind>(reader.U8());
+  const RequestId id = reader.U64();
+
+  if (kind == Kind::kKeySet || kind == Kind::kKeyDeleted) {
+    Report report{.watch = id, .key = std::string(reader.Bytes())};
+    if (kind == Kind::kKeySet) report.value = reader.Bytes();
+    if (!reader.done()) return Fail(MalformedReply());
+    reports_.push_back(std::move(report));
+    report_arrived_.notify_one();
+    return;
+  }
+
+  absl::StatusOr<std::string> reply;
+  if (kind == Kind::kResult) {
+    reply = std::string(reader.Rest());
+    // Here and not in the caller, which may wake after the first reports.
+    if (const auto watch = watches_.find(id); watch != watches_.end()) {
+      watch->second.accepted = true;
+    }
+  } else {
+    const auto code = static_cast<absl::StatusCode>(reader.U8());
+    if (kind != Kind::kError || code == absl::StatusCode::kOk) {
+      return Fail(MalformedReply());
+    }
+    reply = absl::Status(code, reader.Bytes());
+  }
+  if (!reader.done()) return Fail(MalformedReply());
+  // The call is gone if it gave up.
+  if (const auto call = calls_.find(id); call != calls_.end()) {
+    call->second->reply = std::move(reply);
+    call->second->wake.notify_one();
+  }
+}
+
+void Multiplexer::Fail(const absl::Status& why) {
+  if (!failure_.ok()) return;
+  failure_ = why;
+  channel_->Close();
+  for (std::condition_variable* sleeper : sleepers_) sleeper->notify_one();
+}
+
+}  // namespace weft::store_internal

@@ -1,0 +1,99 @@
+#include "weft/store/table.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
+
+namespace weft::store_internal {
+namespace {
+
+size_t Charge(std::string_view key, std::string_view value) {
+  return key.size() + value.size() + StoreLimits::kOverheadBytes;
+}
+
+}  // namespace
+
+std::string QuoteKey(std::string_view key) {
+  constexpr size_t kShown = 200;
+  return absl::StrCat("\"", absl::CHexEscape(key.substr(0, kShown)),
+                      key.size() > kShown ? "...\"" : "\"");
+}
+
+absl::Status Table::CheckKey(std::string_view key) const {
+  if (key.size() <= limits_.max_key_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "key ", QuoteKey(key), " has ", key.size(),
+      " bytes, over the store's max_key_bytes of ", limits_.max_key_bytes));
+}
+
+std::optional<std::string_view> Table::Find(std::string_view key) const {
+  const auto found = items_.find(key);
+  if (found == items_.end()) return std::nullopt;
+  return found->second.value;
+}
+
+void Table::ForEach(std::string_view prefix,
+                    absl::FunctionRef<void(Entry)> visit) const {
+  for (auto item = items_.lower_bound(prefix);
+       item != items_.end() && item->first.starts_with(prefix); ++item) {
+    visit({item->first, item->second.value});
+  }
+}
+
+absl::Status Table::Set(absl::Span<const Entry> entries, Owner owner) {
+  size_t total = total_bytes_;
+  absl::flat_hash_set<std::string_view> seen;
+  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+    const auto [key, value] = *entry;
+    WEFT_RETURN_IF_ERROR(CheckKey(key));
+    if (value.size() > limits_.max_value_bytes) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "the value of key ", QuoteKey(key), " has ", value.size(),
+          " bytes, over the store's max_value_bytes of ",
+          limits_.max_value_bytes));
+    }
+    if (entries.size() > 1 && !seen.insert(key).second) continue;
+    total += Charge(key, value);
+    if (const auto old = Find(key)) total -= Charge(key, *old);
+  }
+  if (total > limits_.max_total_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "setting key ", QuoteKey(entries.front().first),
+        " would take the store to ", total,
+        " bytes, over its max_total_bytes of ", limits_.max_total_bytes,
+        "; delete keys that are no longer needed"));
+  }
+
+  total_bytes_ = total;
+  for (const auto& [key, value] : entries) {
+    auto& [name, item] = *items_.try_emplace(std::string(key)).first;
+    // Assigning would keep the room of a larger value, uncharged.
+    std::string(value).swap(item.value);
+    if (item.owner == owner) continue;
+    ties_.erase({item.owner, name});
+    if (owner != kNobody) ties_.emplace(owner, name);
+    item.owner = owner;
+  }
+  return absl::OkStatus();
+}
+
+bool Table::Erase(std::string_view key) {
+  const auto found = items_.find(key);
+  if (found == items_.end()) return false;
+  total_bytes_ -= Charge(key, found->second.value);
+  ties_.erase({found->second.owner, key});
+  items_.erase(found);
+  return true;
+}
+
+std::vector<std::string> Table::OwnedBy(Owner owner) const {
+  std::vector<std::string> keys;
+  for (auto tie = ties_.lower_bound({owner, ""});
+       tie != ties_.end() && tie->first == owner; ++tie) {
+    keys.emplace_back(tie->second);
+  }
+  return keys;
+}
+
+}  // namespace weft::store_internal
