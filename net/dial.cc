@@ -50,6 +50,10 @@ absl::StatusOr<Socket> Dial(
     for (const SocketAddress& address : addresses) {
       auto socket = Socket::Connect(address, within(kLongestAttempt));
       last = socket.status();
+      if (absl::IsResourceExhausted(last)) {
+        return absl::ResourceExhaustedError(
+            absl::StrCat(what, ": ", last.message(), "; check `ulimit -n`"));
+      }
       if (!socket.ok()) continue;
       last = greet(*socket, deadline);
       if (last.ok()) return socket;

@@ -82,6 +82,7 @@ absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
         watcher_thread_,
         net::StartThread("weft-watch",
                          [self = shared_from_this()] { self->RunWatchers(); }));
+    watcher_thread_id_ = watcher_thread_.get_id();
   }
   watches_[id].watcher = std::make_shared<Watcher>(std::move(watcher));
   return absl::OkStatus();
@@ -92,7 +93,7 @@ void Multiplexer::RemoveWatch(RequestId id) {
   Lock lock(mutex_);
   // Destroyed after the unlock: what a watcher holds may call the store.
   const auto removed = watches_.extract(id);
-  if (std::this_thread::get_id() != watcher_thread_.get_id()) {
+  if (std::this_thread::get_id() != watcher_thread_id_) {
     watcher_returned_.wait(lock, [&] { return running_watch_ != id; });
   }
   const bool connected = failure_.ok();
@@ -112,14 +113,12 @@ void Multiplexer::Shutdown() {
   if (inherited()) return;
   Close();
   Lock lock(mutex_);
-  if (std::this_thread::get_id() == watcher_thread_.get_id()) {
-    running_watch_ = 0;  // RemoveWatch can no longer recognise this thread.
-    watcher_thread_.detach();
-  } else if (watcher_thread_.joinable()) {
-    // Not joined in place, which would race with a watcher's RemoveWatch.
-    watcher_returned_.wait(lock, [this] { return running_watch_ == 0; });
-    std::thread thread = std::move(watcher_thread_);
-    lock.unlock();
+  std::thread thread = std::move(watcher_thread_);
+  const bool from_watcher = std::this_thread::get_id() == watcher_thread_id_;
+  lock.unlock();
+  if (from_watcher) {
+    thread.detach();
+  } else if (thread.joinable()) {
     thread.join();
   }
 }

@@ -120,6 +120,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   RequestId running_watch_ = 0;
   std::condition_variable watcher_returned_;
   std::thread watcher_thread_;
+  std::thread::id watcher_thread_id_;  // Outlasts a join or a detach.
 };
 
 }  // namespace weft::store_internal

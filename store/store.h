@@ -36,7 +36,8 @@ enum class Lifetime : uint8_t {
 };
 
 // What a watch calls. A client's watchers all run on one thread, one call at a
-// time, in the order of the changes. They may call the store.
+// time, in the order of the changes. They may call the store, and must not
+// throw.
 struct Watcher {
   // Called with the new value, or with nullopt when the key is deleted.
   std::function<void(std::string_view key,
@@ -47,7 +48,8 @@ struct Watcher {
 };
 
 // Keeps a watch alive. Once its destructor returns, the watcher is not running
-// and will not run again. Must not outlive its store.
+// and will not run again. A watcher may destroy any subscription, its own too,
+// and then simply finishes. Must not outlive its store.
 class Subscription {
  public:
   virtual ~Subscription() = default;
@@ -84,7 +86,7 @@ class Store {
                             absl::Duration timeout) = 0;
 
   // Adds to a counter kept as decimal text, and returns the sum. A missing key
-  // counts as 0.
+  // counts as 0. The key's lifetime becomes kStore.
   virtual absl::StatusOr<int64_t> Add(std::string_view key, int64_t amount) = 0;
 
   // Sets the key if it holds `expected`; nullopt stands for a missing key.

@@ -1,0 +1,337 @@
+// Both ends of a framed connection, with a service that echoes.
+
+#include "weft/net/server.h"
+
+#include <fcntl.h>
+
+#include <future>
+#include <memory>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "weft/base/testing.h"
+#include "weft/net/address.h"
+#include "weft/net/connection.h"
+#include "weft/net/frame.h"
+#include "weft/net/handshake.h"
+#include "weft/net/test_sockets.h"
+#include "weft/net/wire.h"
+
+namespace weft::net {
+namespace {
+
+using ::absl::StatusCode;
+using ::weft::testing::ConnectTo;
+using ::weft::testing::FailsWith;
+using ::weft::testing::IsDropped;
+using ::weft::testing::kPatience;
+using ::weft::testing::Patiently;
+
+constexpr Protocol kEcho = {
+    .name = "echo", .version = 3, .max_message_bytes = 32 << 20};
+constexpr char kToken[] = "secret";
+
+class Echo final : public Service {
+  bool OnMessage(PeerId peer, std::string_view message, Peers& peers) override {
+    peers.Send(peer, message);
+    return message != "drop me";
+  }
+  void OnClose(PeerId, Peers&) override {}
+};
+
+Server::Options OnLoopback() {
+  return {.protocol = kEcho, .endpoint = {"127.0.0.1", 0}, .token = kToken};
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Start(
+    const Server::Options& options = OnLoopback()) {
+  return Server::Start(options, std::make_unique<Echo>());
+}
+
+absl::StatusOr<std::unique_ptr<Connection>> Open(
+    const Endpoint& endpoint, absl::Duration timeout = kPatience) {
+  return Connection::Open(kEcho, endpoint, kToken, timeout);
+}
+
+// Bytes that show if any part of them is lost, repeated or moved.
+std::string Pattern(size_t size, uint32_t seed) {
+  std::minstd_rand random(seed + 1);
+  std::string block(std::min<size_t>(size, 4099), '\0');
+  for (char& c : block) c = static_cast<char>(random());
+  std::string bytes;
+  while (bytes.size() < size) bytes += block;
+  bytes.resize(size);
+  return bytes;
+}
+
+void ExpectEcho(Connection& connection, const std::string& message = "hello") {
+  ASSERT_OK(connection.Send(message, Patiently()));
+  ASSERT_OK_AND_ASSIGN(const std::string_view reply,
+                       connection.Receive(Patiently()));
+  EXPECT_TRUE(reply == message) << message.size() << " bytes";
+}
+
+TEST(Inbox, ReassemblesMessagesHoweverTheyAreCut) {
+  std::mt19937 random(1);
+  std::vector<std::string> messages;
+  WireWriter stream;
+  for (int i = 0; i < 300; ++i) {
+    stream.Bytes(messages.emplace_back(Pattern(random() % (1 << i % 18), i)));
+  }
+  Inbox inbox;
+  std::vector<std::string> received;
+  for (std::string_view rest = stream.view(); !rest.empty();) {
+    const absl::Span<char> space = inbox.Space();
+    const size_t piece = 1 + random() % (1 << random() % 18);
+    const size_t size = rest.copy(space.data(), std::min(space.size(), piece));
+    ASSERT_GT(size, 0U);
+    rest.remove_prefix(size);
+    inbox.Received(size);
+    while (const auto message = inbox.Next(1 << 18).value()) {
+      received.emplace_back(*message);
+    }
+  }
+  EXPECT_TRUE(received == messages);
+}
+
+TEST(Inbox, ReservesNothingForAHeader) {
+  Inbox inbox;
+  inbox.Received(
+      WireWriter().U32(1 << 30).view().copy(inbox.Space().data(), 4));
+  EXPECT_EQ(inbox.Next(1 << 30).value(), std::nullopt);
+  EXPECT_LE(inbox.Space().size(), 1024U);
+  EXPECT_THAT(inbox.Next((1 << 30) - 1),
+              FailsWith(StatusCode::kResourceExhausted, "1073741824"));
+}
+
+TEST(Server, CarriesMessagesOfEverySize) {
+  ASSERT_OK_AND_ASSIGN(const auto server, Start());
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
+  for (int size : {0, 1, 1019, 1020, 1021, 70000, 32 << 20, 5}) {
+    ExpectEcho(*connection, Pattern(size, size));
+  }
+  EXPECT_THAT(connection->Send(std::string((32 << 20) + 1, 'x'), Patiently()),
+              FailsWith(StatusCode::kInvalidArgument, "over the limit"));
+  ExpectEcho(*connection);
+}
+
+TEST(Server, ServesIpv6) {
+  if (!LocalAddressToward("::1").ok()) GTEST_SKIP() << "no IPv6 on loopback";
+  Server::Options options = OnLoopback();
+  options.endpoint.host = "0::1";
+  ASSERT_OK_AND_ASSIGN(const auto server, Start(options));
+  EXPECT_EQ(server->endpoint().host, "::1");
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
+  EXPECT_EQ(connection->local_endpoint().host, "::1");
+  ExpectEcho(*connection);
+}
+
+TEST(Server, TakesAName) {
+  Server::Options options = OnLoopback();
+  options.endpoint.host = "localhost";
+  ASSERT_OK_AND_ASSIGN(const auto server, Start(options));
+  EXPECT_TRUE(IsLoopback(server->endpoint().host));
+  EXPECT_OK(Open({"localhost", server->endpoint().port}));
+}
+
+TEST(Server, BindsOnlyItsAddress) {
+  ASSERT_OK_AND_ASSIGN(const auto server, Start());
+  Server::Options options = OnLoopback();
+  options.endpoint = {"127.0.0.2", server->endpoint().port};
+  EXPECT_OK(Start(options));
+}
+
+TEST(Server, RefusesAPortInUseButNotOneJustClosed) {
+  const testing::ReservedPort port;
+  Server::Options options = OnLoopback();
+  options.endpoint = port.endpoint();
+  ASSERT_OK_AND_ASSIGN(auto server, Start(options));
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(port.endpoint()));
+  EXPECT_THAT(Start(options),
+              FailsWith(StatusCode::kAlreadyExists,
+                        port.endpoint().ToString() + ": the port is in use"));
+  server.reset();
+  EXPECT_OK(Start(options));
+}
+
+TEST(Server, NeedsATokenBeyondLoopback) {
+  Server::Options options = OnLoopback();
+  options.token = "";
+  EXPECT_OK(Start(options));
+  for (const char* host : {"0.0.0.0", "::"}) {
+    options.endpoint.host = host;
+    EXPECT_THAT(Start(options),
+                FailsWith(StatusCode::kInvalidArgument, "without a token"));
+  }
+}
+
+TEST(Server, TellsAClientWhyItIsRefused) {
+  ASSERT_OK_AND_ASSIGN(const auto server, Start());
+  const auto open = [&](const Protocol& protocol, const std::string& token) {
+    return Connection::Open(protocol, server->endpoint(), token, kPatience);
+  };
+  EXPECT_THAT(open(kEcho, "secreT"),
+              FailsWith(StatusCode::kPermissionDenied, "token is wrong"));
+  EXPECT_THAT(open(kEcho, ""),
+              FailsWith(StatusCode::kPermissionDenied, "needs a token"));
+  EXPECT_THAT(open(kEcho, std::string(513, 'x')),
+              FailsWith(StatusCode::kInvalidArgument, "limit of 512"));
+  EXPECT_THAT(open({.name = "echo", .version = 4}, kToken),
+              FailsWith(StatusCode::kFailedPrecondition,
+                        "version 3 of the echo protocol and this client "
+                        "version 4"));
+  EXPECT_THAT(open({.name = "relay", .version = 3}, kToken),
+              FailsWith(StatusCode::kFailedPrecondition, "a Weft echo"));
+}
+
+TEST(Server, DropsAStrangerAlone) {
+  Server::Options options = OnLoopback();
+  options.handshake_timeout = absl::InfiniteDuration();
+  ASSERT_OK_AND_ASSIGN(const auto server, Start(options));
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
+  for (const std::string& bytes :
+       {std::string("GET /health HTTP/1.1\r\n\r\n"), std::string(64, '\0'),
+        WireWriter().U32(1 << 20).Take(), WireWriter().Bytes("WEFT").Take()}) {
+    const Socket stranger = ConnectTo(server->endpoint());
+    ASSERT_OK(stranger.WriteAll(bytes, Patiently()));
+    EXPECT_TRUE(IsDropped(stranger));
+    ExpectEcho(*connection);
+  }
+}
+
+TEST(Server, DropsOnlyThoseWhoNeverFinishTheHandshake) {
+  Server::Options options = OnLoopback();
+  options.handshake_timeout = absl::Milliseconds(200);
+  ASSERT_OK_AND_ASSIGN(const auto server, Start(options));
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
+  const Socket silent = ConnectTo(server->endpoint());
+  const Socket halting = ConnectTo(server->endpoint());
+  ASSERT_OK(halting.WriteAll("\x20", Patiently()));
+  EXPECT_TRUE(IsDropped(silent));
+  EXPECT_TRUE(IsDropped(halting));
+  ExpectEcho(*connection);
+}
+
+TEST(Server, DropsAPeerThatStopsReading) {
+  Server::Options options = OnLoopback();
+  options.max_backlog_bytes = 1 << 20;
+  ASSERT_OK_AND_ASSIGN(const auto server, Start(options));
+  ASSERT_OK_AND_ASSIGN(const auto deaf, Open(server->endpoint()));
+  ASSERT_OK_AND_ASSIGN(const auto other, Open(server->endpoint()));
+  const std::string message(64 << 10, 'x');
+  absl::Status status;
+  for (int i = 0; i < 4096 && status.ok(); ++i) {
+    status = deaf->Send(message, Patiently());
+  }
+  EXPECT_EQ(status.code(), StatusCode::kUnavailable);
+  // The second write to a broken connection is the one that raises SIGPIPE.
+  EXPECT_EQ(deaf->Send(message, Patiently()).code(), StatusCode::kUnavailable);
+  ExpectEcho(*other);
+}
+
+TEST(Server, DropsAPeerThatTheServiceRejects) {
+  ASSERT_OK_AND_ASSIGN(const auto server, Start());
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
+  ASSERT_OK(connection->Send("drop me", Patiently()));
+  EXPECT_THAT(connection->Receive(Patiently()),
+              FailsWith(StatusCode::kUnavailable, "closed"));
+}
+
+TEST(Server, FlushesWhatIsQueuedWhenItStops) {
+  ASSERT_OK_AND_ASSIGN(auto server, Start());
+  const Socket client = ConnectTo(server->endpoint());
+  // More than the kernel buffers while nobody reads.
+  const std::string message = Pattern(8 << 20, 0);
+  ASSERT_OK(client.WriteAll(
+      WireWriter().Bytes(EncodeHello(kEcho, kToken)).Bytes(message).view(),
+      Patiently()));
+  // The echo's header shows that all of the echo is queued.
+  std::string head = WireWriter().Bytes(EncodeVerdict({})).U32(0).Take();
+  ASSERT_OK(client.ReadAll(absl::MakeSpan(head), Patiently()));
+
+  std::string echo(message.size(), '\0');
+  const auto stop = std::async(std::launch::async, [&] { server.reset(); });
+  absl::SleepFor(absl::Milliseconds(20));
+  // Input that the server never reads turns its close into a reset.
+  ASSERT_OK(client.WriteAll("unread", Patiently()));
+  ASSERT_OK(client.ReadAll(absl::MakeSpan(echo), Patiently()));
+  EXPECT_TRUE(echo == message);
+}
+
+TEST(Server, StopsThoughAPeerNeverReads) {
+  ASSERT_OK_AND_ASSIGN(auto server, Start());
+  ASSERT_OK_AND_ASSIGN(const auto deaf, Open(server->endpoint()));
+  for (int i = 0; i < 32; ++i) {
+    ASSERT_OK(deaf->Send(std::string(1 << 20, 'x'), Patiently()));
+  }
+  const Deadline deadline = Patiently();
+  server.reset();
+  EXPECT_FALSE(HasPassed(deadline));
+}
+
+TEST(Connection, WaitsForALateServer) {
+  const testing::ReservedPort port;
+  auto client = std::async(std::launch::async, [&] {
+    return Open(port.endpoint(), absl::InfiniteDuration());
+  });
+  absl::SleepFor(absl::Milliseconds(100));
+  Server::Options options = OnLoopback();
+  options.endpoint = port.endpoint();
+  ASSERT_OK_AND_ASSIGN(const auto server, Start(options));
+  ASSERT_OK_AND_ASSIGN(const auto connection, client.get());
+  ExpectEcho(*connection);
+}
+
+TEST(Connection, SaysWhyItCannotConnect) {
+  const absl::Duration brief = absl::Milliseconds(50);
+  const testing::ReservedPort port;
+  EXPECT_THAT(
+      Open(port.endpoint(), brief),
+      FailsWith(StatusCode::kDeadlineExceeded,
+                port.endpoint().ToString() + " in 50ms (Connection refused)"));
+  const Socket mute = testing::ListenOnLoopback();
+  EXPECT_THAT(Open(mute.local_endpoint(), brief),
+              FailsWith(StatusCode::kDeadlineExceeded, "nothing answers"));
+  EXPECT_THAT(Open({"127.0.0.1", 0}),
+              FailsWith(StatusCode::kInvalidArgument, "real port"));
+}
+
+TEST(Connection, RetriesAfterAHangUpButNotAfterAnotherProtocol) {
+  const Socket listener = testing::ListenOnLoopback();
+  auto client = std::async(std::launch::async,
+                           [&] { return Open(listener.local_endpoint()); });
+  ASSERT_OK(testing::AwaitClient(listener));
+  ASSERT_OK_AND_ASSIGN(const Socket second, testing::AwaitClient(listener));
+  ASSERT_OK(second.WriteAll("HTTP/1.1 400 Bad Request\r\n", Patiently()));
+  EXPECT_THAT(client.get(),
+              FailsWith(StatusCode::kFailedPrecondition, "not a Weft server"));
+}
+
+TEST(Connection, FinishesAMessageThatMissedItsDeadline) {
+  ASSERT_OK_AND_ASSIGN(const auto server, Start());
+  ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
+  const std::string large = Pattern(32 << 20, 0);
+  // A fast reader can let even this much through in one write.
+  const absl::Status status = connection->Send(large, Deadline());
+  EXPECT_TRUE(status.ok() || absl::IsDeadlineExceeded(status)) << status;
+  ASSERT_OK(connection->Send("next", Patiently()));
+  EXPECT_TRUE(connection->Receive(Patiently()).value_or("") == large);
+  EXPECT_EQ(connection->Receive(Patiently()).value_or(""), "next");
+}
+
+TEST(Socket, IsClosedOnExec) {
+  const Socket listener = testing::ListenOnLoopback();
+  const Socket client = ConnectTo(listener.local_endpoint());
+  ASSERT_OK_AND_ASSIGN(const Socket accepted, testing::AwaitClient(listener));
+  for (int fd : {listener.fd(), client.fd(), accepted.fd()}) {
+    EXPECT_EQ(fcntl(fd, F_GETFD), FD_CLOEXEC);
+  }
+}
+
+}  // namespace
+}  // namespace weft::net

@@ -1,0 +1,81 @@
+// Plain sockets on loopback, for tests that play the other end by hand.
+
+#ifndef WEFT_NET_TEST_SOCKETS_H_
+#define WEFT_NET_TEST_SOCKETS_H_
+
+#include <sys/socket.h>
+
+#include <array>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/net/deadline.h"
+#include "weft/net/endpoint.h"
+#include "weft/net/fork.h"
+#include "weft/net/resolve.h"
+#include "weft/net/socket.h"
+
+namespace weft::testing {
+
+// Far longer than anything that should happen takes, even on a busy machine.
+inline constexpr absl::Duration kPatience = absl::Seconds(30);
+
+inline net::Deadline Patiently() { return net::DeadlineAfter(kPatience); }
+
+inline net::SocketAddress AddressOf(const Endpoint& endpoint) {
+  return net::Resolve(endpoint, Patiently()).value().front();
+}
+
+inline net::Socket ListenOnLoopback() {
+  return net::Socket::Listen(AddressOf({.host = "127.0.0.1"})).value();
+}
+
+inline net::Socket ConnectTo(const Endpoint& endpoint) {
+  return net::Socket::Connect(AddressOf(endpoint), Patiently()).value();
+}
+
+inline absl::StatusOr<net::Socket> AwaitClient(const net::Socket& listener) {
+  for (const net::Deadline deadline = Patiently();;) {
+    absl::StatusOr<net::Socket> socket = listener.Accept();
+    if (socket.ok() || net::HasPassed(deadline)) return socket;
+    std::this_thread::yield();
+  }
+}
+
+// Discards input. Returns whether the other end closed the connection.
+inline bool IsDropped(const net::Socket& socket) {
+  std::array<char, 4096> buffer;
+  absl::Status status;
+  while (status.ok()) {
+    status = socket.ReadSome(absl::MakeSpan(buffer), Patiently()).status();
+  }
+  return absl::IsUnavailable(status);
+}
+
+// A port that refuses connections and that the kernel gives to nobody else,
+// though a server can still bind it by number.
+class ReservedPort {
+ public:
+  ReservedPort()
+      : socket_(net::Descriptor::Open(
+            [] { return socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0); })) {
+    const int on = 1;
+    setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    const net::SocketAddress any = AddressOf({.host = "127.0.0.1"});
+    if (bind(socket_.get(), any.get(), any.size()) == 0) {
+      endpoint_ = net::SocketAddress::OfSocket(socket_.get()).ToEndpoint();
+    }
+  }
+
+  const Endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  net::Descriptor socket_;
+  Endpoint endpoint_;
+};
+
+}  // namespace weft::testing
+
+#endif  // WEFT_NET_TEST_SOCKETS_H_
