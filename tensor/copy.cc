@@ -36,9 +36,9 @@ absl::StatusOr<size_t> CheckCopy(const Tensor& from, const Tensor& to) {
   return from.nbytes();
 }
 
-// The side whose device can reach both.
-const Tensor& Mover(const Tensor& from, const Tensor& to) {
-  return from.on_host() ? to : from;
+// The device that can reach both.
+Device& Mover(const Tensor& from, const Tensor& to) {
+  return from.on_host() ? to.device() : from.device();
 }
 
 }  // namespace
@@ -46,16 +46,16 @@ const Tensor& Mover(const Tensor& from, const Tensor& to) {
 absl::Status Copy(const Tensor& from, const Tensor& to) {
   WEFT_ASSIGN_OR_RETURN(const size_t bytes, CheckCopy(from, to));
   if (bytes == 0) return absl::OkStatus();
-  return Mover(from, to).device().Copy(from.data(), to.data(), bytes);
+  return Mover(from, to).Copy(from.data(), to.data(), bytes);
 }
 
 absl::Status Copy(const Tensor& from, const Tensor& to, Stream& stream) {
   WEFT_ASSIGN_OR_RETURN(const size_t bytes, CheckCopy(from, to));
-  const Tensor& mover = Mover(from, to);
-  if (!mover.on_host() && &mover.device() != &stream.device()) {
+  const Device& mover = Mover(from, to);
+  if (&mover != &Device::Host() && &mover != &stream.device()) {
     return Refuse(from, to,
                   absl::StrCat("the stream belongs to ", stream.device().name(),
-                               "; use one of ", mover.device().name()));
+                               "; use one of ", mover.name()));
   }
   if (bytes == 0) return absl::OkStatus();
   return stream.Copy(from.data(), to.data(), bytes);

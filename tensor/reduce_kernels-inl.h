@@ -22,7 +22,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
-namespace {
+namespace {  // NOLINT(google-build-namespaces): only reduce.cc includes this.
 
 namespace hn = hwy::HWY_NAMESPACE;
 
