@@ -1,3 +1,9 @@
+// GCC warns that ThreadSanitizer ignores Asio's fences. Nothing here relies on
+// them: one thread runs every handler.
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
 #include "weft/net/server.h"
 
 #include <chrono>
@@ -5,10 +11,10 @@
 #include <optional>
 #include <string_view>
 #include <thread>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -249,7 +255,7 @@ class Server::Loop final : public Peers {
   void Linger() {
     const Deadline deadline = DeadlineAfter(kLinger);
     while (true) {
-      absl::erase_if(peers_, [](const auto& item) {
+      std::erase_if(peers_, [](const auto& item) {
         Peer& peer = *item.second;
         // An empty write tells whether the connection has been reset.
         return !peer.socket.WriteSome("").ok() ||
@@ -265,7 +271,7 @@ class Server::Loop final : public Peers {
   const std::unique_ptr<Service> service_;
   asio::io_context io_{1};
   WatchedSocket listener_;
-  absl::flat_hash_map<PeerId, PeerPtr> peers_;
+  std::unordered_map<PeerId, PeerPtr> peers_;
   std::vector<PeerPtr> scheduled_;
   PeerId last_id_ = 0;
   std::thread thread_;

@@ -5,13 +5,12 @@
 #define WEFT_STORE_KEY_INDEX_H_
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
-
-#include "absl/container/flat_hash_map.h"
 
 namespace weft::store_internal {
 
@@ -20,7 +19,7 @@ template <typename Id>
 class KeyIndex {
  public:
   void Insert(std::string_view text, Id id) {
-    std::set<Id>& ids = ids_[text];
+    std::set<Id>& ids = ids_[std::string(text)];
     if (ids.empty()) ++lengths_[text.size()];
     ids.insert(id);
   }
@@ -34,10 +33,10 @@ class KeyIndex {
 
   // Removes and returns the ids that are filed under exactly `text`.
   std::set<Id> Take(std::string_view text) {
-    auto node = ids_.extract(text);
-    if (node.empty()) return {};
+    const auto found = ids_.find(text);
+    if (found == ids_.end()) return {};
     if (--lengths_[text.size()] == 0) lengths_.erase(text.size());
-    return std::move(node.mapped());
+    return std::move(ids_.extract(found).mapped());
   }
 
   // Visits the ids that are filed under any prefix of `key`, with one look-up
@@ -53,7 +52,7 @@ class KeyIndex {
   }
 
  private:
-  absl::flat_hash_map<std::string, std::set<Id>> ids_;
+  std::map<std::string, std::set<Id>, std::less<>> ids_;
   std::map<size_t, size_t> lengths_;  // How many texts have each length.
 };
 

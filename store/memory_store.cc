@@ -5,9 +5,9 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -85,7 +85,7 @@ class MemoryStore::Hub final : public net::Peers {
  private:
   std::mutex mutex_;  // Guards the rest, and every link.
   const std::unique_ptr<net::Service> service_;
-  absl::flat_hash_map<net::PeerId, Link*> links_;
+  std::unordered_map<net::PeerId, Link*> links_;
   net::PeerId last_id_ = 0;
 };
 

@@ -21,7 +21,6 @@
 #include <string_view>
 #include <thread>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -112,7 +111,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   bool closed_ = false;
   bool reading_ = false;
   std::list<std::condition_variable*> sleepers_;  // In Await, not reading.
-  absl::flat_hash_map<RequestId, PendingCall*> calls_;
+  std::map<RequestId, PendingCall*> calls_;
 
   std::map<RequestId, Watch> watches_;
   std::deque<Report> reports_;

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
@@ -373,7 +373,7 @@ class StoreService final : public net::Service {
   PendingMap pending_;
   KeyIndex<Ticket> waits_;
   KeyIndex<Ticket> watches_;
-  absl::flat_hash_map<PeerId, size_t> pending_bytes_;
+  std::unordered_map<PeerId, size_t> pending_bytes_;
   net::Peers* peers_ = nullptr;  // Of the call in progress.
 };
 

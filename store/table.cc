@@ -1,6 +1,5 @@
 #include "weft/store/table.h"
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
@@ -43,7 +42,7 @@ void Table::ForEach(std::string_view prefix,
 
 absl::Status Table::Set(absl::Span<const Entry> entries, Owner owner) {
   size_t total = total_bytes_;
-  absl::flat_hash_set<std::string_view> seen;
+  std::set<std::string_view> seen;
   for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
     const auto [key, value] = *entry;
     WEFT_RETURN_IF_ERROR(CheckKey(key));

@@ -73,6 +73,9 @@ class TcpStoreTest : public ::testing::Test {
 
 // Runs `body` in a child process, which exits with 0 if it returns true.
 pid_t Fork(const std::function<bool()>& body) {
+  // Lets the other threads go idle: AddressSanitizer's allocator, unlike
+  // libc's, stays locked in the child if it was in use at the fork.
+  absl::SleepFor(kMoment);
   const pid_t child = fork();
   if (child == 0) _exit(body() ? 0 : 1);
   return child;
