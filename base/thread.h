@@ -1,0 +1,68 @@
+// Threads for a library that lives in someone else's process: failing to start
+// one is a Status, and they take none of the program's signals.
+
+#ifndef WEFT_BASE_THREAD_H_
+#define WEFT_BASE_THREAD_H_
+
+#include <pthread.h>
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+
+namespace weft {
+
+// Joins when destroyed. Not thread-safe.
+class Thread {
+ public:
+  Thread() = default;
+  Thread(const Thread&) = delete;
+  Thread& operator=(const Thread&) = delete;
+  ~Thread() { Join(); }
+
+  // `name` is what debuggers show: a literal of at most 15 characters.
+  absl::Status Start(const char* name, absl::AnyInvocable<void()> body);
+
+  // Does nothing unless the thread was started.
+  void Join();
+
+  bool started() const { return handle_.has_value(); }
+
+ private:
+  absl::AnyInvocable<void()> body_;
+  std::optional<pthread_t> handle_;
+};
+
+// Runs tasks one at a time, in order, on a thread that the first task starts.
+// Thread-safe. The destructor runs what is queued.
+class SerialExecutor {
+ public:
+  explicit SerialExecutor(const char* name) : name_(name) {}
+  ~SerialExecutor();
+
+  // Fails, dropping the task, only if the thread cannot be started.
+  absl::Status Post(absl::AnyInvocable<void()> task);
+
+  // Waits until no task is queued or running. Not to be called from a task.
+  void Drain();
+
+ private:
+  void Run();
+
+  const char* const name_;
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::condition_variable idle_;
+  std::deque<absl::AnyInvocable<void()>> tasks_;
+  bool running_ = false;
+  bool stopping_ = false;
+  Thread thread_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_BASE_THREAD_H_

@@ -1,0 +1,46 @@
+// Runs the steps that cross between parts on a thread of their own, while the
+// caller gets on with the steps inside its part.
+
+#ifndef WEFT_HETER_COURIER_H_
+#define WEFT_HETER_COURIER_H_
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "weft/base/thread.h"
+#include "weft/process_group/backend.h"
+
+namespace weft::heter {
+
+// For one caller at a time. If either side fails, `owner` is aborted, so that
+// the other side stops too.
+class Courier {
+ public:
+  Courier(const char* name, Backend& owner) : owner_(owner), thread_(name) {}
+
+  void Post(absl::AnyInvocable<absl::Status()> step);
+
+  // Waits until at most `steps` are unfinished, or one has failed.
+  absl::Status AwaitAllBut(int steps);
+
+  // Waits for all steps, given how the caller's own side ended. Returns the
+  // first error of either.
+  absl::Status Join(const absl::Status& own);
+
+ private:
+  void Note(const absl::Status& status);
+
+  Backend& owner_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int unfinished_ = 0;
+  absl::Status status_;
+  SerialExecutor thread_;
+};
+
+}  // namespace weft::heter
+
+#endif  // WEFT_HETER_COURIER_H_

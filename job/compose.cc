@@ -1,0 +1,104 @@
+#include "weft/job/compose.h"
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
+#include "weft/heter/heter_backend.h"
+#include "weft/job/mpi_runtime.h"
+#include "weft/process_group/gloo/gloo_backend.h"
+#include "weft/process_group/shm/segment.h"
+#include "weft/process_group/shm/shm_backend.h"
+#include "weft/process_group/solo_backend.h"
+
+namespace weft {
+namespace {
+
+using BackendOr = absl::StatusOr<std::unique_ptr<Backend>>;
+using heter::Topology;
+
+// Makes the backend inside a part, or one that links this rank to `peers`.
+using MakeInner = absl::FunctionRef<BackendOr(const Rendezvous&)>;
+using MakeCross =
+    absl::FunctionRef<BackendOr(const Rendezvous&, std::vector<int> peers)>;
+
+BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
+               MakeCross make_cross) {
+  if (all.size() == 1) return std::make_unique<SoloBackend>();
+  if (topology.parts() == 1) return make_inner(all.Subset("inner", topology.ranks(0)));
+
+  const int part = topology.part_of(all.rank());
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Backend> cross,
+                        make_cross(all, topology.Outsiders(part)));
+  if (topology.parts() == all.size()) return cross;
+
+  std::unique_ptr<Backend> inner = std::make_unique<SoloBackend>();
+  if (topology.ranks(part).size() > 1) {
+    WEFT_ASSIGN_OR_RETURN(inner,
+                          make_inner(all.Subset("inner", topology.ranks(part))));
+  }
+  return heter::CreateBackend(all, std::move(topology), std::move(inner),
+                              std::move(cross));
+}
+
+// Every rank checks every cluster, so that all give the same error.
+absl::Status CheckCluster(const Profile& first, const Profile& other) {
+  if (other.backend != first.backend) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "WEFT_BACKEND is ", Name(other.backend), " on ", other.Describe(),
+        " but ", Name(first.backend), " on ", first.Describe(),
+        "; the ranks of a cluster must agree"));
+  }
+  if (first.backend == BackendKind::kShm &&
+      other.member.host_id != first.member.host_id) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "WEFT_BACKEND is shm, but ", other.Describe(),
+        " cannot share memory with ", first.Describe()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+BackendOr ComposeBackend(const JobOptions& options, const std::string& address,
+                         const Rendezvous& rendezvous,
+                         absl::Span<Profile> profiles) {
+  WEFT_ASSIGN_OR_RETURN(
+      const std::vector<int> hosts,
+      shm::FindHosts(rendezvous, absl::StrCat(options.cluster.size(), " ",
+                                              options.cluster, options.host)));
+  std::map<std::string_view, int> first_of_cluster;
+  std::vector<int> clusters;
+  std::vector<int> blocks;
+  for (int rank = 0; rank < rendezvous.size(); ++rank) {
+    Profile& profile = profiles[rank];
+    profile.member.host_id = hosts[rank];
+    clusters.push_back(
+        first_of_cluster.emplace(profile.member.cluster, rank).first->second);
+    blocks.push_back(profile.backend == BackendKind::kAuto ? hosts[rank] : 0);
+    WEFT_RETURN_IF_ERROR(CheckCluster(profiles[clusters.back()], profile));
+  }
+
+  const auto make_gloo = [&](const Rendezvous& ranks, std::vector<int> peers) {
+    return gloo::CreateBackend(ranks, address, std::move(peers));
+  };
+  const auto make_cluster = [&](const Rendezvous& cluster) -> BackendOr {
+    if (options.backend == BackendKind::kMpi) {
+      return options.mpi->CreateBackend(cluster);
+    }
+    // Gloo alone is the case in which no two ranks count as neighbours.
+    std::vector<int> parts(cluster.size());
+    for (int rank = 0; rank < cluster.size(); ++rank) {
+      parts[rank] = options.backend == BackendKind::kGloo
+                        ? rank
+                        : hosts[cluster.group_rank(rank)];
+    }
+    return Nest(cluster, Topology(parts), shm::CreateBackend, make_gloo);
+  };
+  return Nest(rendezvous, Topology(clusters, blocks), make_cluster, make_gloo);
+}
+
+}  // namespace weft

@@ -1,0 +1,28 @@
+// Picks a group's backends and fits them together: shared memory inside a host,
+// Gloo between hosts, and Gloo or the relay between clusters. A level that would
+// have only one part, or only parts of one rank, is left out.
+
+#ifndef WEFT_JOB_COMPOSE_H_
+#define WEFT_JOB_COMPOSE_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "weft/job/options.h"
+#include "weft/job/profile.h"
+#include "weft/process_group/backend.h"
+#include "weft/process_group/rendezvous.h"
+
+namespace weft {
+
+// `profiles` has one for each rank of the rendezvous. Their host ids are filled
+// in. `address` is where this rank listens.
+absl::StatusOr<std::unique_ptr<Backend>> ComposeBackend(
+    const JobOptions& options, const std::string& address,
+    const Rendezvous& rendezvous, absl::Span<Profile> profiles);
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_COMPOSE_H_

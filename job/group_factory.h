@@ -1,0 +1,50 @@
+// Makes a job's groups: a rendezvous and a liaison under keys of their own, a
+// composed backend, and the ProcessGroup around them.
+
+#ifndef WEFT_JOB_GROUP_FACTORY_H_
+#define WEFT_JOB_GROUP_FACTORY_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "weft/job/options.h"
+#include "weft/job/watchdog.h"
+#include "weft/process_group/process_group.h"
+
+namespace weft {
+
+// Thread-safe.
+class GroupFactory {
+ public:
+  GroupFactory(JobOptions options, std::shared_ptr<Watchdog> watchdog)
+      : options_(std::move(options)), watchdog_(std::move(watchdog)) {}
+
+  // `ranks` are distinct ranks of the job, this one among them.
+  absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(
+      std::string_view name, absl::Span<const int> ranks);
+
+ private:
+  // The same on every member, and different for every group. It comes from the
+  // name and the ranks, so groups may be made in any order, from any thread.
+  std::string NextId(std::string_view name, absl::Span<const int> ranks);
+
+  absl::StatusOr<std::unique_ptr<ProcessGroup>> Assemble(
+      std::string_view name, absl::Span<const int> ranks);
+
+  const JobOptions options_;
+  const std::shared_ptr<Watchdog> watchdog_;
+
+  std::mutex mutex_;
+  std::map<uint64_t, int64_t> made_;  // How often, by digest of name and ranks.
+};
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_GROUP_FACTORY_H_

@@ -1,0 +1,69 @@
+// One process's membership of a job: its connection to the store, the watchdog
+// that learns of deaths there, the world group, and the means to make others.
+//
+//   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, Job::FromEnvironment());
+//   ProcessGroup& world = job->world();
+//   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<ProcessGroup> pair,
+//                         job->Split(world, "pair", world.rank() / 2));
+//
+// A job and its groups may be destroyed in any order, and the rank leaves when
+// the last of them goes. To the others, a process that ends without destroying
+// them has died. If rank 0 serves the store, it stays until the others have
+// left, up to the timeout. All methods are thread-safe.
+
+#ifndef WEFT_JOB_JOB_H_
+#define WEFT_JOB_JOB_H_
+
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "weft/job/options.h"
+#include "weft/process_group/process_group.h"
+#include "weft/store/store.h"
+
+namespace weft {
+
+class GroupFactory;
+
+class Job {
+ public:
+  // The colour of a rank that Split should put in no group.
+  static constexpr int kNoColor = -1;
+
+  // Both return once every rank has joined.
+  static absl::StatusOr<std::unique_ptr<Job>> FromEnvironment();
+  static absl::StatusOr<std::unique_ptr<Job>> Create(JobOptions options);
+
+  ~Job();
+
+  // All ranks of the job.
+  ProcessGroup& world() { return *world_; }
+
+  // A group of the world's `ranks`, numbered in the order given. They all call
+  // this with the same name and ranks. Other ranks need not, and get null.
+  absl::StatusOr<std::unique_ptr<ProcessGroup>> NewGroup(
+      std::string_view name, absl::Span<const int> ranks);
+
+  // A collective on `parent`, which must be a group of this job. Gives each rank
+  // the group of those with its colour, ordered by key and then by their ranks
+  // in `parent`. A negative colour gets null.
+  absl::StatusOr<std::unique_ptr<ProcessGroup>> Split(ProcessGroup& parent,
+                                                      std::string_view name,
+                                                      int color, int key = 0);
+
+  // Keys for the program's own use, shared by the job's ranks.
+  Store& store() { return *store_; }
+
+ private:
+  Job() = default;
+
+  std::unique_ptr<GroupFactory> factory_;
+  std::unique_ptr<Store> store_;
+  std::unique_ptr<ProcessGroup> world_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_JOB_H_

@@ -1,0 +1,95 @@
+// What a process must know to join a job, and how it is read from the
+// environment. docs/launching.md describes each variable.
+
+#ifndef WEFT_JOB_OPTIONS_H_
+#define WEFT_JOB_OPTIONS_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/net/endpoint.h"
+#include "weft/process_group/process_group.h"
+
+namespace weft {
+
+class MpiRuntime;
+
+// What carries data inside a cluster.
+enum class BackendKind : uint8_t {
+  kAuto,  // Shared memory inside a host, and Gloo between hosts.
+  kShm,
+  kGloo,
+  kMpi,
+};
+
+std::string_view Name(BackendKind kind);
+absl::StatusOr<BackendKind> ParseBackendKind(std::string_view text);
+
+inline constexpr int kMaxWorldSize = 1 << 16;
+
+struct JobOptions {
+  // Reads the variables below, or those of torchrun, Open MPI, MPICH or Slurm.
+  // With none, the job is a world of one. An empty variable counts as unset.
+  static absl::StatusOr<JobOptions> FromEnvironment();
+
+  // The same, from another source. `lookup` gives null for an unset variable.
+  static absl::StatusOr<JobOptions> FromVariables(
+      absl::FunctionRef<const char*(const char* name)> lookup);
+
+  int rank = 0;        // WEFT_RANK
+  int world_size = 1;  // WEFT_WORLD_SIZE
+
+  // WEFT_STORE. Rank 0 serves it, unless WEFT_STORE_EXTERNAL says that it is
+  // running already, as under weft_run.
+  std::optional<Endpoint> store;
+  bool store_is_external = false;
+
+  // WEFT_RELAY. Takes the place of the store, and carries all traffic between
+  // clusters.
+  std::optional<Endpoint> relay;
+
+  // WEFT_TOKEN: the secret that admits the job's ranks. Required to listen
+  // beyond loopback.
+  std::string token;
+
+  // WEFT_JOB: keeps jobs apart on a shared store or relay.
+  std::string name;
+
+  // WEFT_CLUSTER: ranks with equal labels form a cluster.
+  std::string cluster;
+
+  // WEFT_HOST: only ranks with equal labels try to share memory. By default,
+  // the hostname.
+  std::string host;
+
+  // WEFT_BACKEND. The ranks of a cluster must agree on it.
+  BackendKind backend = BackendKind::kAuto;
+
+  // WEFT_INTERFACE: the interface, address or hostname to listen on. By
+  // default, the local address of the route to the store.
+  std::string interface;
+
+  // WEFT_TIMEOUT: for joining, for making a group, and for each call.
+  absl::Duration timeout = kDefaultTimeout;
+
+  // With no store or relay, rank 0 serves a store on a free port, makes a token,
+  // and passes both on: through torchrun's own store if this is set, and else
+  // through MPI.
+  std::optional<Endpoint> torchrun_store;
+  // Whether the launcher has said that it runs every rank on one host. Such a
+  // store then listens on loopback.
+  bool single_host = false;
+
+  // See job/mpi.h. Null means MPI_COMM_WORLD if the program links //job:mpi.
+  std::shared_ptr<MpiRuntime> mpi;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_OPTIONS_H_

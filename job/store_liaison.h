@@ -1,0 +1,27 @@
+// A group's liaison over the job's store. Members post notices that all of them
+// watch, and the watchdog adds deaths. A notice is deleted as soon as it is
+// set, so groups leave no keys behind.
+
+#ifndef WEFT_JOB_STORE_LIAISON_H_
+#define WEFT_JOB_STORE_LIAISON_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "weft/job/watchdog.h"
+#include "weft/process_group/liaison.h"
+#include "weft/process_group/member.h"
+
+namespace weft {
+
+// `prefix` belongs to this group alone. A member hears only the notices posted
+// after this has returned, so call it before the group's first rendezvous.
+absl::StatusOr<std::shared_ptr<Liaison>> CreateStoreLiaison(
+    std::shared_ptr<Watchdog> watchdog, const std::string& prefix,
+    std::vector<Member> members, int rank);
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_STORE_LIAISON_H_

@@ -1,0 +1,121 @@
+// This rank's place in the job, and its view of the others', kept in the store.
+//
+//   <job>/claim/<rank>              tied: refuses a second process with the rank
+//   <job>/joins/<rank>              counts the rank's joins: the turn
+//   <job>/<turn>/ranks/alive/<rank> tied: goes with the rank's connection
+//   <job>/<turn>/ranks/card/<rank>  its profile, and later that it has left
+//
+// A rank whose "alive" key is gone, but whose card does not say that it left,
+// has died. The kernel closes a dead process's connection at once, so this takes
+// no heartbeat and cannot mistake a slow rank for a dead one. The turn keeps
+// successive jobs of the same processes apart on a store that outlives them.
+
+#ifndef WEFT_JOB_WATCHDOG_H_
+#define WEFT_JOB_WATCHDOG_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "weft/base/deadline.h"
+#include "weft/base/thread.h"
+#include "weft/job/options.h"
+#include "weft/job/profile.h"
+#include "weft/job/store_link.h"
+
+namespace weft {
+
+// Thread-safe. The destructor leaves the job.
+class Watchdog {
+ public:
+  // Called one at a time, and never after Unobserve has returned.
+  class Observer {
+   public:
+    // `fate` completes a sentence about the rank: "has died".
+    virtual void OnRankGone(int job_rank, const absl::Status& fate) = 0;
+    virtual void OnStoreLost(const absl::Status& cause) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  // Returns once every rank has joined.
+  static absl::StatusOr<std::shared_ptr<Watchdog>> Join(const JobOptions& options);
+
+  ~Watchdog();
+
+  const Profile& profile(int job_rank) const { return *ranks_[job_rank].profile; }
+  const StoreLink& link() const { return link_; }
+
+  // The keys of this turn of this job.
+  const std::shared_ptr<Store>& store() const { return store_; }
+
+  // Tells the observer what has happened so far, and then what happens.
+  void Observe(Observer* observer);
+  void Unobserve(Observer* observer);
+
+  // Runs a task that calls the store, without waiting for it. A store that has
+  // stopped answering then holds up nobody.
+  void InBackground(absl::AnyInvocable<void()> task);
+
+  // After a failure, rank 0 does not keep its store up for stragglers.
+  void NoteFailure() { failed_ = true; }
+
+ private:
+  struct Rank {
+    bool alive = false;
+    std::optional<Profile> profile;
+    bool gone = false;
+  };
+
+  Watchdog(const JobOptions& options, StoreLink link);
+
+  absl::Status Enter();
+  absl::Status AwaitOthers(Deadline deadline);
+
+  void OnChange(std::string_view key, std::optional<std::string_view> value);
+  void OnLost(const absl::Status& why);
+
+  // These need the lock.
+  absl::Status Admit(int rank, std::string_view card);
+  void NoteGone(int rank, const absl::Status& fate);
+
+  const Profile self_;
+  const absl::Duration timeout_;
+  const StoreLink link_;
+  const std::shared_ptr<Store> job_store_;
+  std::shared_ptr<Store> store_;
+  bool claimed_ = false;
+  std::atomic<bool> failed_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Rank> ranks_;
+  int joined_ = 0;
+  std::map<int, absl::Status> fates_;
+  absl::Status store_lost_;
+  absl::Status obstacle_;  // The first reason why the job cannot start.
+  bool started_ = false;
+  bool said_goodbye_ = false;
+  std::set<Observer*> observers_;
+
+  std::unique_ptr<Subscription> conflicts_;
+  std::unique_ptr<Subscription> subscription_;
+  SerialExecutor background_{"weft-watchdog"};
+};
+
+// Sets a key and deletes it. Those who watch it hear, and nothing is left.
+void Notify(Store& store, std::string_view key, std::string_view value);
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_WATCHDOG_H_

@@ -1,0 +1,185 @@
+// The default algorithms. Ranks talk to each other directly rather than around
+// a ring. That moves the same bytes, but lets one rank see all the inputs of an
+// element, so that it can combine them in rank order and round once.
+
+#include "weft/process_group/backend.h"
+
+#include <algorithm>
+
+#include "weft/base/status_macros.h"
+
+namespace weft {
+
+size_t Backend::inline_limit() const {
+  return std::max<size_t>((64 << 10) / std::max(size_ - 1, 1), kMinInlineLimit);
+}
+
+size_t Backend::step_size() const {
+  const size_t share = (size_t{8} << 20) / size_ / kCacheLine * kCacheLine;
+  return std::clamp<size_t>(share, 16 << 10, 1 << 20);
+}
+
+absl::Status Backend::Flush() {
+  absl::Status status = Transfer(Channel::kCollective, sends_, receives_);
+  sends_.clear();
+  receives_.clear();
+  return status;
+}
+
+// One round: each rank sends its greeting to every other. Receives have room
+// for the largest greeting, so ranks that disagree cannot overrun them.
+absl::Status Backend::Open(const Greeting& mine, absl::Span<Greeting> all) {
+  const size_t room = EncodedSize(inline_limit());
+  const MutableBytes rooms = greetings_.Get(room * size_);
+  const MutableBytes own =
+      rooms.subspan(room * rank_, EncodedSize(mine.payload.size()));
+  Encode(mine, own.data());
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    sends_.push_back({peer, own});
+    receives_.push_back({peer, rooms.subspan(room * peer, room)});
+  }
+  WEFT_RETURN_IF_ERROR(Flush());
+  for (int peer = 0; peer < size_; ++peer) {
+    Bytes message = rooms.subspan(room * peer, room);
+    WEFT_ASSIGN_OR_RETURN(all[peer], Decode(message));
+  }
+  return absl::OkStatus();
+}
+
+void Backend::Fold(const Reduction& reduction,
+                   absl::Span<const void* const> inputs, void* out,
+                   size_t count) {
+  Reduce(reduction, inputs, out, count);
+}
+
+// The root gives each other rank one share of a block, and they pass their
+// shares to each other while the root hands out the next block. No rank sends
+// more than the size of the data.
+absl::Status Backend::Broadcast(MutableBytes data, int root) {
+  if (size_ == 1) return absl::OkStatus();
+  const size_t block_size = step_size() * (size_ - 1);
+  const auto share = [&](MutableBytes block, int rank) {
+    return Share(block, rank - (rank > root ? 1 : 0), size_ - 1);
+  };
+  MutableBytes previous;
+  for (size_t offset = 0; offset < data.size() || !previous.empty();
+       offset += block_size) {
+    const MutableBytes block = Window(data, offset, block_size);
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == rank_) continue;
+      if (rank_ == root) {
+        sends_.push_back({peer, share(block, peer)});
+      } else if (peer == root) {
+        receives_.push_back({peer, share(block, rank_)});
+      } else {
+        sends_.push_back({peer, share(previous, rank_)});
+        receives_.push_back({peer, share(previous, peer)});
+      }
+    }
+    WEFT_RETURN_IF_ERROR(Flush());
+    previous = block;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Backend::AllGather(Bytes in, absl::Span<const MutableBytes> out) {
+  CopyBytes(in, out[rank_].data());
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    sends_.push_back({peer, in});
+    receives_.push_back({peer, out[peer]});
+  }
+  return Flush();
+}
+
+// Goes in steps, so that a rank working in place sets aside only one step's
+// worth of what is about to be overwritten.
+absl::Status Backend::AllToAll(absl::Span<const Bytes> in,
+                               absl::Span<const MutableBytes> out,
+                               size_t longest) {
+  CopyBytes(in[rank_], out[rank_].data());
+  const size_t step = std::min(step_size(), longest);
+  for (size_t offset = 0; offset < longest; offset += step) {
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == rank_) continue;
+      Bytes from = Window(in[peer], offset, step);
+      const MutableBytes to = Window(out[peer], offset, step);
+      if (!to.empty() && from.data() == to.data()) {
+        std::byte* const aside = scratch_.Get(step * size_).data() + step * peer;
+        CopyBytes(from, aside);
+        from = Bytes(aside, from.size());
+      }
+      sends_.push_back({peer, from});
+      receives_.push_back({peer, to});
+    }
+    WEFT_RETURN_IF_ERROR(Flush());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Backend::ReduceScatter(absl::Span<const Bytes> in,
+                                    MutableBytes out,
+                                    const Reduction& reduction) {
+  const size_t longest = Longest(in);
+  const size_t step = std::min(step_size(), longest);
+  const MutableBytes scratch = scratch_.Get(step * size_);
+  inputs_.resize(size_);
+  for (size_t offset = 0; offset < longest; offset += step) {
+    const MutableBytes result = Window(out, offset, step);
+    for (int peer = 0; peer < size_; ++peer) {
+      const Bytes piece = Window(in[peer], offset, step);
+      if (peer == rank_) {
+        inputs_[peer] = piece.data();
+        continue;
+      }
+      sends_.push_back({peer, piece});
+      receives_.push_back({peer, scratch.subspan(step * peer, result.size())});
+      inputs_[peer] = receives_.back().data.data();
+    }
+    WEFT_RETURN_IF_ERROR(Flush());
+    Reduce(reduction, inputs_, result.data(),
+           result.size() / SizeOf(reduction.from));
+  }
+  return absl::OkStatus();
+}
+
+// Each rank reduces one share of every block. A step carries the inputs of one
+// block to their reducers, and the results of the block before from them.
+absl::Status Backend::ReduceTo(int root, Bytes in, MutableBytes out,
+                               const Reduction& reduction) {
+  const auto wants = [&](int rank) {
+    return root == kEveryRank || root == rank;
+  };
+  const size_t block_size = step_size() * size_;
+  const size_t room = Share(in.subspan(0, block_size), 0, size_).size();
+  const MutableBytes scratch = scratch_.Get(room * size_);
+  inputs_.resize(size_);
+
+  MutableBytes result;    // This rank's share of the block before.
+  MutableBytes previous;  // That block of `out`.
+  for (size_t offset = 0; offset < in.size() + block_size;
+       offset += block_size) {
+    const Bytes block = Window(in, offset, block_size);
+    const Bytes mine = Share(block, rank_, size_);
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == rank_) continue;
+      if (wants(peer)) sends_.push_back({peer, result});
+      receives_.push_back({peer, Share(previous, peer, size_)});
+      sends_.push_back({peer, Share(block, peer, size_)});
+      receives_.push_back({peer, scratch.subspan(room * peer, mine.size())});
+      inputs_[peer] = receives_.back().data.data();
+    }
+    WEFT_RETURN_IF_ERROR(Flush());
+
+    previous = Window(out, offset, block_size);
+    result = wants(rank_) ? Share(previous, rank_, size_)
+                          : scratch.subspan(room * rank_, mine.size());
+    inputs_[rank_] = mine.data();
+    Reduce(reduction, inputs_, result.data(),
+           mine.size() / SizeOf(reduction.from));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft

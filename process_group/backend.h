@@ -1,0 +1,162 @@
+// What a transport implements to carry a ProcessGroup.
+//
+// Three methods do the work: Transfer, Listen and Abort. Every collective has a
+// default algorithm on Transfer, and a backend overrides those it does better.
+//
+// A backend validates nothing and has no deadlines. The group has checked the
+// arguments and that the ranks agree, and calls Abort when time is up. Every
+// method blocks until it is done or aborted, and once it returns, with or
+// without an error, nothing touches its buffers any more. After an error the
+// backend is only aborted and destroyed.
+//
+// Collectives are called one at a time. Listen, one thread that sends letters
+// and parcels, and Abort run alongside them.
+
+#ifndef WEFT_PROCESS_GROUP_BACKEND_H_
+#define WEFT_PROCESS_GROUP_BACKEND_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "weft/base/deadline.h"
+#include "weft/process_group/bytes.h"
+#include "weft/process_group/descriptor.h"
+#include "weft/tensor/reduce.h"
+
+namespace weft {
+
+// Channels are independent: a message on one never waits for another's.
+enum class Channel : uint8_t {
+  kCollective,
+  kLetter,  // Short messages that nobody asked for, received by Listen.
+  kParcel,  // The payloads of sends, each announced by a letter.
+};
+inline constexpr int kChannels = 3;
+
+inline constexpr size_t kMaxLetterSize = 4096;
+
+// Every backend lets this much payload ride with a descriptor.
+inline constexpr size_t kMinInlineLimit = 1024;
+
+struct Outgoing {
+  int peer = 0;
+  Bytes data;
+};
+
+struct Incoming {
+  int peer = 0;
+  MutableBytes data;
+};
+
+class Backend {
+ public:
+  // `letter` may be followed by bytes of no meaning.
+  using LetterHandler = absl::FunctionRef<absl::Status(int peer, Bytes letter)>;
+
+  Backend(int rank, int size) : rank_(rank), size_(size) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // For people: "shm", "heter(shm, gloo)".
+  virtual std::string name() const = 0;
+
+  // Runs a batch of sends and receives, none of them to this rank. Messages
+  // match in order for each peer and channel, and empty ones are skipped. A
+  // message may be shorter than its receive, but never longer.
+  //
+  // A batch may send its messages in any order, so a peer must not make its
+  // receive of one depend on the arrival of another.
+  virtual absl::Status Transfer(Channel channel,
+                                absl::Span<const Outgoing> sends,
+                                absl::Span<const Incoming> receives) = 0;
+
+  // Hands each letter from any peer to `handler`, in order for each peer, until
+  // Abort or an error. The handler may receive a parcel from that peer. It may
+  // run on several threads at once, for different peers.
+  virtual absl::Status Listen(LetterHandler handler) = 0;
+
+  // Makes every call that is blocked, now or later, fail. Peers are not told.
+  // Does not block, and may be called from any thread, more than once.
+  virtual void Abort() = 0;
+
+  // Called before a healthy group leaves. Waits until what this rank has sent
+  // will arrive without it, but needs no call from a peer's program.
+  virtual void Linger(Deadline /*deadline*/) {}
+
+  // How many bytes of collective messages to one peer can be sent before their
+  // receives are posted. Algorithms run this far ahead to hide a long round
+  // trip. It is the same on every rank.
+  virtual size_t send_window() const { return 0; }
+
+  // The most payload that Open takes. It is the same on every rank.
+  virtual size_t inline_limit() const;
+
+  // Starts a collective: gives every rank's greeting to every rank. The
+  // payloads are copies, valid until the next collective call.
+  virtual absl::Status Open(const Greeting& mine, absl::Span<Greeting> all);
+
+  // Combines one local input for each rank, exactly as the reductions below
+  // would. This finishes a reduction whose inputs rode with the descriptors.
+  virtual void Fold(const Reduction& reduction,
+                    absl::Span<const void* const> inputs, void* out,
+                    size_t count);
+
+  // In the collectives, a span of pieces has one for each rank, of any sizes
+  // that the ranks agree on. An output is either clear of the inputs or exactly
+  // the input that it replaces. Reductions have `from == to`.
+
+  virtual absl::Status Broadcast(MutableBytes data, int root);
+
+  virtual absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out);
+
+  // Also serves gather and scatter, whose other pieces are empty. `longest` is
+  // the size of the longest piece on any rank.
+  virtual absl::Status AllToAll(absl::Span<const Bytes> in,
+                                absl::Span<const MutableBytes> out,
+                                size_t longest);
+
+  virtual absl::Status ReduceScatter(absl::Span<const Bytes> in,
+                                     MutableBytes out,
+                                     const Reduction& reduction);
+
+  // Leaves the result on `root`, or on every rank if that is kEveryRank. `out`
+  // is empty on the others.
+  static constexpr int kEveryRank = -1;
+  virtual absl::Status ReduceTo(int root, Bytes in, MutableBytes out,
+                                const Reduction& reduction);
+
+ private:
+  // The bytes that a default algorithm moves for each peer in one step.
+  size_t step_size() const;
+
+  // Runs, and empties, the batch in `sends_` and `receives_`.
+  absl::Status Flush();
+
+  const int rank_;
+  const int size_;
+
+  // Kept between calls, so that the default algorithms stop allocating.
+  Scratch greetings_;
+  Scratch scratch_;
+  std::vector<Outgoing> sends_;
+  std::vector<Incoming> receives_;
+  std::vector<const void*> inputs_;
+};
+
+// What a backend's blocked calls return after Abort.
+inline absl::Status BackendAborted() {
+  return absl::AbortedError("the backend was aborted");
+}
+
+}  // namespace weft
+
+#endif  // WEFT_PROCESS_GROUP_BACKEND_H_

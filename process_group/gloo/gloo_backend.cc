@@ -1,0 +1,237 @@
+#include "weft/process_group/gloo/gloo_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <mutex>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "gloo/transport/pair.h"
+#include "gloo/transport/unbound_buffer.h"
+#include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
+#include "weft/process_group/gloo/mesh.h"
+
+namespace weft::gloo {
+namespace {
+
+using ::gloo::transport::Context;
+using Buffer = ::gloo::transport::UnboundBuffer;
+
+// Gloo's slots: one for each channel, and one for Linger.
+uint64_t SlotOf(Channel channel) { return static_cast<uint64_t>(channel); }
+constexpr uint64_t kEchoSlot = kChannels;
+
+// Gloo writes to its sockets without MSG_NOSIGNAL, on posting a receive too, so
+// a dead peer would kill this process. This holds the signal and discards it.
+class SigpipeGuard {
+ public:
+  SigpipeGuard() {
+    sigemptyset(&sigpipe_);
+    sigaddset(&sigpipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
+  }
+  ~SigpipeGuard() {
+    if (sigismember(&before_, SIGPIPE)) return;
+    const timespec now = {};
+    sigtimedwait(&sigpipe_, nullptr, &now);
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+ private:
+  sigset_t sigpipe_;
+  sigset_t before_;
+};
+
+class GlooBackend final : public Backend {
+ public:
+  GlooBackend(const Rendezvous& rendezvous, std::shared_ptr<Context> context,
+              std::vector<int> peers)
+      : Backend(rendezvous.rank(), rendezvous.size()),
+        context_(std::move(context)),
+        peers_(std::move(peers)),
+        letter_buffer_(Wrap(absl::MakeSpan(letter_))) {
+    for (int rank = 0; rank < size(); ++rank) {
+      group_ranks_.push_back(rendezvous.group_rank(rank));
+    }
+  }
+
+  // Leaves a send pending for each peer, which that peer's Linger collects.
+  absl::Status OfferEchoes() {
+    const SigpipeGuard guard;
+    return Catching([&] {
+      for (const int peer : peers_) {
+        echoes_.push_back(Wrap(BytesOf(kEchoSlot)));
+        echoes_.back()->send(peer, kEchoSlot);
+      }
+    });
+  }
+
+  std::string name() const override { return "gloo"; }
+
+  absl::Status Transfer(Channel channel, absl::Span<const Outgoing> sends,
+                        absl::Span<const Incoming> receives) override {
+    std::vector<Posted> posted;
+    posted.reserve(sends.size() + receives.size());
+    absl::Status status = Post(SlotOf(channel), sends, receives, posted);
+    for (size_t i = 0; status.ok() && i < posted.size(); ++i) {
+      int peer = posted[i].peer;
+      status = Wait(*posted[i].buffer, posted[i].is_send, peer);
+    }
+    // Gloo goes on using a buffer after its wait has failed, but not after it
+    // has been destroyed. Its I/O thread then spins until the connection closes.
+    posted.clear();
+    if (!status.ok()) CloseConnections();
+    return status;
+  }
+
+  absl::Status Listen(LetterHandler handler) override {
+    while (true) {
+      int peer = -1;
+      {
+        const SigpipeGuard guard;
+        WEFT_RETURN_IF_ERROR(Catching(
+            [&] { letter_buffer_->recv(peers_, SlotOf(Channel::kLetter)); }));
+      }
+      WEFT_RETURN_IF_ERROR(Wait(*letter_buffer_, /*is_send=*/false, peer));
+      WEFT_RETURN_IF_ERROR(handler(peer, letter_));
+    }
+  }
+
+  void Abort() override {
+    std::lock_guard lock(mutex_);
+    aborted_ = true;
+    for (Buffer* buffer : waiting_) {
+      buffer->abortWaitSend();
+      buffer->abortWaitRecv();
+    }
+  }
+
+  // A send is complete once the kernel has it, and closing a socket can discard
+  // that. The request for an echo travels behind everything sent before, and
+  // the peer's I/O thread answers it unaided, so the echo proves arrival.
+  void Linger(Deadline deadline) override {
+    const SigpipeGuard guard;
+    std::vector<uint64_t> echoes(peers_.size());
+    std::vector<std::unique_ptr<Buffer>> buffers;
+    for (size_t i = 0; i < peers_.size(); ++i) {
+      Catching([&] {
+        std::unique_ptr<Buffer> buffer = Wrap(BytesOf(echoes[i]));
+        buffer->recv(peers_[i], kEchoSlot);
+        buffers.push_back(std::move(buffer));
+      }).IgnoreError();  // That peer has gone, and needs nothing.
+    }
+    for (const auto& buffer : buffers) {
+      const absl::Duration left = TimeUntil(deadline) + absl::Milliseconds(1);
+      Catching([&] {
+        buffer->waitRecv(absl::ToChronoMilliseconds(left));
+      }).IgnoreError();
+    }
+  }
+
+ private:
+  struct Posted {
+    std::unique_ptr<Buffer> buffer;
+    int peer;
+    bool is_send;
+  };
+
+  std::unique_ptr<Buffer> Wrap(Bytes bytes) {
+    return context_->createUnboundBuffer(const_cast<std::byte*>(bytes.data()),
+                                         bytes.size());
+  }
+
+  absl::Status Blame(int peer, const absl::Status& status) const {
+    if (status.ok() || peer < 0) return status;
+    return absl::UnavailableError(absl::StrCat(
+        "lost the connection to rank ", group_ranks_[peer], ": ",
+        status.message()));
+  }
+
+  absl::Status Post(uint64_t slot, absl::Span<const Outgoing> sends,
+                    absl::Span<const Incoming> receives,
+                    std::vector<Posted>& posted) {
+    const SigpipeGuard guard;
+    int peer = -1;
+    const absl::Status status = Catching([&] {
+      for (const Incoming& message : receives) {
+        if (message.data.empty()) continue;
+        peer = message.peer;
+        posted.push_back({Wrap(message.data), peer, false});
+        posted.back().buffer->recv(peer, slot);
+      }
+      for (const Outgoing& message : sends) {
+        if (message.data.empty()) continue;
+        peer = message.peer;
+        posted.push_back({Wrap(message.data), peer, true});
+        posted.back().buffer->send(peer, slot);
+      }
+    });
+    return Blame(peer, status);
+  }
+
+  // A receive from any peer sets `peer`.
+  absl::Status Wait(Buffer& buffer, bool is_send, int& peer) {
+    {
+      std::lock_guard lock(mutex_);
+      if (aborted_) return BackendAborted();
+      waiting_.push_back(&buffer);
+    }
+    const absl::Cleanup unregister = [&] {
+      std::lock_guard lock(mutex_);
+      std::erase(waiting_, &buffer);
+    };
+    bool finished = false;
+    const absl::Status status = Catching([&] {
+      finished = is_send ? buffer.waitSend() : buffer.waitRecv(&peer);
+    });
+    return status.ok() && !finished ? BackendAborted() : Blame(peer, status);
+  }
+
+  // In the background, since Gloo takes up to 10 ms for each.
+  void CloseConnections() {
+    std::call_once(closed_, [&] {
+      closer_
+          .Post([this] {
+            for (const int peer : peers_) {
+              Catching([&] { context_->getPair(peer)->close(); }).IgnoreError();
+            }
+          })
+          .IgnoreError();  // The destructor closes them in any case.
+    });
+  }
+
+  const std::shared_ptr<Context> context_;
+  const std::vector<int> peers_;
+  std::vector<int> group_ranks_;
+
+  // Stays posted after Abort, so that leaving need not close the connections.
+  std::array<std::byte, kMaxLetterSize> letter_ = {};
+  const std::unique_ptr<Buffer> letter_buffer_;
+  std::vector<std::unique_ptr<Buffer>> echoes_;
+
+  std::mutex mutex_;
+  bool aborted_ = false;
+  std::vector<Buffer*> waiting_;
+
+  std::once_flag closed_;
+  SerialExecutor closer_{"weft-gloo-close"};
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
+    const Rendezvous& rendezvous, const std::string& address,
+    std::vector<int> peers) {
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Context> context,
+                        ConnectMesh(rendezvous, address, peers));
+  auto backend = std::make_unique<GlooBackend>(rendezvous, std::move(context),
+                                               std::move(peers));
+  WEFT_RETURN_IF_ERROR(backend->OfferEchoes());
+  return backend;
+}
+
+}  // namespace weft::gloo

@@ -1,0 +1,38 @@
+// Connects ranks to each other with Gloo's TCP transport.
+
+#ifndef WEFT_PROCESS_GROUP_GLOO_MESH_H_
+#define WEFT_PROCESS_GROUP_GLOO_MESH_H_
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "gloo/transport/context.h"
+#include "weft/process_group/rendezvous.h"
+
+namespace weft::gloo {
+
+// Listens on `address` alone, and connects to `peers`, each of which must name
+// this rank in turn. The context's own timeouts never expire, since one that
+// does closes every connection for good.
+absl::StatusOr<std::shared_ptr<::gloo::transport::Context>> ConnectMesh(
+    const Rendezvous& rendezvous, const std::string& address,
+    const std::vector<int>& peers);
+
+// Calls into Gloo, whose exceptions have no base but the standard one.
+template <typename Call>
+absl::Status Catching(Call call) {
+  try {
+    call();
+    return absl::OkStatus();
+  } catch (const std::exception& error) {
+    return absl::UnavailableError(absl::StrCat("Gloo: ", error.what()));
+  }
+}
+
+}  // namespace weft::gloo
+
+#endif  // WEFT_PROCESS_GROUP_GLOO_MESH_H_

@@ -1,0 +1,89 @@
+// A group's first error, and the work of finding out who caused it.
+
+#ifndef WEFT_PROCESS_GROUP_HEALTH_H_
+#define WEFT_PROCESS_GROUP_HEALTH_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "weft/process_group/backend.h"
+#include "weft/process_group/liaison.h"
+#include "weft/process_group/member.h"
+
+namespace weft {
+
+// A call that has passed its deadline.
+struct Overdue {
+  std::string operation;
+  absl::Duration timeout;
+  int64_t sequence = 0;  // Of a collective; 0 for a send or a receive.
+  int peer = -1;         // Of a send or a receive; negative for any.
+};
+
+// Thread-safe, and calls nothing that could call back into the group.
+class Health {
+ public:
+  // `liaison` may be null.
+  Health(std::string group, std::vector<Member> members, Backend& backend,
+         Liaison* liaison);
+
+  const std::string& group() const { return group_; }
+  const std::vector<Member>& members() const { return members_; }
+
+  bool failed() const { return failed_.load(std::memory_order_acquire); }
+
+  // Unless the group has failed already, these fail it and abort the backend.
+
+  // For a cause that this rank found in `operation`. Tells the other ranks.
+  void Fail(std::string_view operation, const absl::Status& cause);
+
+  // For a cause that the other ranks know of.
+  void Adopt(const absl::Status& cause);
+
+  // For an error of the backend, such as a reset connection. That is usually
+  // the symptom of a death, so this waits briefly for news of the cause.
+  void FailWithSymptom(std::string_view operation, const absl::Status& symptom);
+
+  // Calls the roll to see who held the call up.
+  void FailOverdue(const Overdue& call);
+
+  // The failed group's error. The first operation to ask is named in it.
+  absl::Status Error(std::string_view operation);
+
+  // Puts the operation and the group in front of a status's message.
+  absl::Status Annotate(std::string_view operation,
+                        const absl::Status& status) const;
+
+  // The cause for a call that needs a rank that has left.
+  absl::Status HasLeft(int rank) const;
+
+ private:
+  // Returns whether `cause` was the first.
+  bool Record(const absl::Status& cause);
+
+  std::string Blame(const Overdue& call,
+                    const std::vector<std::optional<Progress>>& roll) const;
+
+  const std::string group_;
+  const std::vector<Member> members_;
+  Backend& backend_;
+  Liaison* const liaison_;
+
+  std::atomic<bool> failed_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  absl::Status cause_;
+  absl::Status error_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_PROCESS_GROUP_HEALTH_H_

@@ -1,0 +1,70 @@
+// A group's line to its other members that does not run through the backend,
+// and so still works when the backend is stuck. A Job provides one over the
+// store. Without one, a group can only time out, and cannot say why.
+
+#ifndef WEFT_PROCESS_GROUP_LIAISON_H_
+#define WEFT_PROCESS_GROUP_LIAISON_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "weft/process_group/descriptor.h"
+
+namespace weft {
+
+// How long news of a death may lag behind its symptoms.
+inline constexpr absl::Duration kNewsDelay = absl::Seconds(2);
+
+// How far a rank has come. Sequence numbers start at 1.
+struct Progress {
+  int64_t started = 0;
+  int64_t finished = 0;
+  Collective last_finished = Collective::kBarrier;
+};
+
+// Thread-safe. Only RollCall blocks.
+class Liaison {
+ public:
+  // The group's end. Its methods are called one at a time.
+  class Client {
+   public:
+    // A member died or failed, or the line itself was lost.
+    virtual void OnFailure(const absl::Status& cause) = 0;
+
+    // A member has left, after that many collectives and letters to this rank.
+    // Some of the letters may still be on their way.
+    virtual void OnFarewell(int rank, int64_t collectives, int64_t letters) = 0;
+
+    virtual Progress progress() = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  virtual ~Liaison() = default;
+
+  // Tells `client` what has happened so far and what happens next. Null
+  // detaches, once any call on the client has returned.
+  virtual void Attach(Client* client) = 0;
+
+  // Tells the other members that this one has failed.
+  virtual void ReportFailure(const absl::Status& cause) = 0;
+
+  // Tells them that it has left. `letters` has a count for each rank.
+  virtual void SayFarewell(int64_t collectives,
+                           absl::Span<const int64_t> letters) = 0;
+
+  // Asks each member how far it has come, and waits briefly. Those that do not
+  // answer have no value. For a group that is about to fail: members answer
+  // only once.
+  virtual absl::StatusOr<std::vector<std::optional<Progress>>> RollCall() = 0;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_PROCESS_GROUP_LIAISON_H_

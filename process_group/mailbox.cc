@@ -1,0 +1,365 @@
+#include "weft/process_group/mailbox.h"
+
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
+#include "weft/process_group/request.h"
+
+namespace weft {
+namespace {
+
+// A large send goes in parcels of this size, taking turns with the others.
+constexpr size_t kParcelSize = 4 << 20;
+
+// What fits in a letter beside its header travels with the offer.
+constexpr size_t kRidingSize = kMaxLetterSize - 32;
+
+constexpr char kListening[] = "its listener";
+
+MutableBytes BytesIn(const Message& message) {
+  return {static_cast<std::byte*>(message.tensor.data()),
+          message.tensor.nbytes()};
+}
+
+absl::Status Malformed(int peer) {
+  return absl::DataLossError(
+      absl::StrCat("rank ", peer, " sent a malformed letter"));
+}
+
+}  // namespace
+
+std::string Mailbox::Pending::Label() const {
+  return absl::StrCat(is_send ? "send to " : "recv from ",
+                      message.peer == kAnySource && !is_send
+                          ? "any rank"
+                          : absl::StrCat("rank ", message.peer),
+                      " with tag ", message.tag);
+}
+
+Mailbox::Mailbox(Backend& backend, Health& health, Alarm& alarm,
+                 SerialExecutor& callbacks)
+    : backend_(backend),
+      health_(health),
+      alarm_(alarm),
+      callbacks_(callbacks),
+      peers_(backend.size()) {
+  static_assert(sizeof(Letter) + kRidingSize == kMaxLetterSize);
+}
+
+absl::Status Mailbox::Start() {
+  return listener_.Start("weft-listener", [this] { Listen(); });
+}
+
+absl::Status Mailbox::Validate(absl::Span<const Message> sends,
+                               absl::Span<const Message> receives) const {
+  std::vector<Access> accesses;
+  for (const bool is_send : {true, false}) {
+    for (const Message& message : is_send ? sends : receives) {
+      absl::Status status = CheckAccess(message.tensor, !is_send);
+      if (message.peer < (is_send ? 0 : kAnySource) ||
+          message.peer >= backend_.size()) {
+        status = absl::InvalidArgumentError(
+            absl::StrCat("peer ", message.peer,
+                         " is out of range for a group of ", backend_.size()));
+      }
+      if (!status.ok()) {
+        return health_.Annotate(Pending{message, is_send}.Label(), status);
+      }
+      accesses.push_back({&message.tensor, !is_send, accesses.size()});
+    }
+  }
+  const absl::Status status = CheckDisjoint(absl::MakeSpan(accesses));
+  return status.ok() ? status : health_.Annotate("send_recv", status);
+}
+
+Work Mailbox::Post(absl::Span<const Message> sends,
+                   absl::Span<const Message> receives, absl::Duration timeout) {
+  const absl::Status valid = Validate(sends, receives);
+  std::lock_guard lock(mutex_);
+  if (health_.failed()) {
+    return Work(health_.Error(
+        sends.size() + receives.size() != 1 ? "send_recv"
+        : sends.empty() ? Pending{receives[0], false}.Label()
+                        : Pending{sends[0], true}.Label()));
+  }
+  if (!valid.ok() || (sends.empty() && receives.empty())) return Work(valid);
+  if (state_ != kOpen) {
+    return Work(health_.Annotate(
+        "send_recv", absl::CancelledError("the group is being destroyed")));
+  }
+
+  const auto batch = std::make_shared<Batch>();
+  batch->unfinished = sends.size() + receives.size();
+  batch->timeout = timeout;
+  batch->deadline = DeadlineAfter(timeout);
+  alarm_.Set(batch->deadline);
+  // Receives go first, so that a send to this rank finds its own.
+  for (const bool is_send : {false, true}) {
+    for (const Message& message : is_send ? sends : receives) {
+      const Id id = next_id_++;
+      pending_[id] = {.message = message, .is_send = is_send, .batch = batch};
+      is_send ? StartSend(id) : StartReceive(id);
+    }
+  }
+  return batch->completion.work();
+}
+
+void Mailbox::StartSend(Id id) {
+  const Pending& send = pending_[id];
+  const Message& message = send.message;
+  const Letter offer = {.kind = Letter::kOffer,
+                        .dtype = message.tensor.dtype(),
+                        .tag = message.tag,
+                        .count = message.tensor.numel(),
+                        .send = id};
+  const Bytes payload = BytesIn(message);
+  if (message.peer == backend_.rank()) {
+    // Copied if it has to wait, so that a thread can send, and then receive.
+    OnOffer(message.peer, offer, payload);
+    if (!health_.failed()) Finish(id, absl::OkStatus());
+    return;
+  }
+  CheckPeerPresent(send);
+  Send(message.peer, offer, payload.size() <= kRidingSize ? payload : Bytes());
+}
+
+void Mailbox::StartReceive(Id id) {
+  const Pending& receive = pending_[id];
+  const Message& message = receive.message;
+  if (const std::optional<Offer> offer = offers_.Pop(message.tag, message.peer)) {
+    Match(id, offer->peer, offer->letter, offer->payload);
+  } else {
+    receives_.Push(message.tag, message.peer, id);
+    CheckPeerPresent(receive);
+  }
+}
+
+void Mailbox::OnOffer(int peer, const Letter& letter, Bytes payload) {
+  if (const std::optional<Id> id = receives_.Pop(letter.tag, peer)) {
+    Match(*id, peer, letter, payload);
+  } else if (state_ == kOpen) {
+    offers_.Push(letter.tag, peer,
+                 {peer, letter, {payload.begin(), payload.end()}});
+  } else {
+    RefuseOffer(peer, letter);
+  }
+}
+
+void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
+  Pending& receive = pending_[id];
+  receive.message.peer = peer;
+  receive.matched = true;
+  const Tensor& tensor = receive.message.tensor;
+  if (letter.dtype != tensor.dtype() || letter.count != tensor.numel()) {
+    health_.Fail(receive.Label(),
+                 absl::InvalidArgumentError(absl::StrCat(
+                     Describe(health_.members(), peer), " sent ",
+                     Name(letter.dtype), "[", letter.count, "], rank ",
+                     backend_.rank(), " expected ", Name(tensor.dtype()), "[",
+                     tensor.numel(), "]")));
+    return;
+  }
+  if (peer != backend_.rank()) {
+    Send(peer, {.kind = Letter::kAccept, .send = letter.send, .receive = id},
+         {});
+  }
+  if (payload.size() == tensor.nbytes()) {
+    CopyBytes(payload, BytesIn(receive.message).data());
+    Finish(id, absl::OkStatus());
+  }
+}
+
+void Mailbox::SendParcels(int peer, Letter letter, Bytes rest) {
+  letter.kind = Letter::kParcel;
+  Send(peer, letter, {}, [=, this]() -> absl::Status {
+    WEFT_RETURN_IF_ERROR(backend_.Transfer(
+        Channel::kParcel, {{peer, rest.subspan(0, kParcelSize)}}, {}));
+    std::lock_guard lock(mutex_);
+    if (rest.size() > kParcelSize) {
+      SendParcels(peer, letter, rest.subspan(kParcelSize));
+    } else {
+      Finish(letter.send, absl::OkStatus());
+    }
+    return absl::OkStatus();
+  });
+}
+
+void Mailbox::Send(int peer, const Letter& letter, Bytes payload,
+                   absl::AnyInvocable<absl::Status()> then) {
+  if (health_.failed()) return;
+  const auto operation = [peer] { return absl::StrCat("send to rank ", peer); };
+  const absl::Status posted =
+      sender_.Post([=, this, then = std::move(then)]() mutable {
+        const MutableBytes bytes =
+            envelope_.Get(sizeof(letter) + payload.size());
+        CopyBytes(BytesOf(letter), bytes.data());
+        CopyBytes(payload, bytes.data() + sizeof(letter));
+        absl::Status status =
+            backend_.Transfer(Channel::kLetter, {{peer, bytes}}, {});
+        if (status.ok() && then) status = then();
+        if (!status.ok()) health_.FailWithSymptom(operation(), status);
+        std::lock_guard lock(mutex_);
+        --letters_queued_;
+        settled_.notify_all();
+      });
+  if (!posted.ok()) return health_.Fail(operation(), posted);
+  ++letters_queued_;
+  ++peers_[peer].letters_sent;
+}
+
+void Mailbox::Finish(Id id, const absl::Status& status) {
+  auto node = pending_.extract(id);
+  const std::shared_ptr<Batch> batch = std::move(node.mapped().batch);
+  if (!node.mapped().is_send) batch->source = node.mapped().message.peer;
+  node = {};
+  batch->status.Update(status);
+  if (--batch->unfinished == 0) {
+    batch->completion.Finish(batch->status, callbacks_, batch->source);
+  }
+  settled_.notify_all();
+}
+
+void Mailbox::Listen() {
+  const absl::Status status =
+      backend_.Listen([&](int peer, Bytes bytes) { return Read(peer, bytes); });
+  std::unique_lock lock(mutex_);
+  if (state_ == kClosed) return;
+  lock.unlock();
+  health_.FailWithSymptom(kListening, status);
+
+  // Whoever takes the lock after this sees the failure, and sends no more.
+  lock.lock();
+  settled_.wait(lock, [&] { return letters_queued_ == 0; });
+  while (receives_.PopAny()) {
+  }
+  while (!pending_.empty()) {
+    const auto& [id, pending] = *pending_.begin();
+    Finish(id, health_.Error(pending.Label()));
+  }
+}
+
+absl::Status Mailbox::Read(int peer, Bytes bytes) {
+  Letter letter;
+  if (bytes.size() < sizeof(letter)) return Malformed(peer);
+  std::memcpy(&letter, bytes.data(), sizeof(letter));
+  bytes.remove_prefix(sizeof(letter));
+  if (letter.kind == Letter::kParcel) {
+    WEFT_RETURN_IF_ERROR(ReceiveParcel(peer, letter.receive));
+  }
+
+  std::lock_guard lock(mutex_);
+  if (state_ == kClosed) return absl::OkStatus();
+  if (letter.kind == Letter::kOffer) {
+    if (letter.dtype > kAllDTypes.back()) return Malformed(peer);
+    const size_t size = letter.count * SizeOf(letter.dtype);
+    OnOffer(peer, letter, size <= kRidingSize ? bytes.subspan(0, size) : Bytes());
+  } else if (letter.kind == Letter::kAccept) {
+    const auto found = pending_.find(letter.send);
+    if (found == pending_.end()) return Malformed(peer);
+    found->second.matched = true;
+    if (const Bytes payload = BytesIn(found->second.message);
+        payload.size() > kRidingSize) {
+      SendParcels(peer, letter, payload);
+    } else {
+      Finish(letter.send, absl::OkStatus());
+    }
+  }
+  ++peers_[peer].letters_received;
+  NoteIfGone(peer);
+  return absl::OkStatus();
+}
+
+absl::Status Mailbox::ReceiveParcel(int peer, Id id) {
+  std::unique_lock lock(mutex_);
+  const auto found = pending_.find(id);
+  if (found == pending_.end()) return Malformed(peer);
+  Pending& receive = found->second;
+  const MutableBytes all = BytesIn(receive.message);
+  const MutableBytes parcel = all.subspan(receive.received, kParcelSize);
+
+  lock.unlock();
+  WEFT_RETURN_IF_ERROR(
+      backend_.Transfer(Channel::kParcel, {}, {{peer, parcel}}));
+  lock.lock();
+
+  receive.received += parcel.size();
+  if (receive.received == all.size()) Finish(id, absl::OkStatus());
+  return absl::OkStatus();
+}
+
+void Mailbox::OnFarewell(int rank, int64_t letters) {
+  std::lock_guard lock(mutex_);
+  peers_[rank].last_letter = letters;
+  NoteIfGone(rank);
+}
+
+void Mailbox::NoteIfGone(int peer) {
+  Peer& state = peers_[peer];
+  if (state.gone || state.last_letter != state.letters_received) return;
+  state.gone = true;
+  ++peers_gone_;
+  for (const auto& [id, pending] : pending_) CheckPeerPresent(pending);
+}
+
+void Mailbox::CheckPeerPresent(const Pending& pending) {
+  // A rank finishes what was matched before it leaves.
+  if (pending.matched) return;
+  const int peer = pending.message.peer;
+  if (peer != kAnySource) {
+    if (peers_[peer].gone) health_.Fail(pending.Label(), health_.HasLeft(peer));
+  } else if (peers_gone_ > 0 && peers_gone_ == backend_.size() - 1) {
+    health_.Fail(pending.Label(), absl::FailedPreconditionError(
+                                      "every other rank has left the group"));
+  }
+}
+
+void Mailbox::RefuseOffer(int peer, const Letter& letter) {
+  if (peer == backend_.rank()) return;
+  health_.Fail(Pending{{.peer = peer, .tag = letter.tag}}.Label(),
+               health_.HasLeft(backend_.rank()));
+}
+
+std::vector<int64_t> Mailbox::Close(absl::Duration timeout) {
+  std::unique_lock lock(mutex_);
+  state_ = kClosing;
+  while (const std::optional<Id> id = receives_.PopAny()) {
+    Finish(*id, health_.Annotate(pending_[*id].Label(),
+                                 absl::CancelledError("the group was destroyed")));
+  }
+  while (const std::optional<Offer> offer = offers_.PopAny()) {
+    RefuseOffer(offer->peer, offer->letter);
+  }
+
+  // Messages have deadlines of their own, but a last acceptance has none.
+  settled_.wait(lock, [&] { return pending_.empty(); });
+  const auto sent = [&] { return letters_queued_ == 0; };
+  if (!settled_.wait_until(lock, DeadlineAfter(timeout), sent)) {
+    health_.Fail("leaving", absl::DeadlineExceededError(
+                                "a sender does not take its acknowledgement"));
+    settled_.wait(lock, sent);
+  }
+  state_ = kClosed;
+
+  std::vector<int64_t> letters;
+  letters.reserve(peers_.size());
+  for (const Peer& peer : peers_) letters.push_back(peer.letters_sent);
+  return letters;
+}
+
+std::optional<Overdue> Mailbox::FindOverdue() {
+  std::lock_guard lock(mutex_);
+  const Deadline now = Deadline::clock::now();
+  for (const auto& [id, pending] : pending_) {
+    if (pending.batch->deadline <= now) {
+      return Overdue{.operation = pending.Label(),
+                     .timeout = pending.batch->timeout,
+                     .peer = pending.message.peer};
+    }
+    alarm_.Set(pending.batch->deadline);
+  }
+  return std::nullopt;
+}
+
+}  // namespace weft

@@ -1,0 +1,150 @@
+// Sends and receives, built once for every backend out of letters and parcels.
+//
+//   sender                                     receiver
+//   offer: tag, dtype, count, small payload -> waits for a matching receive
+//                                           <- accept, if dtype and count fit
+//   parcel, parcel, ...                     -> straight into the tensor
+//
+// A listener thread takes letters as they come and never waits for the program
+// or sends anything itself, so a letter is always delivered promptly. That is
+// why one sender thread can serve all peers and tags without any of them
+// holding up another, and why backends need to know nothing of tags.
+
+#ifndef WEFT_PROCESS_GROUP_MAILBOX_H_
+#define WEFT_PROCESS_GROUP_MAILBOX_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "weft/base/alarm.h"
+#include "weft/base/thread.h"
+#include "weft/process_group/backend.h"
+#include "weft/process_group/call_options.h"
+#include "weft/process_group/health.h"
+#include "weft/process_group/match_queue.h"
+#include "weft/process_group/work.h"
+
+namespace weft {
+
+// Thread-safe. Abort the backend before destroying it: that ends the listener.
+class Mailbox {
+ public:
+  Mailbox(Backend& backend, Health& health, Alarm& alarm,
+          SerialExecutor& callbacks);
+
+  absl::Status Start();
+
+  // Starts a batch. Its work is done when all of its messages are.
+  Work Post(absl::Span<const Message> sends, absl::Span<const Message> receives,
+            absl::Duration timeout);
+
+  // Cancels the receives that nothing has matched, and waits for the rest.
+  // Returns the number of letters sent to each rank, which is then final.
+  std::vector<int64_t> Close(absl::Duration timeout);
+
+  // Fails whatever still needs `rank` once its last letter has arrived.
+  void OnFarewell(int rank, int64_t letters);
+
+  // Returns a message whose time is up, if any. Else sets the alarm.
+  std::optional<Overdue> FindOverdue();
+
+ private:
+  using Id = uint64_t;
+
+  struct Letter {
+    enum Kind : uint8_t { kOffer, kAccept, kParcel };
+    Kind kind = kOffer;
+    DType dtype = DType::kUint8;
+    uint16_t unused = 0;
+    int32_t tag = 0;
+    int64_t count = 0;
+    Id send = 0;     // The sender's name for the message.
+    Id receive = 0;  // The receiver's, once it has one.
+  };
+
+  struct Batch {
+    Completion completion;
+    size_t unfinished = 0;
+    absl::Status status;
+    int source = -1;
+    absl::Duration timeout;
+    Deadline deadline;
+  };
+
+  struct Pending {
+    std::string Label() const;
+
+    Message message;  // A receive's peer is the sender once it is matched.
+    bool is_send = false;
+    bool matched = false;
+    size_t received = 0;
+    std::shared_ptr<Batch> batch;
+  };
+
+  struct Offer {
+    int peer = 0;
+    Letter letter;
+    std::vector<std::byte> payload;
+  };
+
+  struct Peer {
+    int64_t letters_sent = 0;
+    int64_t letters_received = 0;
+    std::optional<int64_t> last_letter;  // Known from its farewell.
+    bool gone = false;
+  };
+
+  absl::Status Validate(absl::Span<const Message> sends,
+                        absl::Span<const Message> receives) const;
+
+  // These run on the listener, without the lock.
+  void Listen();
+  absl::Status Read(int peer, Bytes bytes);
+  absl::Status ReceiveParcel(int peer, Id id);
+
+  // These need the lock.
+  void StartSend(Id id);
+  void StartReceive(Id id);
+  void OnOffer(int peer, const Letter& letter, Bytes payload);
+  void Match(Id id, int peer, const Letter& letter, Bytes payload);
+  void SendParcels(int peer, Letter letter, Bytes rest);
+  void Send(int peer, const Letter& letter, Bytes payload,
+            absl::AnyInvocable<absl::Status()> then = nullptr);
+  void Finish(Id id, const absl::Status& status);
+  void NoteIfGone(int peer);
+  void CheckPeerPresent(const Pending& pending);
+  void RefuseOffer(int peer, const Letter& letter);
+
+  Backend& backend_;
+  Health& health_;
+  Alarm& alarm_;
+  SerialExecutor& callbacks_;
+
+  std::mutex mutex_;
+  std::condition_variable settled_;
+  Id next_id_ = 0;
+  std::map<Id, Pending> pending_;
+  MatchQueue<Id> receives_;
+  MatchQueue<Offer> offers_;
+  std::vector<Peer> peers_;
+  int peers_gone_ = 0;
+  int letters_queued_ = 0;
+  enum { kOpen, kClosing, kClosed } state_ = kOpen;
+
+  Scratch envelope_;  // The sender thread's.
+  SerialExecutor sender_{"weft-sender"};
+  Thread listener_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_PROCESS_GROUP_MAILBOX_H_

@@ -1,0 +1,252 @@
+#include "weft/process_group/process_group.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "weft/base/alarm.h"
+#include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
+#include "weft/process_group/backend.h"
+#include "weft/process_group/health.h"
+#include "weft/process_group/liaison.h"
+#include "weft/process_group/mailbox.h"
+#include "weft/process_group/request.h"
+#include "weft/process_group/sequencer.h"
+
+namespace weft {
+namespace {
+
+// Ample to empty a socket's buffer. Only a stopped peer takes this long.
+constexpr absl::Duration kLongestLinger = absl::Seconds(30);
+
+}  // namespace
+
+// Wires the parts of a group together, and takes them apart in a safe order.
+class ProcessGroup::Parts final : public Liaison::Client {
+ public:
+  Parts(std::string name, std::vector<Member> members,
+        std::unique_ptr<Backend> new_backend, absl::Duration default_timeout,
+        std::shared_ptr<Liaison> new_liaison)
+      : timeout(default_timeout),
+        liaison(std::move(new_liaison)),
+        backend(std::move(new_backend)),
+        health(std::move(name), std::move(members), *backend, liaison.get()),
+        sequencer(*backend, health, alarm, callbacks),
+        mailbox(*backend, health, alarm, callbacks) {}
+
+  absl::Status Start() {
+    WEFT_RETURN_IF_ERROR(mailbox.Start());
+    WEFT_RETURN_IF_ERROR(alarm.Start([this] {
+      if (health.failed()) return;
+      std::optional<Overdue> call = sequencer.FindOverdue();
+      if (!call) call = mailbox.FindOverdue();
+      if (call) health.FailOverdue(*call);
+    }));
+    if (liaison) liaison->Attach(this);
+    return absl::OkStatus();
+  }
+
+  void Leave() {
+    // Callbacks may make more calls, so go on until a round adds none.
+    int64_t collectives = sequencer.Drain();
+    const std::vector<int64_t> letters = mailbox.Close(timeout);
+    for (int64_t before = -1; before != collectives;) {
+      callbacks.Drain();
+      before = collectives;
+      collectives = sequencer.Drain();
+    }
+
+    alarm.Stop();
+    if (liaison) {
+      liaison->Attach(nullptr);
+      if (!health.failed()) liaison->SayFarewell(collectives, letters);
+    }
+    if (!health.failed()) {
+      backend->Linger(DeadlineAfter(std::min(timeout, kLongestLinger)));
+    }
+    backend->Abort();
+  }
+
+  void OnFailure(const absl::Status& cause) override { health.Adopt(cause); }
+
+  void OnFarewell(int rank, int64_t collectives, int64_t letters) override {
+    sequencer.OnFarewell(rank, collectives);
+    mailbox.OnFarewell(rank, letters);
+  }
+
+  Progress progress() override { return sequencer.progress(); }
+
+  const absl::Duration timeout;
+  const std::shared_ptr<Liaison> liaison;
+  const std::unique_ptr<Backend> backend;
+  Health health;
+  Alarm alarm;
+  SerialExecutor callbacks{"weft-callbacks"};
+  Sequencer sequencer;
+  Mailbox mailbox;
+};
+
+absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create(
+    std::string name, std::vector<Member> members,
+    std::unique_ptr<Backend> backend, absl::Duration timeout,
+    std::shared_ptr<Liaison> liaison) {
+  if (backend == nullptr || std::ssize(members) != backend->size()) {
+    return absl::InvalidArgumentError(
+        "a group needs a backend, and a member for each of its ranks");
+  }
+  auto group = absl::WrapUnique(new ProcessGroup(
+      std::make_unique<Parts>(std::move(name), std::move(members),
+                              std::move(backend), timeout, std::move(liaison))));
+  WEFT_RETURN_IF_ERROR(group->parts_->Start());
+  return group;
+}
+
+ProcessGroup::ProcessGroup(std::unique_ptr<Parts> parts)
+    : parts_(std::move(parts)),
+      rank_(parts_->backend->rank()),
+      size_(parts_->backend->size()) {}
+
+ProcessGroup::~ProcessGroup() { parts_->Leave(); }
+
+const std::string& ProcessGroup::name() const { return parts_->health.group(); }
+
+absl::Span<const Member> ProcessGroup::members() const {
+  return parts_->health.members();
+}
+
+std::string ProcessGroup::backend_name() const {
+  return parts_->backend->name();
+}
+
+void ProcessGroup::Abort(std::string_view reason) {
+  parts_->health.Fail("abort",
+                      absl::AbortedError(absl::StrCat(
+                          Describe(members(), rank_), " aborted: ", reason)));
+}
+
+Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
+                            absl::Span<const Message> receives,
+                            const CallOptions& options) {
+  Work work = parts_->mailbox.Post(sends, receives,
+                                   options.timeout.value_or(parts_->timeout));
+  if (!options.async) work.Wait().IgnoreError();  // It stays in the work.
+  return work;
+}
+
+Work ProcessGroup::Send(const Tensor& tensor, int peer,
+                        const MessageOptions& options) {
+  return SendRecv({{tensor, peer, options.tag}}, {},
+                  {options.async, options.timeout});
+}
+
+Work ProcessGroup::Recv(const Tensor& tensor, int peer,
+                        const MessageOptions& options) {
+  return SendRecv({}, {{tensor, peer, options.tag}},
+                  {options.async, options.timeout});
+}
+
+Work ProcessGroup::Submit(const Request& request, const CallOptions& options) {
+  return parts_->sequencer.Submit(request, options.async,
+                                  options.timeout.value_or(parts_->timeout));
+}
+
+Work ProcessGroup::Barrier(const CallOptions& options) {
+  return Submit({.collective = Collective::kBarrier}, options);
+}
+
+Work ProcessGroup::Broadcast(const Tensor& tensor, int root,
+                             const CallOptions& options) {
+  return Broadcast(tensor, tensor, root, options);
+}
+
+Work ProcessGroup::Broadcast(const Tensor& in, const Tensor& out, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kBroadcast, .in = {&in, 1}, .out = {&out, 1}, .root = root}, options);
+}
+
+Work ProcessGroup::AllReduce(const Tensor& in, const Tensor& out, ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce, .in = {&in, 1}, .out = {&out, 1}, .op = op}, options);
+}
+
+Work ProcessGroup::AllReduceFolded(Tensors in, const Tensor& out, ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce, .form = Form::kFolded, .in = in, .out = {&out, 1}, .op = op}, options);
+}
+
+Work ProcessGroup::Reduce(const Tensor& in, const Tensor& out, ReduceOp op, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduce, .in = {&in, 1}, .out = {&out, 1}, .op = op, .root = root}, options);
+}
+
+Work ProcessGroup::AllGather(const Tensor& in, const Tensor& out, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather, .in = {&in, 1}, .out = {&out, 1}}, options);
+}
+
+Work ProcessGroup::AllGatherV(const Tensor& in, const Tensor& out, Counts out_counts, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .out_counts = out_counts}, options);
+}
+
+Work ProcessGroup::Gather(const Tensor& in, const Tensor& out, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kGather, .in = {&in, 1}, .out = {&out, 1}, .root = root}, options);
+}
+
+Work ProcessGroup::GatherV(const Tensor& in, const Tensor& out, Counts out_counts, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kGather, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .root = root, .out_counts = out_counts}, options);
+}
+
+Work ProcessGroup::Scatter(const Tensor& in, const Tensor& out, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter, .in = {&in, 1}, .out = {&out, 1}, .root = root}, options);
+}
+
+Work ProcessGroup::ScatterV(const Tensor& in, Counts in_counts, const Tensor& out, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .root = root, .in_counts = in_counts}, options);
+}
+
+Work ProcessGroup::ReduceScatter(const Tensor& in, const Tensor& out, ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter, .in = {&in, 1}, .out = {&out, 1}, .op = op}, options);
+}
+
+Work ProcessGroup::ReduceScatterV(const Tensor& in, Counts in_counts, const Tensor& out, ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .op = op, .in_counts = in_counts}, options);
+}
+
+Work ProcessGroup::AllToAll(const Tensor& in, const Tensor& out, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll, .in = {&in, 1}, .out = {&out, 1}}, options);
+}
+
+Work ProcessGroup::AllToAllV(const Tensor& in, Counts in_counts, const Tensor& out, Counts out_counts, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .in_counts = in_counts, .out_counts = out_counts}, options);
+}
+
+Work ProcessGroup::BroadcastList(Tensors tensors, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kBroadcast, .form = Form::kList, .in = tensors, .out = tensors, .root = root}, options);
+}
+
+Work ProcessGroup::AllReduceList(Tensors in, Tensors out, ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce, .form = Form::kList, .in = in, .out = out, .op = op}, options);
+}
+
+Work ProcessGroup::ReduceList(Tensors in, Tensors out, ReduceOp op, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduce, .form = Form::kList, .in = in, .out = out, .op = op, .root = root}, options);
+}
+
+Work ProcessGroup::AllGatherList(Tensors in, Tensors out, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather, .form = Form::kList, .in = in, .out = out}, options);
+}
+
+Work ProcessGroup::GatherList(Tensors in, Tensors out, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kGather, .form = Form::kList, .in = in, .out = out, .root = root}, options);
+}
+
+Work ProcessGroup::ScatterList(Tensors in, Tensors out, int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter, .form = Form::kList, .in = in, .out = out, .root = root}, options);
+}
+
+Work ProcessGroup::ReduceScatterList(Tensors in, Tensors out, ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter, .form = Form::kList, .in = in, .out = out, .op = op}, options);
+}
+
+Work ProcessGroup::AllToAllList(Tensors in, Tensors out, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll, .form = Form::kList, .in = in, .out = out}, options);
+}
+
+}  // namespace weft

@@ -1,0 +1,170 @@
+// A set of ranks that communicate. Get one from a Job.
+//
+//   std::vector<float> gradients = ...;
+//   Tensor tensor = Tensor::Borrow(absl::MakeSpan(gradients));
+//   WEFT_RETURN_IF_ERROR(group.AllReduce(tensor, tensor, ReduceOp::kAvg).Wait());
+//
+// Every rank makes the same collectives in the same order, which is checked. A
+// call blocks unless its options say `async`; either way its result is in the
+// Work that it returns. Only a tensor's dtype and number of elements matter,
+// not its shape. All methods are thread-safe.
+//
+// To work in place, pass the same memory as input and output, or, where one is
+// split among the ranks, this rank's own piece of it as the other.
+//
+// A call with wrong arguments is refused at once, and the group stays usable if
+// every rank refused. Any other error fails the group on every rank, and later
+// calls return that first error. docs/api.md has the full contract.
+
+#ifndef WEFT_PROCESS_GROUP_PROCESS_GROUP_H_
+#define WEFT_PROCESS_GROUP_PROCESS_GROUP_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "weft/process_group/call_options.h"
+#include "weft/process_group/member.h"
+#include "weft/process_group/work.h"
+#include "weft/tensor/reduce.h"
+#include "weft/tensor/tensor.h"
+
+namespace weft {
+
+class Backend;
+class Liaison;
+struct Request;
+
+inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(10);
+
+class ProcessGroup final {
+ public:
+  using Tensors = absl::Span<const Tensor>;
+  using Counts = absl::Span<const int64_t>;  // Elements, for each rank.
+
+  // For those who bring their own backend. `members` has one for each rank.
+  static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(
+      std::string name, std::vector<Member> members,
+      std::unique_ptr<Backend> backend, absl::Duration timeout,
+      std::shared_ptr<Liaison> liaison = nullptr);
+
+  // Leaves the group. Finishes the calls in flight, except that receives which
+  // nothing has matched are cancelled. Needs no matching call from the peers.
+  ~ProcessGroup();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  const std::string& name() const;
+
+  // The host and cluster of each rank.
+  absl::Span<const Member> members() const;
+
+  // What carries this rank's data: "shm", "heter(shm, gloo)".
+  std::string backend_name() const;
+
+  // Returns once every rank has made the call.
+  Work Barrier(const CallOptions& options = {});
+
+  // Copies the root's tensor to every rank. `in` is read on the root only.
+  Work Broadcast(const Tensor& tensor, int root, const CallOptions& options = {});
+  Work Broadcast(const Tensor& in, const Tensor& out, int root,
+                 const CallOptions& options = {});
+
+  // Combines the ranks' inputs element by element. All get the same bits.
+  Work AllReduce(const Tensor& in, const Tensor& out, ReduceOp op,
+                 const CallOptions& options = {});
+
+  // Likewise, with any number of inputs on each rank. An average divides by the
+  // number of inputs on all ranks together.
+  Work AllReduceFolded(Tensors in, const Tensor& out, ReduceOp op,
+                       const CallOptions& options = {});
+
+  // As AllReduce, but `out` is written on the root only.
+  Work Reduce(const Tensor& in, const Tensor& out, ReduceOp op, int root,
+              const CallOptions& options = {});
+
+  // The forms that end in V take pieces of uneven sizes, which lie back to back
+  // in rank order. The others cut a tensor into equal pieces.
+
+  // Piece r of `out` is the input of rank r.
+  Work AllGather(const Tensor& in, const Tensor& out,
+                 const CallOptions& options = {});
+  Work AllGatherV(const Tensor& in, const Tensor& out, Counts out_counts,
+                  const CallOptions& options = {});
+
+  // As AllGather, but `out` and `out_counts` are used on the root only.
+  Work Gather(const Tensor& in, const Tensor& out, int root,
+              const CallOptions& options = {});
+  Work GatherV(const Tensor& in, const Tensor& out, Counts out_counts, int root,
+               const CallOptions& options = {});
+
+  // Rank r gets piece r of `in`, which with `in_counts` is read on the root only.
+  Work Scatter(const Tensor& in, const Tensor& out, int root,
+               const CallOptions& options = {});
+  Work ScatterV(const Tensor& in, Counts in_counts, const Tensor& out, int root,
+                const CallOptions& options = {});
+
+  // Rank r gets piece r of what AllReduce would give.
+  Work ReduceScatter(const Tensor& in, const Tensor& out, ReduceOp op,
+                     const CallOptions& options = {});
+  Work ReduceScatterV(const Tensor& in, Counts in_counts, const Tensor& out,
+                      ReduceOp op, const CallOptions& options = {});
+
+  // Piece r of `out` is the piece that rank r has for this rank.
+  Work AllToAll(const Tensor& in, const Tensor& out,
+                const CallOptions& options = {});
+  Work AllToAllV(const Tensor& in, Counts in_counts, const Tensor& out,
+                 Counts out_counts, const CallOptions& options = {});
+
+  // The list forms give the same bits as one call for each tensor, but fuse
+  // small neighbours of one dtype, and count as a single collective.
+  Work BroadcastList(Tensors tensors, int root, const CallOptions& options = {});
+  Work AllReduceList(Tensors in, Tensors out, ReduceOp op,
+                     const CallOptions& options = {});
+  Work ReduceList(Tensors in, Tensors out, ReduceOp op, int root,
+                  const CallOptions& options = {});
+  Work AllGatherList(Tensors in, Tensors out, const CallOptions& options = {});
+  Work GatherList(Tensors in, Tensors out, int root,
+                  const CallOptions& options = {});
+  Work ScatterList(Tensors in, Tensors out, int root,
+                   const CallOptions& options = {});
+  Work ReduceScatterList(Tensors in, Tensors out, ReduceOp op,
+                         const CallOptions& options = {});
+  Work AllToAllList(Tensors in, Tensors out, const CallOptions& options = {});
+
+  // Sends and receives match in order for each peer and tag, and must agree on
+  // dtype and count. They wait for no collective, and for no other peer or tag.
+  // A send to another rank is done only once its receive has been posted.
+  Work Send(const Tensor& tensor, int peer, const MessageOptions& options = {});
+
+  // `peer` may be kAnySource, and Work::source() then says who sent.
+  Work Recv(const Tensor& tensor, int peer, const MessageOptions& options = {});
+
+  // Starts all of the messages at once, so their order cannot deadlock.
+  Work SendRecv(absl::Span<const Message> sends,
+                absl::Span<const Message> receives,
+                const CallOptions& options = {});
+
+  // Fails the group on every rank, which ends the calls in flight.
+  void Abort(std::string_view reason);
+
+ private:
+  class Parts;
+
+  explicit ProcessGroup(std::unique_ptr<Parts> parts);
+
+  Work Submit(const Request& request, const CallOptions& options);
+
+  const std::unique_ptr<Parts> parts_;
+  const int rank_;
+  const int size_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_PROCESS_GROUP_PROCESS_GROUP_H_

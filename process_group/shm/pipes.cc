@@ -1,0 +1,115 @@
+#include "weft/process_group/shm/pipes.h"
+
+#include <algorithm>
+
+#include "weft/base/status_macros.h"
+#include "weft/process_group/backlog.h"
+
+namespace weft::shm {
+namespace {
+
+uint64_t Label(int receiver, uint32_t count) {
+  return static_cast<uint64_t>(receiver + 1) << 32 | count;
+}
+
+}  // namespace
+
+Pipes::Pipes(absl::Span<Area> areas, int rank, const Waiter& waiter)
+    : areas_(areas),
+      rank_(rank),
+      waiter_(waiter),
+      sent_(areas.size()),
+      received_(areas.size()) {}
+
+int Pipes::Find(const Area& area, uint64_t label) {
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (area.labels[slot].load() == label) return slot;
+  }
+  return -1;
+}
+
+int Pipes::Arrived(int peer) const {
+  return Find(areas_[peer], Label(rank_, received_[peer]));
+}
+
+void Pipes::Release(int peer, int slot) {
+  ++received_[peer];
+  areas_[peer].labels[slot].store(0);
+  areas_[peer].bell.Ring();
+}
+
+bool Pipes::Push(Outgoing& message, bool& moved) {
+  Area& own = areas_[rank_];
+  const int slot = Find(own, 0);
+  if (slot < 0) return false;
+  const Bytes part = message.data.subspan(0, kSlotSize);
+  message.data.remove_prefix(part.size());
+  CopyBytes(part, own.slots[slot]);
+  own.sizes[slot] = static_cast<uint32_t>(part.size());
+  own.ends_message[slot] = message.data.empty();
+  own.labels[slot].store(Label(message.peer, sent_[message.peer]++));
+  areas_[message.peer].bell.Ring();
+  moved = true;
+  return message.data.empty();
+}
+
+bool Pipes::Pull(Incoming& message, bool& moved) {
+  const int slot = Arrived(message.peer);
+  if (slot < 0) return false;
+  const Area& theirs = areas_[message.peer];
+  const size_t size = std::min<size_t>(theirs.sizes[slot], message.data.size());
+  const bool finished = theirs.ends_message[slot];
+  CopyBytes({theirs.slots[slot], size}, message.data.data());
+  message.data.remove_prefix(size);
+  Release(message.peer, slot);
+  moved = true;
+  return finished;
+}
+
+absl::Status Pipes::Transfer(absl::Span<const Outgoing> sends,
+                             absl::Span<const Incoming> receives) {
+  Area& own = areas_[rank_];
+  Backlog<Outgoing> to_send(sends);
+  Backlog<Incoming> to_receive(receives);
+  const auto finished = [&] {
+    return to_send.empty() && to_receive.empty() &&
+           (sends.empty() || std::ranges::all_of(own.labels, [](auto& label) {
+              return label.load() == 0;
+            }));
+  };
+  const auto advance = [&] {
+    bool moved = false;
+    to_send.Advance([&](Outgoing& message) { return Push(message, moved); });
+    to_receive.Advance([&](Incoming& message) { return Pull(message, moved); });
+    return moved || finished();
+  };
+  while (!finished()) {
+    if (waiter_.aborted() || !waiter_.Await(own.bell, advance)) {
+      return BackendAborted();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Pipes::Listen(Backend::LetterHandler handler) {
+  static_assert(kMaxLetterSize <= kSlotSize);
+  const int size = static_cast<int>(areas_.size());
+  int peer = 0;
+  int slot = -1;
+  const auto find_next = [&] {
+    for (int tried = 0; tried < size; ++tried) {
+      peer = (peer + 1) % size;
+      slot = Arrived(peer);
+      if (slot >= 0) return true;
+    }
+    return false;
+  };
+  while (!waiter_.aborted() && waiter_.Await(areas_[rank_].bell, find_next)) {
+    const Area& theirs = areas_[peer];
+    WEFT_RETURN_IF_ERROR(handler(peer, {theirs.slots[slot], theirs.sizes[slot]}));
+    Release(peer, slot);
+  }
+  return BackendAborted();
+}
+
+}  // namespace weft::shm

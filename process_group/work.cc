@@ -1,0 +1,86 @@
+#include "weft/process_group/work.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "weft/base/deadline.h"
+#include "weft/base/thread.h"
+
+namespace weft {
+
+struct Work::State {
+  std::mutex mutex;
+  std::condition_variable finished;
+  bool done = false;
+  // Constant once done.
+  absl::Status status;
+  int source = -1;
+  std::vector<Callback> callbacks;
+};
+
+bool Work::IsDone() const {
+  if (!state_) return true;
+  std::lock_guard lock(state_->mutex);
+  return state_->done;
+}
+
+absl::Status Work::WaitForState() const {
+  std::unique_lock lock(state_->mutex);
+  state_->finished.wait(lock, [&] { return state_->done; });
+  return state_->status;
+}
+
+absl::Status Work::Wait(absl::Duration timeout) const {
+  if (!state_) return status_;
+  std::unique_lock lock(state_->mutex);
+  if (state_->finished.wait_until(lock, DeadlineAfter(timeout),
+                                  [&] { return state_->done; })) {
+    return state_->status;
+  }
+  return absl::DeadlineExceededError(absl::StrCat(
+      "stopped waiting after ", absl::FormatDuration(timeout),
+      "; the call goes on, and its buffers are still in use"));
+}
+
+void Work::OnDone(Callback callback) const {
+  if (state_) {
+    std::lock_guard lock(state_->mutex);
+    if (!state_->done) {
+      state_->callbacks.push_back(std::move(callback));
+      return;
+    }
+  }
+  callback(Wait());
+}
+
+int Work::source() const {
+  if (!state_) return -1;
+  std::lock_guard lock(state_->mutex);
+  return state_->source;
+}
+
+Completion::Completion() { work_.state_ = std::make_shared<Work::State>(); }
+
+void Completion::Finish(const absl::Status& status, SerialExecutor& callbacks,
+                        int source) const {
+  const std::shared_ptr<Work::State>& state = work_.state_;
+  {
+    std::lock_guard lock(state->mutex);
+    state->status = status;
+    state->source = source;
+    state->done = true;
+  }
+  state->finished.notify_all();
+
+  if (state->callbacks.empty()) return;
+  const auto call_back = [state] {
+    for (Work::Callback& callback : std::exchange(state->callbacks, {})) {
+      callback(state->status);
+    }
+  };
+  if (!callbacks.Post(call_back).ok()) call_back();
+}
+
+}  // namespace weft

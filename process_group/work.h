@@ -1,0 +1,78 @@
+// The result of a call on a ProcessGroup.
+//
+//   Work work = group.AllReduce(in, out, ReduceOp::kSum, {.async = true});
+//   ComputeSomethingElse();
+//   WEFT_RETURN_IF_ERROR(work.Wait());
+//
+// A Work is a thread-safe handle that can be copied, dropped and kept past its
+// group. The call goes on whether or not anyone waits. Until it is done, leave
+// its inputs unchanged and its outputs unread, and keep borrowed memory alive.
+
+#ifndef WEFT_PROCESS_GROUP_WORK_H_
+#define WEFT_PROCESS_GROUP_WORK_H_
+
+#include <memory>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace weft {
+
+class SerialExecutor;
+
+class [[nodiscard]] Work {
+ public:
+  using Callback = absl::AnyInvocable<void(const absl::Status&)>;
+
+  // Work that is already done.
+  Work() = default;
+  explicit Work(absl::Status status) : status_(std::move(status)) {}
+
+  // Whether the call has succeeded or failed, and has let go of its buffers.
+  bool IsDone() const;
+
+  // Waits until the call is done, which its deadline bounds.
+  absl::Status Wait() const { return state_ ? WaitForState() : status_; }
+
+  // Gives up with DeadlineExceeded after `timeout`. That only stops waiting:
+  // the call goes on, and still owns its buffers.
+  absl::Status Wait(absl::Duration timeout) const;
+
+  // Calls `callback` once with the result: here and now if the call is done,
+  // else on the group's callback thread, possibly after Wait has returned. A
+  // callback may use the group, but must not destroy it.
+  void OnDone(Callback callback) const;
+
+  // The rank that a finished Recv heard from. Otherwise, -1.
+  int source() const;
+
+ private:
+  friend class Completion;
+  struct State;
+
+  absl::Status WaitForState() const;
+
+  absl::Status status_;
+  std::shared_ptr<State> state_;  // Null if the call was done on return.
+};
+
+// The group's end of a Work that is not done yet.
+class Completion {
+ public:
+  Completion();
+
+  const Work& work() const { return work_; }
+
+  // Called once. The work's callbacks run on `callbacks`.
+  void Finish(const absl::Status& status, SerialExecutor& callbacks,
+              int source = -1) const;
+
+ private:
+  Work work_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_PROCESS_GROUP_WORK_H_
