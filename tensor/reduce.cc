@@ -3,6 +3,8 @@
 
 #include "weft/tensor/reduce.h"
 
+#include <iterator>
+
 // The order matters: foreach_target.h compiles all targets but the baseline,
 // and the last line compiles that. The path is the prefixed one, which resolves
 // to this file's neighbour in any workspace.
@@ -20,7 +22,12 @@ HWY_EXPORT(RunReduction);
 
 void Reduce(const Reduction& reduction, absl::Span<const void* const> inputs,
             void* out, size_t count) {
-  HWY_DYNAMIC_DISPATCH(RunReduction)(reduction, inputs, out, count);
+  // HWY_DYNAMIC_DISPATCH, less its call into libhwy on each use. Where only one
+  // target is compiled, the table has just that.
+  static const hwy::ChosenTarget& chosen = hwy::GetChosenTarget();
+  const auto& table = HWY_DISPATCH_TABLE(RunReduction);
+  table[std::size(table) == 1 ? 0 : chosen.GetIndex()](reduction, inputs, out,
+                                                       count);
 }
 
 }  // namespace weft
