@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
+
 namespace weft {
 
 absl::Status Alarm::Start(absl::AnyInvocable<void()> ring) {
-  return thread_.Start("weft-alarm", [this, ring = std::move(ring)]() mutable {
+  auto run = [this, ring = std::move(ring)]() mutable {
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       const Deadline next = next_;
@@ -21,7 +24,9 @@ absl::Status Alarm::Start(absl::AnyInvocable<void()> ring) {
         lock.lock();
       }
     }
-  });
+  };
+  WEFT_ASSIGN_OR_RETURN(thread_, StartThread("weft-alarm", std::move(run)));
+  return absl::OkStatus();
 }
 
 void Alarm::Stop() {
@@ -30,7 +35,7 @@ void Alarm::Stop() {
     stopping_ = true;
   }
   changed_.notify_one();
-  thread_.Join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void Alarm::Advance(Deadline deadline) {

@@ -7,11 +7,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "weft/base/deadline.h"
-#include "weft/base/thread.h"
 
 namespace weft {
 
@@ -39,7 +39,7 @@ class Alarm {
   std::condition_variable changed_;
   std::atomic<Deadline> next_ = Deadline::max();
   bool stopping_ = false;
-  Thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace weft

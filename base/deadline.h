@@ -21,6 +21,13 @@ inline Deadline DeadlineAfter(absl::Duration timeout) {
              std::clamp(timeout, absl::ZeroDuration(), kLongestTimeout));
 }
 
+// Stands for no deadline, yet can be waited for without overflow.
+inline Deadline Never() { return DeadlineAfter(kLongestTimeout); }
+
+inline bool HasPassed(Deadline deadline) {
+  return Deadline::clock::now() >= deadline;
+}
+
 // Zero once the deadline has passed.
 inline absl::Duration TimeUntil(Deadline deadline) {
   return std::max(absl::FromChrono(deadline - Deadline::clock::now()),

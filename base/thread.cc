@@ -1,46 +1,40 @@
 #include "weft/base/thread.h"
 
+#include <pthread.h>
+
 #include <csignal>
+#include <system_error>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 
 namespace weft {
 
-absl::Status Thread::Start(const char* name, absl::AnyInvocable<void()> body) {
-  body_ = std::move(body);
-
-  // A new thread inherits this mask. Faults stay deliverable, so that a crash
-  // handler still runs.
+absl::StatusOr<std::jthread> StartThread(const char* name,
+                                         absl::AnyInvocable<void()> body) {
+  // A thread inherits its creator's mask. Faults stay unblocked, or they would
+  // bypass the program's crash handler.
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) {
+  for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
     sigdelset(&blocked, fault);
   }
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
-  pthread_t handle;
-  const int error = pthread_create(
-      &handle, nullptr,
-      [](void* self) -> void* {
-        static_cast<Thread*>(self)->body_();
-        return nullptr;
-      },
-      this);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-
-  if (error != 0) {
-    return absl::ErrnoToStatus(error, absl::StrCat("starting thread ", name));
+  const absl::Cleanup restore = [&before] {
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  };
+  try {
+    return std::jthread([name, body = std::move(body)]() mutable {
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "cannot start thread ", name, ": ", error.what(), "; check `ulimit -u`"));
   }
-  pthread_setname_np(handle, name);
-  handle_ = handle;
-  return absl::OkStatus();
-}
-
-void Thread::Join() {
-  if (handle_) pthread_join(*handle_, nullptr);
-  handle_.reset();
 }
 
 SerialExecutor::~SerialExecutor() {
@@ -50,14 +44,13 @@ SerialExecutor::~SerialExecutor() {
     stopping_ = true;
   }
   work_.notify_one();
-  thread_.Join();
 }
 
 absl::Status SerialExecutor::Post(absl::AnyInvocable<void()> task) {
   {
     std::lock_guard lock(mutex_);
-    if (!thread_.started()) {
-      WEFT_RETURN_IF_ERROR(thread_.Start(name_, [this] { Run(); }));
+    if (!thread_.joinable()) {
+      WEFT_ASSIGN_OR_RETURN(thread_, StartThread(name_, [this] { Run(); }));
     }
     tasks_.push_back(std::move(task));
   }

@@ -4,38 +4,20 @@
 #ifndef WEFT_BASE_THREAD_H_
 #define WEFT_BASE_THREAD_H_
 
-#include <pthread.h>
-
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <optional>
+#include <thread>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace weft {
 
-// Joins when destroyed. Not thread-safe.
-class Thread {
- public:
-  Thread() = default;
-  Thread(const Thread&) = delete;
-  Thread& operator=(const Thread&) = delete;
-  ~Thread() { Join(); }
-
-  // `name` is what debuggers show: a literal of at most 15 characters.
-  absl::Status Start(const char* name, absl::AnyInvocable<void()> body);
-
-  // Does nothing unless the thread was started.
-  void Join();
-
-  bool started() const { return handle_.has_value(); }
-
- private:
-  absl::AnyInvocable<void()> body_;
-  std::optional<pthread_t> handle_;
-};
+// `name` is what debuggers show: a literal of at most 15 characters.
+absl::StatusOr<std::jthread> StartThread(const char* name,
+                                         absl::AnyInvocable<void()> body);
 
 // Runs tasks one at a time, in order, on a thread that the first task starts.
 // Thread-safe. The destructor runs what is queued.
@@ -60,7 +42,7 @@ class SerialExecutor {
   std::deque<absl::AnyInvocable<void()>> tasks_;
   bool running_ = false;
   bool stopping_ = false;
-  Thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace weft

@@ -17,12 +17,10 @@ TEST(Thread, BlocksSignalsOnlyInTheNewThread) {
   };
   bool interrupt = false;
   bool fault = true;
-  Thread thread;
-  ASSERT_OK(thread.Start("test", [&] {
+  ASSERT_OK(StartThread("test", [&] {
     interrupt = blocked(SIGINT);
     fault = blocked(SIGSEGV);
   }));
-  thread.Join();
   EXPECT_TRUE(interrupt);
   EXPECT_FALSE(fault);
   EXPECT_FALSE(blocked(SIGINT));

@@ -10,6 +10,7 @@
 #include "weft/heter/heter_backend.h"
 #include "weft/job/mpi_runtime.h"
 #include "weft/process_group/gloo/gloo_backend.h"
+#include "weft/process_group/relay/relay_backend.h"
 #include "weft/process_group/shm/segment.h"
 #include "weft/process_group/shm/shm_backend.h"
 #include "weft/process_group/solo_backend.h"
@@ -98,7 +99,11 @@ BackendOr ComposeBackend(const JobOptions& options, const std::string& address,
     }
     return Nest(cluster, Topology(parts), shm::CreateBackend, make_gloo);
   };
-  return Nest(rendezvous, Topology(clusters, blocks), make_cluster, make_gloo);
+  const auto make_link = [&](const Rendezvous& ranks, std::vector<int> peers) {
+    return options.relay ? relay::CreateBackend(ranks, *options.relay, options.token)
+                         : make_gloo(ranks, std::move(peers));
+  };
+  return Nest(rendezvous, Topology(clusters, blocks), make_cluster, make_link);
 }
 
 }  // namespace weft

@@ -6,9 +6,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
+#include "weft/net/token.h"
 #include "weft/store/prefix_store.h"
 
 namespace weft {
@@ -17,7 +18,12 @@ namespace {
 // How long leaving waits on a job that has failed or a store that is silent.
 constexpr absl::Duration kLastWords = absl::Seconds(2);
 
+constexpr std::string_view kTurnKey = "lobby/turn";
+constexpr std::string_view kConflictKey = "lobby/conflict";
+constexpr std::string_view kRanks = "ranks/";
 constexpr std::string_view kLeft = "left\t";
+
+std::string ClaimKey(int rank) { return absl::StrCat("claim/", rank); }
 
 std::string JobPrefix(std::string_view name) {
   return absl::StrCat("job:", absl::WebSafeBase64Escape(name), "/");
@@ -42,100 +48,136 @@ Watchdog::Watchdog(const JobOptions& options, StoreLink link)
 absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
     const JobOptions& options) {
   const Deadline deadline = DeadlineAfter(options.timeout);
-  bool retrying = false;
-  while (true) {
+  for (bool again = false;; again = true) {
     absl::StatusOr<StoreLink> link = OpenStoreLink(options);
     absl::Status status = link.status();
     if (status.ok()) {
       const std::shared_ptr<Watchdog> watchdog(
           new Watchdog(options, *std::move(link)));
-      status = watchdog->Enter();
-      if (status.ok()) status = watchdog->AwaitOthers(deadline);
+      status = watchdog->Claim();
+      if (status.ok()) {
+        const absl::StatusOr<std::string> turn = watchdog->FindTurn(deadline);
+        status = turn.ok() ? watchdog->Enter(*turn, deadline) : turn.status();
+      }
       if (status.ok()) return watchdog;
       std::lock_guard lock(watchdog->mutex_);
       watchdog->obstacle_ = status;
+      if (watchdog->store_ != nullptr) return status;
     }
-    // This rank has come back before rank 0 has taken the last job's store down.
-    retrying = absl::IsAborted(status) || (retrying && absl::IsUnavailable(status));
-    if (!retrying || TimeUntil(deadline) == absl::ZeroDuration()) return status;
-    absl::SleepFor(absl::Milliseconds(10));
+    // A rank that joins a second job may meet the first one's store, as rank 0
+    // takes it down.
+    const bool met_old_store = absl::IsUnavailable(status) && options.store &&
+                               !options.store_is_external && options.rank != 0;
+    if (!met_old_store || again) return status;
   }
 }
 
-absl::Status Watchdog::Enter() {
-  const int rank = self_.member.job_rank;
+absl::Status Watchdog::Claim() {
   WEFT_ASSIGN_OR_RETURN(
-      conflicts_,
-      job_store_->Watch("conflict", {.on_change = [this](auto, auto text) {
-                          if (!text) return;
-                          std::lock_guard lock(mutex_);
-                          obstacle_.Update(absl::AlreadyExistsError(*text));
-                          changed_.notify_all();
-                        }}));
+      lobby_, job_store_->Watch(
+                  "lobby/", {[this](auto key, auto value) { OnLobby(key, value); },
+                             [this](const absl::Status& why) { OnLost(why); }}));
   WEFT_ASSIGN_OR_RETURN(
       const Store::Exchange claim,
-      job_store_->CompareAndSet(absl::StrCat("claim/", rank), std::nullopt,
+      job_store_->CompareAndSet(ClaimKey(self_.member.job_rank), std::nullopt,
                                 self_.Describe(), Lifetime::kConnection));
-  if (!claim.swapped) {
-    const std::string text = absl::StrCat(
-        "two processes have one rank: ", claim.value.value_or(""), " and ",
-        self_.Describe(), "; if they belong to two jobs, give each its own WEFT_JOB");
-    Notify(*job_store_, "conflict", text);
-    return absl::AlreadyExistsError(text);
-  }
-  claimed_ = true;
-
-  WEFT_ASSIGN_OR_RETURN(const int64_t turn, job_store_->Add(absl::StrCat("joins/", rank), 1));
-  if (turn > 1 && link_.served_by_rank_zero) {
-    return absl::AbortedError(absl::StrCat(
-        link_.description, " belongs to a job that this rank has already left"));
-  }
-  store_ = std::make_shared<PrefixStore>(job_store_, absl::StrCat(turn, "/"));
-  WEFT_ASSIGN_OR_RETURN(
-      subscription_,
-      store_->Watch("ranks/",
-                    {[this](auto key, auto value) { OnChange(key, value); },
-                     [this](const absl::Status& why) { OnLost(why); }}));
-  WEFT_RETURN_IF_ERROR(store_->Set(absl::StrCat("ranks/alive/", rank), "",
-                                   Lifetime::kConnection));
-  return store_->Set(absl::StrCat("ranks/card/", rank), self_.Encode());
+  claimed_ = claim.swapped;
+  if (claimed_) return absl::OkStatus();
+  const std::string text = absl::StrCat(
+      "two processes have one rank: ", claim.value.value_or(""), " and ",
+      self_.Describe(), "; if they belong to two jobs, give each its own WEFT_JOB");
+  Notify(*job_store_, kConflictKey, text);
+  return absl::AlreadyExistsError(text);
 }
 
-absl::Status Watchdog::AwaitOthers(Deadline deadline) {
+absl::Status Watchdog::PublishTurn(const std::string& turn, bool open) {
+  return job_store_->Set(kTurnKey, absl::StrCat(open ? turn : "", " ", self_.Encode()),
+                         Lifetime::kConnection);
+}
+
+absl::StatusOr<std::string> Watchdog::FindTurn(Deadline deadline) {
+  if (self_.member.job_rank == 0) return NewToken();
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, deadline,
+                        [&] { return !open_turn_.empty() || !obstacle_.ok(); });
+    WEFT_RETURN_IF_ERROR(obstacle_);
+    if (!open_turn_.empty()) return open_turn_;
+  }
+  return DidNotArrive({0});
+}
+
+absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
+  const int rank = self_.member.job_rank;
+  store_ = std::make_shared<PrefixStore>(job_store_, absl::StrCat(turn, "/"));
+  WEFT_ASSIGN_OR_RETURN(
+      subscription_, store_->Watch(kRanks, {.on_change = [this](auto key, auto value) {
+        OnRank(key, value);
+      }}));
+  WEFT_RETURN_IF_ERROR(
+      store_->Set(absl::StrCat(kRanks, rank), self_.Encode(), Lifetime::kConnection));
+  if (rank == 0) WEFT_RETURN_IF_ERROR(PublishTurn(turn, /*open=*/true));
+
   std::unique_lock lock(mutex_);
+  // Rank 0's profile is older than its turn, so it is reported before this
+  // rank's unless rank 0 has gone in the meantime.
+  const auto missed_rank_zero = [&] {
+    return ranks_[rank].profile && !ranks_[0].profile;
+  };
   changed_.wait_until(lock, deadline, [&] {
-    return joined_ == self_.world_size || !obstacle_.ok();
+    return joined_ == self_.world_size || !obstacle_.ok() || missed_rank_zero();
   });
   WEFT_RETURN_IF_ERROR(obstacle_);
-  started_ = joined_ == self_.world_size;
-  if (started_) return absl::OkStatus();
-  std::vector<int> missing;
-  for (int rank = 0; rank < self_.world_size; ++rank) {
-    if (!ranks_[rank].profile) missing.push_back(rank);
+  if (missed_rank_zero()) {
+    return absl::UnavailableError("rank 0 has died or given up");
   }
+  std::vector<int> missing;
+  for (int other = 0; other < self_.world_size; ++other) {
+    if (!ranks_[other].profile) missing.push_back(other);
+  }
+  if (!missing.empty()) return DidNotArrive(missing);
+  started_ = true;
+  lock.unlock();
+  return rank == 0 ? PublishTurn(turn, /*open=*/false) : absl::OkStatus();
+}
+
+absl::Status Watchdog::DidNotArrive(const std::vector<int>& ranks) const {
   return absl::DeadlineExceededError(
-      absl::StrCat(ListRanks(missing), " did not arrive at ", link_.description,
+      absl::StrCat(ListRanks(ranks), " did not arrive at ", link_.description,
                    " in ", absl::FormatDuration(timeout_)));
 }
 
-void Watchdog::OnChange(std::string_view key,
-                        std::optional<std::string_view> value) {
-  const bool is_card = absl::ConsumePrefix(&key, "ranks/card/");
-  if (!is_card) absl::ConsumePrefix(&key, "ranks/alive/");
-  int rank = 0;
-  if (!absl::SimpleAtoi(key, &rank) || rank < 0) return;
-
+void Watchdog::OnLobby(std::string_view key,
+                       std::optional<std::string_view> value) {
   std::lock_guard lock(mutex_);
-  if (is_card && value && absl::ConsumePrefix(&*value, kLeft)) {
+  if (key == kConflictKey && value) {
+    obstacle_.Update(absl::AlreadyExistsError(*value));
+  } else if (key == kTurnKey) {
+    const auto [turn, card] = std::pair<std::string_view, std::string_view>(
+        absl::StrSplit(value.value_or(""), absl::MaxSplits(' ', 1)));
+    open_turn_ = turn;
+    // A rank that has no place in a running job need not wait for the next.
+    const absl::StatusOr<Profile> leader = Profile::Decode(0, card);
+    if (value && turn.empty() && leader.ok() &&
+        leader->world_size <= self_.member.job_rank) {
+      obstacle_.Update(Admit(0, card));
+    }
+  }
+  changed_.notify_all();
+}
+
+void Watchdog::OnRank(std::string_view key,
+                      std::optional<std::string_view> value) {
+  int rank = 0;
+  if (!absl::SimpleAtoi(key.substr(kRanks.size()), &rank) || rank < 0) return;
+  std::lock_guard lock(mutex_);
+  if (!value) {
+    NoteGone(rank, absl::UnavailableError("has died"));
+  } else if (absl::ConsumePrefix(&*value, kLeft)) {
     NoteGone(rank, absl::FailedPreconditionError(absl::StrCat(
                        "has left the job", value->empty() ? "" : ": ", *value)));
-  } else if (is_card && value) {
+  } else {
     obstacle_.Update(Admit(rank, *value));
-  }
-  if (rank < self_.world_size) {
-    // The keys that exist are reported in order, so "alive" comes before "card".
-    if (!is_card) ranks_[rank].alive = value.has_value();
-    if (!ranks_[rank].alive) NoteGone(rank, absl::UnavailableError("has died"));
   }
   changed_.notify_all();
 }
@@ -208,11 +250,16 @@ Watchdog::~Watchdog() {
   const bool healthy = started_ && !failed_;
   InBackground([this, reason = started_ ? absl::OkStatus() : obstacle_] {
     const int rank = self_.member.job_rank;
-    if (claimed_) job_store_->Delete(absl::StrCat("claim/", rank)).IgnoreError();
+    // The next run may reach the store before this connection's end does. A
+    // store that goes with this rank keeps the turn, so latecomers learn why.
+    if (claimed_ && rank == 0 && link_.server == nullptr) {
+      job_store_->Delete(kTurnKey).IgnoreError();
+    }
+    if (claimed_) job_store_->Delete(ClaimKey(rank)).IgnoreError();
     if (store_) {
       store_
-          ->Set(absl::StrCat("ranks/card/", rank),
-                absl::StrCat(kLeft, reason.message()))
+          ->Set(absl::StrCat(kRanks, rank),
+                absl::StrCat(kLeft, reason.message()), Lifetime::kConnection)
           .IgnoreError();
     }
     std::lock_guard lock(mutex_);
@@ -227,7 +274,7 @@ Watchdog::~Watchdog() {
                                  std::ssize(fates_) == self_.world_size);
       });
   lock.unlock();
-  conflicts_.reset();
+  lobby_.reset();
   subscription_.reset();
   link_.close();
 }

@@ -1,14 +1,14 @@
 // This rank's place in the job, and its view of the others', kept in the store.
 //
-//   <job>/claim/<rank>              tied: refuses a second process with the rank
-//   <job>/joins/<rank>              counts the rank's joins: the turn
-//   <job>/<turn>/ranks/alive/<rank> tied: goes with the rank's connection
-//   <job>/<turn>/ranks/card/<rank>  its profile, and later that it has left
+//   <job>/claim/<rank>         refuses a second process with the same rank
+//   <job>/lobby/turn           rank 0's name for this run of the job
+//   <job>/<turn>/ranks/<rank>  the rank's profile, and later that it has left
 //
-// A rank whose "alive" key is gone, but whose card does not say that it left,
-// has died. The kernel closes a dead process's connection at once, so this takes
-// no heartbeat and cannot mistake a slow rank for a dead one. The turn keeps
-// successive jobs of the same processes apart on a store that outlives them.
+// Every key is tied to its writer's connection. A rank whose key goes without
+// having said that it left has died. The kernel closes a dead process's
+// connection at once, so this takes no heartbeat and cannot mistake a slow rank
+// for a dead one. Nothing outlives a run, so a store or relay can serve any
+// number of them under one name, however they ended.
 
 #ifndef WEFT_JOB_WATCHDOG_H_
 #define WEFT_JOB_WATCHDOG_H_
@@ -72,17 +72,22 @@ class Watchdog {
 
  private:
   struct Rank {
-    bool alive = false;
     std::optional<Profile> profile;
     bool gone = false;
   };
 
   Watchdog(const JobOptions& options, StoreLink link);
 
-  absl::Status Enter();
-  absl::Status AwaitOthers(Deadline deadline);
+  // The steps of joining.
+  absl::Status Claim();
+  absl::StatusOr<std::string> FindTurn(Deadline deadline);
+  absl::Status Enter(const std::string& turn, Deadline deadline);
 
-  void OnChange(std::string_view key, std::optional<std::string_view> value);
+  absl::Status PublishTurn(const std::string& turn, bool open);
+  absl::Status DidNotArrive(const std::vector<int>& ranks) const;
+
+  void OnLobby(std::string_view key, std::optional<std::string_view> value);
+  void OnRank(std::string_view key, std::optional<std::string_view> value);
   void OnLost(const absl::Status& why);
 
   // These need the lock.
@@ -104,11 +109,12 @@ class Watchdog {
   std::map<int, absl::Status> fates_;
   absl::Status store_lost_;
   absl::Status obstacle_;  // The first reason why the job cannot start.
+  std::string open_turn_;  // Empty unless ranks may still join.
   bool started_ = false;
   bool said_goodbye_ = false;
   std::set<Observer*> observers_;
 
-  std::unique_ptr<Subscription> conflicts_;
+  std::unique_ptr<Subscription> lobby_;
   std::unique_ptr<Subscription> subscription_;
   SerialExecutor background_{"weft-watchdog"};
 };

@@ -17,7 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/fork.h"
 #include "weft/net/resolve.h"
 
@@ -73,7 +73,7 @@ std::string Best(const std::vector<std::string>& addresses, bool prefer_ipv6) {
 absl::StatusOr<std::vector<net::SocketAddress>> ResolveHost(
     std::string_view host) {
   // Looking up a route needs a port, and any will do.
-  return net::Resolve({.host = std::string(host), .port = 9}, net::Never());
+  return net::Resolve({.host = std::string(host), .port = 9}, Never());
 }
 
 }  // namespace

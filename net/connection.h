@@ -23,7 +23,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/frame.h"
 #include "weft/net/service.h"

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "weft/net/token.h"
 #include "weft/net/wire.h"
@@ -30,8 +32,8 @@ std::string EncodeHello(const Protocol& protocol, std::string_view token) {
 }
 
 std::optional<absl::Status> JudgeHello(std::string_view hello,
-                                       const Protocol& protocol,
-                                       std::string_view token) {
+                                       absl::Span<const Protocol> protocols,
+                                       std::string_view token, size_t& chosen) {
   WireReader reader(hello);
   const std::string_view magic = reader.Raw(kMagic.size());
   const std::string_view name = reader.Bytes();
@@ -39,10 +41,12 @@ std::optional<absl::Status> JudgeHello(std::string_view hello,
   const std::string_view offered = reader.Bytes();
   if (!reader.ok() || magic != kMagic) return std::nullopt;
 
-  if (name != protocol.name) {
+  chosen = std::ranges::find(protocols, name, &Protocol::name) - protocols.begin();
+  if (chosen == protocols.size()) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "that port belongs to a Weft ", protocol.name, "; check the address"));
+        "that port belongs to a Weft ", protocols[0].name, "; check the address"));
   }
+  const Protocol& protocol = protocols[chosen];
   if (version != protocol.version) {
     return absl::FailedPreconditionError(
         absl::StrCat("the server speaks version ", protocol.version, " of the ",

@@ -15,6 +15,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "weft/net/service.h"
 
 namespace weft::net {
@@ -27,9 +28,10 @@ absl::Status CheckTokenSize(std::string_view token);
 std::string EncodeHello(const Protocol& protocol, std::string_view token);
 
 // The verdict, or nullopt for a stranger, who is owed none.
+// If it is OK, `chosen` is the index of the protocol that the client speaks.
 std::optional<absl::Status> JudgeHello(std::string_view hello,
-                                       const Protocol& protocol,
-                                       std::string_view token);
+                                       absl::Span<const Protocol> protocols,
+                                       std::string_view token, size_t& chosen);
 
 std::string EncodeVerdict(const absl::Status& verdict);
 

@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/thread.h"
+#include "weft/base/thread.h"
 
 namespace weft::net {
 namespace {
@@ -83,7 +83,7 @@ Addresses Resolve(const Endpoint& endpoint, Deadline deadline) {
     std::optional<Addresses> addresses;
   };
   const auto answer = std::make_shared<Answer>();
-  WEFT_ASSIGN_OR_RETURN(std::thread thread,
+  WEFT_ASSIGN_OR_RETURN(std::jthread thread,
                         StartThread("weft-resolve", [answer, endpoint] {
                           Addresses addresses = LookUp(endpoint, 0);
                           const std::lock_guard lock(answer->mutex);

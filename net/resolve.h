@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/endpoint.h"
 
 namespace weft::net {

@@ -24,18 +24,19 @@
 #include "asio/steady_timer.hpp"
 #include "weft/base/status_macros.h"
 #include "weft/net/address.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/frame.h"
 #include "weft/net/handshake.h"
 #include "weft/net/resolve.h"
 #include "weft/net/socket.h"
-#include "weft/net/thread.h"
+#include "weft/base/thread.h"
 
 namespace weft::net {
 namespace {
 
 constexpr absl::Duration kLinger = absl::Seconds(1);
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(20);
+constexpr size_t kThrottleBytes = 1 << 20;
 
 // Naming the executor's type spares each operation a type-erased copy.
 using Executor = asio::io_context::executor_type;
@@ -60,7 +61,7 @@ struct WatchedSocket {
   Timer timer;
 };
 
-absl::StatusOr<Socket> Listen(const Server::Options& options) {
+absl::StatusOr<Socket> Listen(const Server::Options& options, std::string_view name) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses,
                         Resolve(options.endpoint, Never()));
   absl::Status first_error;
@@ -68,7 +69,7 @@ absl::StatusOr<Socket> Listen(const Server::Options& options) {
     const Endpoint numeric = address.ToEndpoint();
     if (options.token.empty() && !IsLoopback(numeric.host)) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "the ", options.protocol.name, " will not listen on ",
+          "the ", name, " will not listen on ",
           numeric.ToString(),
           " without a token, since other hosts could reach it; give every rank "
           "the same secret in WEFT_TOKEN, or listen on 127.0.0.1"));
@@ -86,10 +87,13 @@ absl::StatusOr<Socket> Listen(const Server::Options& options) {
 // Between Start() and the destructor, only the loop's own thread touches it.
 class Server::Loop final : public Peers {
  public:
-  Loop(Options options, std::unique_ptr<Service> service, Socket listener)
-      : options_(std::move(options)),
-        service_(std::move(service)),
-        listener_(io_, std::move(listener)) {}
+  Loop(Options options, std::vector<Offer> offers, Socket listener)
+      : options_(std::move(options)), listener_(io_, std::move(listener)) {
+    for (Offer& offer : offers) {
+      protocols_.push_back(offer.protocol);
+      services_.push_back(std::move(offer.service));
+    }
+  }
 
   ~Loop() override {
     io_.stop();
@@ -121,18 +125,34 @@ class Server::Loop final : public Peers {
     Schedule(peer);
   }
 
+
+  void Throttle(PeerId source, PeerId sink) override {
+    const auto from = peers_.find(source);
+    const auto to = peers_.find(sink);
+    if (from == peers_.end() || to == peers_.end() || from->second->throttled ||
+        to->second->outbox.size() < kThrottleBytes) {
+      return;
+    }
+    from->second->throttled = true;
+    to->second->held_up.push_back(from->second);
+  }
+
  private:
   // Shared with its pending operations, so that their buffers outlive them.
   struct Peer : WatchedSocket, std::enable_shared_from_this<Peer> {
     using WatchedSocket::WatchedSocket;
 
     PeerId id = 0;
+    size_t offer = 0;  // Once admitted.
     Inbox inbox;
     Outbox outbox;
     bool admitted = false;
     bool scheduled = false;  // Is in scheduled_.
     bool congested = false;  // Is waiting for room in the socket.
     bool dropped = false;
+    bool reading = false;    // Has a read pending, or is being served.
+    bool throttled = false;  // Is in another peer's held_up.
+    std::vector<std::weak_ptr<Peer>> held_up;
   };
   using PeerPtr = std::shared_ptr<Peer>;
 
@@ -163,6 +183,9 @@ class Server::Loop final : public Peers {
   }
 
   void Read(const PeerPtr& peer) {
+    if (peer->dropped || peer->throttled || std::exchange(peer->reading, true)) {
+      return;
+    }
     const absl::Span<char> space = peer->inbox.Space();
     peer->stream.async_read_some(
         asio::buffer(space.data(), space.size()),
@@ -170,7 +193,8 @@ class Server::Loop final : public Peers {
           peer->inbox.Received(bytes);
           if (error || !Serve(*peer)) Drop(*peer);
           Settle();
-          if (!peer->dropped) Read(peer);
+          peer->reading = false;
+          Read(peer);
         });
   }
 
@@ -178,12 +202,12 @@ class Server::Loop final : public Peers {
   bool Serve(Peer& peer) {
     while (!peer.dropped) {
       const auto next =
-          peer.inbox.Next(peer.admitted ? options_.protocol.max_message_bytes
+          peer.inbox.Next(peer.admitted ? protocols_[peer.offer].max_message_bytes
                                         : kMaxHandshakeBytes);
       if (!next.ok()) return false;
       const std::optional<std::string_view> message = *next;
       if (!message.has_value()) return true;
-      if (!(peer.admitted ? service_->OnMessage(peer.id, *message, *this)
+      if (!(peer.admitted ? services_[peer.offer]->OnMessage(peer.id, *message, *this)
                           : Admit(peer, *message))) {
         return false;
       }
@@ -193,7 +217,7 @@ class Server::Loop final : public Peers {
 
   bool Admit(Peer& peer, std::string_view hello) {
     const std::optional<absl::Status> verdict =
-        JudgeHello(hello, options_.protocol, options_.token);
+        JudgeHello(hello, protocols_, options_.token, peer.offer);
     if (!verdict.has_value()) return false;
     // A new socket has room for this, so a refusal leaves before the close.
     peer.outbox.Push(EncodeVerdict(*verdict));
@@ -219,6 +243,15 @@ class Server::Loop final : public Peers {
     }
   }
 
+  void Release(Peer& sink) {
+    for (const std::weak_ptr<Peer>& held : std::exchange(sink.held_up, {})) {
+      if (const PeerPtr source = held.lock()) {
+        source->throttled = false;
+        Read(source);
+      }
+    }
+  }
+
   void Drop(Peer& peer) {
     if (!std::exchange(peer.dropped, true)) Schedule(peer);
   }
@@ -239,12 +272,14 @@ class Server::Loop final : public Peers {
       peer->scheduled = false;
       if (!peer->dropped) {
         Flush(*peer);
+        if (peer->outbox.size() < kThrottleBytes) Release(*peer);
         continue;
       }
+      Release(*peer);
       peers_.erase(peer->id);
       peer->timer.cancel();
       peer->stream.release();
-      if (peer->admitted) service_->OnClose(peer->id, *this);
+      if (peer->admitted) services_[peer->offer]->OnClose(peer->id, *this);
     }
     scheduled_.clear();
   }
@@ -268,22 +303,23 @@ class Server::Loop final : public Peers {
   }
 
   const Options options_;
-  const std::unique_ptr<Service> service_;
+  std::vector<Protocol> protocols_;
+  std::vector<std::shared_ptr<Service>> services_;
   asio::io_context io_{1};
   WatchedSocket listener_;
   std::unordered_map<PeerId, PeerPtr> peers_;
   std::vector<PeerPtr> scheduled_;
   PeerId last_id_ = 0;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
-    Options options, std::unique_ptr<Service> service) {
+    Options options, std::vector<Offer> offers) {
   WEFT_RETURN_IF_ERROR(CheckTokenSize(options.token));
-  WEFT_ASSIGN_OR_RETURN(Socket listener, Listen(options));
+  WEFT_ASSIGN_OR_RETURN(Socket listener, Listen(options, offers[0].protocol.name));
   Endpoint endpoint = listener.local_endpoint();
   try {
-    auto loop = std::make_unique<Loop>(std::move(options), std::move(service),
+    auto loop = std::make_unique<Loop>(std::move(options), std::move(offers),
                                        std::move(listener));
     WEFT_RETURN_IF_ERROR(loop->Start());
     return absl::WrapUnique(new Server(endpoint, std::move(loop)));

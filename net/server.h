@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -21,7 +22,6 @@ namespace weft::net {
 class Server {
  public:
   struct Options {
-    Protocol protocol;
     // The only address bound. A name stands for its first usable address.
     Endpoint endpoint;
     // May be empty only on loopback.
@@ -31,8 +31,15 @@ class Server {
     absl::Duration handshake_timeout = absl::Seconds(10);
   };
 
+  struct Offer {
+    Protocol protocol;
+    std::shared_ptr<Service> service;
+  };
+
+  // A client's hello picks one of the offers. Errors name the server after the
+  // first.
   static absl::StatusOr<std::unique_ptr<Server>> Start(
-      Options options, std::unique_ptr<Service> service);
+      Options options, std::vector<Offer> offers);
 
   // Stops serving, gives what is queued up to a second to reach the peers, and
   // closes their connections. Does nothing in a forked child.

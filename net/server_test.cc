@@ -45,12 +45,12 @@ class Echo final : public Service {
 };
 
 Server::Options OnLoopback() {
-  return {.protocol = kEcho, .endpoint = {"127.0.0.1", 0}, .token = kToken};
+  return {.endpoint = {"127.0.0.1", 0}, .token = kToken};
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Start(
     const Server::Options& options = OnLoopback()) {
-  return Server::Start(options, std::make_unique<Echo>());
+  return Server::Start(options, {{kEcho, std::make_shared<Echo>()}});
 }
 
 absl::StatusOr<std::unique_ptr<Connection>> Open(

@@ -27,6 +27,10 @@ class Peers {
   // Queues a copy of `message`, or nothing if the peer has gone. Never waits,
   // and never calls the service.
   virtual void Send(PeerId peer, std::string_view message) = 0;
+
+  // If much is queued for `sink`, stops reading from `source` until it has been
+  // written or `sink` has gone. That bounds what passing messages on can queue.
+  virtual void Throttle(PeerId /*source*/, PeerId /*sink*/) {}
 };
 
 // Is called one method at a time, and must not block. It sees only peers that

@@ -14,7 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/fork.h"
 #include "weft/net/resolve.h"

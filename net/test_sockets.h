@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/fork.h"
 #include "weft/net/resolve.h"
@@ -22,7 +22,7 @@ namespace weft::testing {
 // Far longer than anything that should happen takes, even on a busy machine.
 inline constexpr absl::Duration kPatience = absl::Seconds(30);
 
-inline net::Deadline Patiently() { return net::DeadlineAfter(kPatience); }
+inline Deadline Patiently() { return DeadlineAfter(kPatience); }
 
 inline net::SocketAddress AddressOf(const Endpoint& endpoint) {
   return net::Resolve(endpoint, Patiently()).value().front();
@@ -37,9 +37,9 @@ inline net::Socket ConnectTo(const Endpoint& endpoint) {
 }
 
 inline absl::StatusOr<net::Socket> AwaitClient(const net::Socket& listener) {
-  for (const net::Deadline deadline = Patiently();;) {
+  for (const Deadline deadline = Patiently();;) {
     absl::StatusOr<net::Socket> socket = listener.Accept();
-    if (socket.ok() || net::HasPassed(deadline)) return socket;
+    if (socket.ok() || HasPassed(deadline)) return socket;
     std::this_thread::yield();
   }
 }

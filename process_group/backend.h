@@ -134,10 +134,11 @@ class Backend {
   virtual absl::Status ReduceTo(int root, Bytes in, MutableBytes out,
                                 const Reduction& reduction);
 
- private:
-  // The bytes that a default algorithm moves for each peer in one step.
+ protected:
+  // The bytes to move for each peer in one step of an algorithm.
   size_t step_size() const;
 
+ private:
   // Runs, and empties, the batch in `sends_` and `receives_`.
   absl::Status Flush();
 

@@ -49,7 +49,8 @@ Mailbox::Mailbox(Backend& backend, Health& health, Alarm& alarm,
 }
 
 absl::Status Mailbox::Start() {
-  return listener_.Start("weft-listener", [this] { Listen(); });
+  WEFT_ASSIGN_OR_RETURN(listener_, StartThread("weft-listener", [this] { Listen(); }));
+  return absl::OkStatus();
 }
 
 absl::Status Mailbox::Validate(absl::Span<const Message> sends,

@@ -142,7 +142,7 @@ class Mailbox {
 
   Scratch envelope_;  // The sender thread's.
   SerialExecutor sender_{"weft-sender"};
-  Thread listener_;
+  std::jthread listener_;
 };
 
 }  // namespace weft

@@ -81,6 +81,8 @@ absl::StatusOr<Rendezvous> Rendezvous::Create(std::shared_ptr<Store> store,
   return rendezvous;
 }
 
+Deadline Rendezvous::deadline() const { return board_->deadline; }
+
 Rendezvous Rendezvous::Subset(std::string_view name,
                               const std::vector<int>& ranks) const {
   Rendezvous subset;
@@ -125,13 +127,13 @@ absl::Status Rendezvous::RunInterruptibly(
     std::string_view what, absl::FunctionRef<absl::Status()> task,
     absl::FunctionRef<void()> interrupt) const {
   std::optional<absl::Status> result;
-  Thread thread;
-  WEFT_RETURN_IF_ERROR(thread.Start("weft-connect", [&] {
+  const auto run = [&] {
     absl::Status status = task();
     std::lock_guard lock(board_->mutex);
     result = std::move(status);
     board_->changed.notify_all();
-  }));
+  };
+  WEFT_ASSIGN_OR_RETURN(const std::jthread thread, StartThread("weft-connect", run));
 
   std::unique_lock lock(board_->mutex);
   if (board_->Await(lock, [&] { return result.has_value(); })) return *result;

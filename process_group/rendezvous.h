@@ -17,6 +17,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "weft/base/deadline.h"
 #include "weft/store/store.h"
 
 namespace weft {
@@ -34,6 +35,9 @@ class Rendezvous {
 
   // What `rank` is called in the rendezvous that Create made, and so in errors.
   int group_rank(int rank) const { return ranks_[rank]; }
+
+  // When every step must be over.
+  Deadline deadline() const;
 
   // A rendezvous of some of these ranks, this one among them, with steps of its
   // own. Subsets that share a rank need different names.

@@ -151,7 +151,7 @@ void Sequencer::OnFarewell(int rank, int64_t collectives) {
 std::optional<Overdue> Sequencer::FindOverdue() {
   std::lock_guard lock(mutex_);
   if (progress_.started == progress_.finished) return std::nullopt;
-  if (Deadline::clock::now() < deadline_) {
+  if (!HasPassed(deadline_)) {
     alarm_.Set(deadline_);
     return std::nullopt;
   }

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 
 namespace weft::store_internal {
 
@@ -18,8 +18,8 @@ class Channel {
   virtual ~Channel() = default;
 
   virtual absl::Status Send(std::string_view message,
-                            net::Deadline deadline) = 0;
-  virtual absl::StatusOr<std::string_view> Receive(net::Deadline deadline) = 0;
+                            Deadline deadline) = 0;
+  virtual absl::StatusOr<std::string_view> Receive(Deadline deadline) = 0;
   virtual void Close() = 0;
 };
 

@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/service.h"
 #include "weft/store/channel.h"
 #include "weft/store/service.h"
@@ -31,7 +31,7 @@ class MemoryStore::Hub final : public net::Peers {
     }
     ~Link() override { Close(); }
 
-    absl::Status Send(std::string_view message, net::Deadline) override {
+    absl::Status Send(std::string_view message, Deadline) override {
       const std::lock_guard lock(hub_->mutex_);
       if (closed_) return absl::UnavailableError("closed");
       // The client is this very program, so no request is malformed.
@@ -39,7 +39,7 @@ class MemoryStore::Hub final : public net::Peers {
       return absl::OkStatus();
     }
 
-    absl::StatusOr<std::string_view> Receive(net::Deadline deadline) override {
+    absl::StatusOr<std::string_view> Receive(Deadline deadline) override {
       std::unique_lock lock(hub_->mutex_);
       if (!changed_.wait_until(lock, deadline,
                                [this] { return closed_ || !inbox_.empty(); })) {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/thread.h"
+#include "weft/base/thread.h"
 
 namespace weft::store_internal {
 namespace {
@@ -36,7 +36,7 @@ absl::StatusOr<std::string> Multiplexer::Call(const Request& request,
   WEFT_RETURN_IF_ERROR(CheckProcess());
   const bool waits = wait > absl::ZeroDuration();
   const absl::Duration limit = waits ? wait : timeout_;
-  const net::Deadline deadline = net::DeadlineAfter(limit);
+  const Deadline deadline = DeadlineAfter(limit);
   PendingCall call;
   const auto answered = [&call] { return call.reply.has_value(); };
 
@@ -53,7 +53,7 @@ absl::StatusOr<std::string> Multiplexer::Call(const Request& request,
     lock.unlock();
     SendCancel(request.id);
     lock.lock();
-    Await(lock, call.wake, net::DeadlineAfter(std::min(kCancelGrace, timeout_)),
+    Await(lock, call.wake, DeadlineAfter(std::min(kCancelGrace, timeout_)),
           answered);
   }
   calls_.erase(request.id);
@@ -80,7 +80,7 @@ absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
     // The thread shares ownership, since a watcher may destroy the store.
     WEFT_ASSIGN_OR_RETURN(
         watcher_thread_,
-        net::StartThread("weft-watch",
+        StartThread("weft-watch",
                          [self = shared_from_this()] { self->RunWatchers(); }));
     watcher_thread_id_ = watcher_thread_.get_id();
   }
@@ -113,7 +113,7 @@ void Multiplexer::Shutdown() {
   if (inherited()) return;
   Close();
   Lock lock(mutex_);
-  std::thread thread = std::move(watcher_thread_);
+  std::jthread thread = std::move(watcher_thread_);
   const bool from_watcher = std::this_thread::get_id() == watcher_thread_id_;
   lock.unlock();
   if (from_watcher) {
@@ -136,13 +136,13 @@ absl::Status Multiplexer::CheckProcess() const {
 }
 
 void Multiplexer::SendCancel(RequestId id) {
-  channel_->Send(Begin(Op::kCancel, id).view(), net::Deadline()).IgnoreError();
+  channel_->Send(Begin(Op::kCancel, id).view(), Deadline()).IgnoreError();
 }
 
 void Multiplexer::RunWatchers() {
   Lock lock(mutex_);
   while (!closed_ && (failure_.ok() || !reports_.empty())) {
-    Await(lock, report_arrived_, net::Never(),
+    Await(lock, report_arrived_, Never(),
           [this] { return !reports_.empty(); });
     if (reports_.empty()) continue;
     const Report report = std::move(reports_.front());
@@ -178,9 +178,9 @@ void Multiplexer::RunWatcher(Lock& lock, RequestId id,
 }
 
 void Multiplexer::Await(Lock& lock, std::condition_variable& wake,
-                        net::Deadline deadline,
+                        Deadline deadline,
                         absl::FunctionRef<bool()> done) {
-  while (!done() && failure_.ok() && !net::HasPassed(deadline)) {
+  while (!done() && failure_.ok() && !HasPassed(deadline)) {
     if (reading_) {
       const auto place = sleepers_.insert(sleepers_.end(), &wake);
       wake.wait_until(lock, deadline);

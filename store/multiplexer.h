@@ -25,7 +25,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/fork.h"
 #include "weft/net/wire.h"
 #include "weft/store/channel.h"
@@ -93,7 +93,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   // The rest are called with the lock held.
 
   // Reads or sleeps until `done`, the deadline, or the channel's failure.
-  void Await(Lock& lock, std::condition_variable& wake, net::Deadline deadline,
+  void Await(Lock& lock, std::condition_variable& wake, Deadline deadline,
              absl::FunctionRef<bool()> done);
   void Route(std::string_view message);
   void Fail(const absl::Status& why);
@@ -118,7 +118,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   std::condition_variable report_arrived_;
   RequestId running_watch_ = 0;
   std::condition_variable watcher_returned_;
-  std::thread watcher_thread_;
+  std::jthread watcher_thread_;
   std::thread::id watcher_thread_id_;  // Outlasts a join or a detach.
 };
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/connection.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/store/channel.h"
 #include "weft/store/protocol.h"
 
@@ -20,10 +20,10 @@ class TcpChannel final : public store_internal::Channel {
   explicit TcpChannel(std::unique_ptr<net::Connection> connection)
       : connection_(std::move(connection)) {}
 
-  absl::Status Send(std::string_view message, net::Deadline deadline) override {
+  absl::Status Send(std::string_view message, Deadline deadline) override {
     return connection_->Send(message, deadline);
   }
-  absl::StatusOr<std::string_view> Receive(net::Deadline deadline) override {
+  absl::StatusOr<std::string_view> Receive(Deadline deadline) override {
     return connection_->Receive(deadline);
   }
   void Close() override { connection_->Close(); }

@@ -313,9 +313,8 @@ class FaultyService final : public net::Service {
 
 struct FaultyServer {
   explicit FaultyServer(std::string reply) {
-    server = net::Server::Start({kProtocol, {"127.0.0.1", 0}, kToken},
-                                std::make_unique<FaultyService>(
-                                    std::move(reply), resume.get_future()))
+    server = net::Server::Start({{"127.0.0.1", 0}, kToken},
+ {{kProtocol, std::make_shared<FaultyService>(std::move(reply), resume.get_future())}})
                  .value();
   }
 
@@ -325,7 +324,7 @@ struct FaultyServer {
 
 TEST(FaultyServer, AHungOneHoldsUpNoCallOrDestructor) {
   const FaultyServer faulty(WireWriter().U8(1).U64(1).Take());
-  const net::Deadline deadline = Patiently();
+  const Deadline deadline = Patiently();
   {
     const auto store = Connect(faulty.server->endpoint(), absl::Seconds(1));
     ASSERT_OK_AND_ASSIGN(const auto watch, store->Watch("", {}));
@@ -339,7 +338,7 @@ TEST(FaultyServer, AHungOneHoldsUpNoCallOrDestructor) {
     EXPECT_THAT(store->Set("key", std::string(16 << 20, 'v')), silent);
     EXPECT_THAT(get.get(), silent);
   }
-  EXPECT_FALSE(net::HasPassed(deadline));
+  EXPECT_FALSE(HasPassed(deadline));
 }
 
 TEST(FaultyServer, CloseEndsASendThatIsStuck) {

@@ -9,14 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/deadline.h"
+#include "weft/base/deadline.h"
 #include "weft/net/dial.h"
 #include "weft/net/wire.h"
 
 namespace weft {
 namespace {
 
-using net::Deadline;
 using net::Socket;
 using net::WireWriter;
 
@@ -132,7 +131,7 @@ absl::Status TorchStore::Set(std::string_view key, std::string_view value) {
   const absl::Status status = Tell(
       socket_,
       WireWriter().U8(kSet).Raw(EncodeKey(key)).U64(value.size()).Raw(value),
-      net::DeadlineAfter(timeout_));
+      DeadlineAfter(timeout_));
   return status.ok() ? status : Fail(status);
 }
 
@@ -141,9 +140,9 @@ absl::StatusOr<std::string> TorchStore::Get(std::string_view key,
   WEFT_RETURN_IF_ERROR(CheckRequest(key, ""));
   timeout = std::max(timeout, absl::ZeroDuration());
   const Deadline deadline =
-      net::DeadlineAfter(timeout + std::min(kGrace, timeout_));
+      DeadlineAfter(timeout + std::min(kGrace, timeout_));
   const absl::StatusOr<bool> exists =
-      AwaitKey(socket_, key, net::DeadlineAfter(timeout), deadline);
+      AwaitKey(socket_, key, DeadlineAfter(timeout), deadline);
   if (!exists.ok()) return Fail(exists.status());
   if (!*exists) {
     return absl::DeadlineExceededError(absl::StrCat(
@@ -159,7 +158,7 @@ absl::StatusOr<int64_t> TorchStore::Add(std::string_view key, int64_t amount) {
   WEFT_RETURN_IF_ERROR(CheckRequest(key, ""));
   absl::StatusOr<int64_t> sum = Ask<int64_t>(
       socket_, WireWriter().U8(kAdd).Raw(EncodeKey(key)).U64(amount),
-      net::DeadlineAfter(timeout_));
+      DeadlineAfter(timeout_));
   if (!sum.ok()) return Fail(sum.status());
   return sum;
 }

@@ -10,9 +10,9 @@ def _copts(extra):
         "//conditions:default": [],
     }) + extra
 
-def weft_cc_library(name, copts = [], **kwargs):
+def weft_cc_library(name, copts = [], linkopts = [], **kwargs):
     """A library whose headers are included as "weft/<package>/<file>"."""
-    cc_library(name = name, copts = _copts(copts), include_prefix = ("weft/" + native.package_name()).rstrip("/"), linkstatic = True, **kwargs)
+    cc_library(name = name, copts = _copts(copts), include_prefix = ("weft/" + native.package_name()).rstrip("/"), linkopts = ["-pthread"] + linkopts, linkstatic = True, **kwargs)
 
 def weft_cc_binary(name, copts = [], **kwargs):
     """A program."""

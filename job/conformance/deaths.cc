@@ -1,0 +1,110 @@
+// The group's timeout is an hour, so these pass only if the death is seen.
+
+#include <csignal>
+#include <string>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "weft/job/conformance/suite.h"
+#include "weft/job/conformance/trial.h"
+
+namespace weft::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using enum absl::StatusCode;
+
+void ExpectNames(const absl::Status& status, absl::StatusCode code, int rank,
+                 const std::string& fate) {
+  EXPECT_EQ(status.code(), code) << status;
+  EXPECT_THAT(std::string(status.message()),
+              ContainsRegex(absl::StrCat("rank ", rank, R"( \([^)]*\),? )", fate)));
+}
+
+absl::Status SumUntilFailure(ProcessGroup& group, const CallOptions& options) {
+  std::vector<float> values(4 << 20);
+  absl::Status status;
+  while (status.ok()) {
+    status = group.AllReduce(View(values), View(values), ReduceOp::kSum, options).Wait();
+  }
+  return status;
+}
+
+TEST_P(Deaths, SurvivorsNameARankKilledInMidTransfer) {
+  for (int victim = 0; victim < GetParam().size(); ++victim) {
+    Run([victim](Job& job) {
+      ProcessGroup& world = job.world();
+      std::jthread killer;
+      if (world.rank() == victim) {
+        killer = std::jthread([victim] {
+          absl::SleepFor(absl::Milliseconds(50 + 13 * victim));
+          Die();
+        });
+      }
+      ExpectNames(SumUntilFailure(world, {.async = world.rank() % 2 == 0}),
+                  kUnavailable, victim, "has died");
+    });
+  }
+}
+
+TEST_P(Deaths, OnlyTheGroupsOfTheDeadRankFail) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    ASSERT_OK_AND_ASSIGN(const auto rest,
+                         job.Split(world, "rest", world.rank() == 1 ? 1 : 0));
+    Meet(job, "split");
+    if (world.rank() == 1) Die();
+    std::vector<float> value(1);
+    ExpectNames(world.Recv(View(value), kAnySource).Wait(), kUnavailable, 1, "has died");
+    Trial(*rest, GetParam(), {.count = 70000}).Verify();
+  });
+}
+
+TEST_P(Deaths, ADeathEndsTheMakingOfAGroup) {
+  Run([](Job& job) {
+    Meet(job, "start");
+    if (job.world().rank() == 1) {
+      absl::SleepFor(absl::Milliseconds(50));
+      Die();
+    }
+    if (job.world().rank() > 2) return;
+    ExpectNames(job.NewGroup("late", {0, 1, 2}).status(), kUnavailable, 1, "has died");
+  });
+}
+
+TEST_P(Deaths, AStoppedRankIsNamedAtTheDeadline) {
+  for (const int victim : {0, 2}) {
+    Run([victim](Job& job) {
+      Meet(job, "start");
+      std::jthread freezer;
+      if (job.world().rank() == victim) {
+        freezer = std::jthread([] {
+          absl::SleepFor(absl::Milliseconds(200));
+          Freeze();
+        });
+      }
+      ExpectNames(SumUntilFailure(job.world(), {.timeout = absl::Seconds(4)}),
+                  kDeadlineExceeded, victim, "(which serves .*)?does not respond");
+    });
+  }
+}
+
+TEST_P(Deaths, AHandledSignalChangesNothing) {
+  Run([](Job& job) {
+    struct sigaction action = {};  // Without SA_RESTART, so waits are interrupted.
+    action.sa_handler = [](int) {};
+    sigaction(SIGUSR1, &action, nullptr);
+    const std::jthread pest([target = pthread_self()](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); absl::SleepFor(absl::Milliseconds(1))) {
+        pthread_kill(target, SIGUSR1);
+      }
+    });
+    ASSERT_OK_AND_ASSIGN(const auto group, job.Split(job.world(), "pestered", 0));
+    if (group->rank() == 0) absl::SleepFor(absl::Milliseconds(50));
+    Trial(*group, GetParam(), {.count = 1000000}).Verify();
+  });
+}
+
+}  // namespace
+}  // namespace weft::testing

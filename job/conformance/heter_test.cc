@@ -1,0 +1,22 @@
+#include "weft/job/conformance/suite.h"
+
+namespace weft::testing {
+namespace {
+
+using enum BackendKind;
+
+const Layout kOnePlusOne = {"OnePlusOne", AsThreads, "ab"};
+const Layout kOnePlusTwo = {"OnePlusTwo", AsProcesses, "abb"};
+const Layout kTwoPlusThree = {"TwoPlusThree", AsProcesses, "aabbb", "", {kGloo, kShm}};
+const Layout kOnePlusFour = {"OnePlusFourOnTwoHosts", AsThreads, "abbbb", "00110"};
+const Layout kThreeClusters = {"TwoPlusTwoPlusOne", AsThreads, "aabbc"};
+const Layout kInterleaved = {"Interleaved", AsProcesses, "baba"};
+const Layout kHosts = {"OneClusterOnTwoHosts", AsThreads, "aaa", "010"};
+
+WEFT_CONFORMANCE_SUITE(Results, kOnePlusOne, kTwoPlusThree, kOnePlusFour,
+                       kThreeClusters, kInterleaved, kHosts);
+WEFT_CONFORMANCE_SUITE(Errors, kOnePlusFour, kInterleaved);
+WEFT_CONFORMANCE_SUITE(Deaths, kOnePlusTwo, kInterleaved);
+
+}  // namespace
+}  // namespace weft::testing

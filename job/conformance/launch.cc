@@ -1,0 +1,107 @@
+#include "weft/job/conformance/launch.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "weft/base/testing.h"
+#include "weft/process_group/relay/relay_server.h"
+#include "weft/store/tcp_store_server.h"
+
+namespace weft::testing {
+namespace {
+
+constexpr char kToken[] = "test token";
+
+// Null if rank 0 is to serve.
+std::shared_ptr<void> Serve(const Layout& layout, const Endpoint& endpoint) {
+  if (layout.rank_zero_serves) return nullptr;
+  if (layout.relay) {
+    return RelayServer::Start({.endpoint = endpoint, .token = kToken}).value();
+  }
+  return TcpStoreServer::Start({.endpoint = endpoint, .token = kToken}).value();
+}
+
+void RunRank(const Layout& layout, int rank, const Endpoint& endpoint,
+             const RankBody& body) {
+  SCOPED_TRACE(absl::StrCat("on rank ", rank));
+  JobOptions options = layout.OptionsFor(rank);
+  (layout.relay ? options.relay : options.store) = endpoint;
+  options.store_is_external = !layout.rank_zero_serves;
+  options.token = kToken;
+  body(options);
+}
+
+}  // namespace
+
+Endpoint FreeEndpoint() { return TcpStoreServer::Start({}).value()->endpoint(); }
+
+void AsThreads(const Layout& layout, const RankBody& body) {
+  const Endpoint endpoint = FreeEndpoint();
+  const std::shared_ptr<void> server = Serve(layout, endpoint);
+  std::vector<std::jthread> threads;
+  threads.reserve(layout.size());
+  for (int rank = 0; rank < layout.size(); ++rank) {
+    threads.emplace_back([&, rank] { RunRank(layout, rank, endpoint, body); });
+  }
+}
+
+void AsProcesses(const Layout& layout, const RankBody& body) {
+  // The server starts after the forks, which must copy no other thread's locks.
+  const Endpoint endpoint = FreeEndpoint();
+  std::vector<pid_t> pids;
+  std::fflush(nullptr);
+  for (int rank = 0; rank < layout.size(); ++rank) {
+    pids.push_back(fork());
+    ASSERT_GE(pids.back(), 0);
+    if (pids.back() > 0) continue;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    RunRank(layout, rank, endpoint, body);
+    std::fflush(nullptr);
+    _exit(::testing::Test::HasFailure() ? 1 : 0);
+  }
+  const std::shared_ptr<void> server = Serve(layout, endpoint);
+
+  std::vector<pid_t> frozen;
+  for (int rank = 0; rank < layout.size(); ++rank) {
+    int status = 0;
+    ASSERT_EQ(waitpid(pids[rank], &status, WUNTRACED), pids[rank]);
+    if (WIFSTOPPED(status)) {
+      frozen.push_back(pids[rank]);
+    } else if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL) {
+      EXPECT_EQ(status, 0) << "rank " << rank << " failed";
+    }
+  }
+  for (const pid_t pid : frozen) {
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+  }
+}
+
+void Die() {
+  std::fflush(nullptr);
+  if (::testing::Test::HasFailure()) _exit(1);
+  kill(getpid(), SIGKILL);
+}
+
+void Freeze() {
+  std::fflush(nullptr);
+  if (::testing::Test::HasFailure()) _exit(1);
+  raise(SIGSTOP);
+}
+
+void RunJob(const Layout& layout, const std::function<void(Job&)>& body) {
+  layout.launch(layout, [&](const JobOptions& options) {
+    ASSERT_OK_AND_ASSIGN(const std::unique_ptr<Job> job, Job::Create(options));
+    body(*job);
+  });
+}
+
+}  // namespace weft::testing

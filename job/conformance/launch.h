@@ -1,0 +1,31 @@
+// The two ways of running a test's ranks on this machine, over loopback.
+
+#ifndef WEFT_JOB_CONFORMANCE_LAUNCH_H_
+#define WEFT_JOB_CONFORMANCE_LAUNCH_H_
+
+#include <functional>
+
+#include "weft/job/conformance/layout.h"
+#include "weft/job/job.h"
+
+namespace weft::testing {
+
+void AsThreads(const Layout& layout, const RankBody& body);
+
+// Forks. A rank's failed expectations fail the test, and so does any death that
+// does not come from Die. A rank in Freeze is killed once the others have ended.
+void AsProcesses(const Layout& layout, const RankBody& body);
+
+// For a rank that AsProcesses started: SIGKILL and SIGSTOP.
+void Die();
+void Freeze();
+
+// Launches the layout, joins each rank to the job, and calls `body`.
+void RunJob(const Layout& layout, const std::function<void(Job&)>& body);
+
+// A loopback endpoint that nothing listens on.
+Endpoint FreeEndpoint();
+
+}  // namespace weft::testing
+
+#endif  // WEFT_JOB_CONFORMANCE_LAUNCH_H_

@@ -1,0 +1,297 @@
+#include <cmath>
+#include <deque>
+#include <future>
+#include <limits>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "weft/job/conformance/suite.h"
+#include "weft/job/conformance/trial.h"
+#include "weft/tensor/float16.h"
+
+namespace weft::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+
+// Runs seeded cases, with several async ones in flight among the blocking ones.
+void RunRandomCases(ProcessGroup& group, const Layout& layout, uint64_t seed,
+                    int cases) {
+  std::mt19937_64 random(seed);
+  std::deque<Trial> trials;
+  for (int i = 0; i < cases; ++i) {
+    trials.emplace_back(group, layout, Case::Random(random, group.size(), 20000));
+    if (random() % 4 != 0) continue;
+    for (; !trials.empty(); trials.pop_back()) trials.back().Verify();
+  }
+  for (Trial& trial : trials) trial.Verify();
+}
+
+TEST_P(Results, EveryCollectiveDTypeAndOperator) {
+  Run([](Job& job) {
+    uint64_t seed = 0;
+    for (const Collective collective : kDataCollectives) {
+      for (const DType dtype : kAllDTypes) {
+        for (const ReduceOp op : kAllReduceOps) {
+          if (Reduces(collective) ? !IsDefined(dtype, op) : op != ReduceOp::kSum) {
+            continue;
+          }
+          // The first rides with the descriptors, and the second is too long to.
+          const int size = job.world().size();
+          const size_t bytes = GetParam().size() <= 2 ? 66000 : 33000;
+          for (const size_t count : {size_t{7}, bytes / SizeOf(dtype)}) {
+            ++seed;
+            Trial(job.world(), GetParam(),
+                  {collective, Form::kEven, dtype, op, static_cast<int>(seed % size),
+                   static_cast<int64_t>(count), false, seed})
+                .Verify();
+          }
+        }
+      }
+    }
+  });
+}
+
+TEST_P(Results, EveryFormAndRootWithFewOrNoElements) {
+  Run([](Job& job) {
+    uint64_t seed = 0;
+    for (const Collective collective : kDataCollectives) {
+      for (const Form form : FormsOf(collective)) {
+        for (int root = 0; root < job.world().size(); ++root) {
+          for (const int64_t count : {0, 1, 3, 300, 9000}) {
+            Trial(job.world(), GetParam(),
+                  {collective, form, DType::kFloat64, ReduceOp::kAvg, root, count,
+                   false, ++seed})
+                .Verify();
+          }
+        }
+      }
+    }
+  });
+}
+
+TEST_P(Results, MessagesOfManyChunks) {
+  Run([](Job& job) {
+    const int size = job.world().size();
+    uint64_t seed = 0;
+    for (const Collective collective : kDataCollectives) {
+      const bool whole = FormsOf(collective).back() != Form::kUneven;
+      for (const Form form : FormsOf(collective)) {
+        const int64_t count = form == Form::kList ? 70001
+                              : whole && form == Form::kEven ? 1400003
+                                                             : 290003;
+        ++seed;
+        Trial(job.world(), GetParam(),
+              {collective, form, DType::kUint64, ReduceOp::kAvg,
+               static_cast<int>(seed % size), count, false, seed})
+            .Verify();
+      }
+      // Across parts this travels eight times as wide, in as many more chunks.
+      Trial(job.world(), GetParam(),
+            {collective, Form::kEven, DType::kInt8, ReduceOp::kAvg, size - 1,
+             whole ? 2100001 : 800001, true, ++seed})
+          .Verify();
+    }
+    Trial(job.world(), GetParam(), {.dtype = DType::kInt64, .count = 100003}).Verify();
+  });
+}
+
+TEST_P(Results, SeededSequencesOfBlockingAndAsyncCalls) {
+  Run([](Job& job) { RunRandomCases(job.world(), GetParam(), 2027, 200); });
+}
+
+// The model above could share a misreading with the library. These cannot.
+TEST_P(Results, KnownAnswers) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const int size = world.size();
+    const int rank = world.rank();
+    const auto reduce = [&](auto value, ReduceOp op, size_t count) {
+      std::vector values(count, value);
+      EXPECT_OK(world.AllReduce(View(values), View(values), op).Wait());
+      return values.back();
+    };
+    for (const size_t count : {1, 50000}) {
+      // 1, 2, 4, ...: for three ranks, 7/3.
+      const int total = (1 << size) - 1;
+      EXPECT_EQ(reduce(static_cast<float>(1 << rank), ReduceOp::kAvg, count),
+                static_cast<float>(total) / static_cast<float>(size));
+      EXPECT_EQ(reduce(1 << rank, ReduceOp::kAvg, count), total / size);
+      EXPECT_EQ(reduce(-(1 << rank), ReduceOp::kAvg, count), -(total / size));
+
+      constexpr int32_t kLargest = std::numeric_limits<int32_t>::max();
+      EXPECT_EQ(reduce(kLargest, ReduceOp::kAvg, count), kLargest);
+      EXPECT_EQ(reduce(uint8_t{200}, ReduceOp::kSum, count), 200 * size % 256);
+      EXPECT_EQ(static_cast<float>(reduce(Float16(65504.0F), ReduceOp::kAvg, count)),
+                65504.0F);
+      for (int odd = 0; odd < size; ++odd) {
+        const float value = rank == odd ? std::nanf("") : 1.0F;
+        EXPECT_TRUE(std::isnan(reduce(value, ReduceOp::kMin, count)));
+        EXPECT_TRUE(std::isnan(reduce(value, ReduceOp::kMax, count)));
+      }
+    }
+  });
+}
+
+TEST_P(Results, BarrierWaitsForEveryRank) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    for (int late = 0; late < world.size(); ++late) {
+      if (world.rank() == late) absl::SleepFor(absl::Milliseconds(20));
+      ASSERT_OK(job.store().Add("arrivals", 1));
+      ASSERT_OK(world.Barrier({.async = late % 2 == 0}).Wait());
+      EXPECT_GE(job.store().Add("arrivals", 0).value(), (late + 1) * world.size());
+    }
+  });
+}
+
+TEST_P(Results, DroppedWorkFinishesKeepsItsTensorAndCallsBack) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    std::promise<int32_t> sum;
+    {
+      ASSERT_OK_AND_ASSIGN(const Tensor tensor, Tensor::Empty(DType::kInt32, {99999}));
+      std::ranges::fill(*tensor.AsSpan<int32_t>(), 3);
+      (void)world.AllReduce(tensor, tensor, ReduceOp::kSum, {.async = true});
+      ASSERT_OK_AND_ASSIGN(const Tensor other, Tensor::Empty(DType::kInt32, {99999}));
+      std::ranges::fill(*other.AsSpan<int32_t>(), 1);
+      (void)world.AllReduce(other, other, ReduceOp::kSum, {.async = true});
+      // Nobody waits, and the callback makes a blocking call of its own.
+      world.AllReduce(tensor, tensor, ReduceOp::kSum, {.async = true})
+          .OnDone([&, tensor](const absl::Status& status) {
+            EXPECT_OK(status);
+            EXPECT_OK(world.Barrier().Wait());
+            sum.set_value(tensor.AsSpan<int32_t>()->back());
+          });
+    }
+    EXPECT_EQ(sum.get_future().get(), 3 * world.size() * world.size());
+  });
+}
+
+std::vector<int64_t> Pattern(int from, int to, int tag, size_t count) {
+  std::vector<int64_t> values(count);
+  std::iota(values.begin(), values.end(),
+            (int64_t{from} << 56) + (int64_t{to} << 48) + (int64_t{tag} << 32));
+  return values;
+}
+
+TEST_P(Results, AllSendFirstThenReceiveInAnotherOrder) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const std::vector<size_t> counts = {0, 1, 508, 509, 600001};
+    std::deque<std::vector<int64_t>> sent;
+    std::vector<Work> sends;
+    for (int peer = 0; peer < world.size(); ++peer) {
+      for (int tag = 0; tag < std::ssize(counts); ++tag) {
+        sent.push_back(Pattern(world.rank(), peer, tag, counts[tag]));
+        sends.push_back(world.Send(View(sent.back()), peer, {.tag = tag, .async = true}));
+      }
+    }
+    ASSERT_OK(world.Barrier().Wait());  // Collectives do not wait for them.
+    for (int peer = world.size(); peer-- > 0;) {
+      for (int tag = static_cast<int>(counts.size()); tag-- > 0;) {
+        std::vector<int64_t> received(counts[tag], -1);
+        ASSERT_OK(world.Recv(View(received), peer, {.tag = tag}).Wait());
+        EXPECT_TRUE(received == Pattern(peer, world.rank(), tag, counts[tag]));
+      }
+    }
+    for (const Work& send : sends) EXPECT_OK(send.Wait());
+  });
+}
+
+TEST_P(Results, ReceivesFromAnySourceKeepEachSendersOrder) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    constexpr int kEach = 20;
+    const int last = world.size() - 1;
+    for (int i = 0; i < kEach; ++i) {
+      std::vector<int32_t> message = {world.rank(), i};
+      ASSERT_OK(world.Send(View(message), last, {.tag = -7}).Wait());
+    }
+    if (world.rank() != last) return;  // Leaving does not disturb the receiver.
+    std::vector<int> next(world.size());
+    for (int i = 0; i < kEach * world.size(); ++i) {
+      std::vector<int32_t> message(2, -1);
+      const Work work = world.Recv(View(message), kAnySource, {.tag = -7});
+      ASSERT_OK(work.Wait());
+      EXPECT_THAT(message, ElementsAre(work.source(), next.at(work.source())++));
+    }
+    EXPECT_THAT(next, Each(kEach));
+  });
+}
+
+TEST_P(Results, BatchesAroundARingPassAWaitingCollective) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const int right = (world.rank() + 1) % world.size();
+    const int left = (world.rank() + world.size() - 1) % world.size();
+    Work barrier;
+    if (world.rank() == 0) barrier = world.Barrier({.async = true});
+
+    std::vector<int64_t> first = Pattern(world.rank(), right, 1, 70000);
+    std::vector<int64_t> second = Pattern(world.rank(), right, 2, 5);
+    std::vector<int64_t> got_first(first.size());
+    std::vector<int64_t> got_second(second.size());
+    ASSERT_OK(world
+                  .SendRecv({{View(first), right}, {View(second), right}},
+                            {{View(got_first), left}, {View(got_second), left}})
+                  .Wait());
+    EXPECT_TRUE(got_first == Pattern(left, world.rank(), 1, 70000));
+    EXPECT_EQ(got_second, Pattern(left, world.rank(), 2, 5));
+
+    if (world.rank() != 0) barrier = world.Barrier();
+    EXPECT_OK(barrier.Wait());
+  });
+}
+
+TEST_P(Results, SubgroupsWorkAtOnceFromSeveralThreads) {
+  Run([](Job& job) {
+    const int rank = job.world().rank();
+    const int size = job.world().size();
+    ASSERT_OK_AND_ASSIGN(const auto parity,
+                         job.Split(job.world(), "parity", rank % 2, -rank));
+    EXPECT_EQ(parity->name(), "parity");
+    EXPECT_EQ(parity->size(), (size + 1 - rank % 2) / 2);
+    EXPECT_EQ(parity->rank(), (size - 1 - rank) / 2);
+    ASSERT_OK_AND_ASSIGN(const auto none, job.Split(*parity, "none", Job::kNoColor));
+    EXPECT_EQ(none, nullptr);
+
+    const auto use_new_group = [&](const std::string& name, std::vector<int> ranks) {
+      ASSERT_OK_AND_ASSIGN(const auto group, job.NewGroup(name, ranks));
+      ASSERT_EQ(group != nullptr, std::ranges::count(ranks, rank) == 1);
+      if (group == nullptr) return;
+      EXPECT_EQ(ranks[group->rank()], rank);
+      RunRandomCases(*group, GetParam(), ranks.size(), 20);
+    };
+    std::vector<int> backwards(size);
+    std::iota(backwards.rbegin(), backwards.rend(), 0);
+    const std::jthread threads[] = {
+        std::jthread([&] { RunRandomCases(job.world(), GetParam(), 1, 20); }),
+        std::jthread([&] { RunRandomCases(*parity, GetParam(), 2, 20); }),
+        std::jthread(use_new_group, "backwards", backwards),
+        std::jthread(use_new_group, "most",
+                     std::vector(backwards.begin(), backwards.end() - 1)),
+    };
+  });
+}
+
+TEST_P(Results, AJobAndItsGroupsAreDestroyedInAnyOrder) {
+  GetParam().launch(GetParam(), [](const JobOptions& options) {
+    ASSERT_OK_AND_ASSIGN(auto job, Job::Create(options));
+    ASSERT_OK_AND_ASSIGN(auto first, job->Split(job->world(), "twin", 0));
+    ASSERT_OK_AND_ASSIGN(auto second, job->Split(job->world(), "twin", 0));
+    job.reset();
+    Trial(*first, GetParam(), {.count = 100000}).Verify();
+    // This is still in flight, or not even begun, when its group goes.
+    Trial last(*second, GetParam(), {.count = 100000, .async = true});
+    (options.rank % 2 == 0 ? first : second).reset();
+    (options.rank % 2 == 0 ? second : first).reset();
+    last.Verify();
+  });
+}
+
+}  // namespace
+}  // namespace weft::testing

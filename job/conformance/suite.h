@@ -1,0 +1,52 @@
+// The conformance suite: the promises that every backend keeps. A backend's test
+// links the suite and lists the layouts to hold to them:
+//
+//   WEFT_CONFORMANCE_SUITE(Results, Layout{...}, Layout{...});
+
+#ifndef WEFT_JOB_CONFORMANCE_SUITE_H_
+#define WEFT_JOB_CONFORMANCE_SUITE_H_
+
+#include <vector>
+
+#include "absl/types/span.h"
+#include "weft/base/testing.h"
+#include "weft/job/conformance/launch.h"
+#include "weft/job/conformance/layout.h"
+#include "weft/tensor/tensor.h"
+
+namespace weft::testing {
+
+class Conformance : public ::testing::TestWithParam<Layout> {
+ protected:
+  void Run(const std::function<void(Job&)>& body) { RunJob(GetParam(), body); }
+};
+
+// Collectives, sends and groups give the right results. For any layout.
+class Results : public Conformance {};
+
+// Mistakes and absences are reported. For three or more ranks.
+class Errors : public Conformance {};
+
+// So are killed and stopped ranks. For three or more, launched AsProcesses.
+class Deaths : public Conformance {};
+
+template <typename T>
+Tensor View(std::vector<T>& values) {
+  return Tensor::Borrow(absl::MakeSpan(values));
+}
+
+// Waits, outside any group, until every rank has reached the point `name`.
+inline void Meet(Job& job, const std::string& name) {
+  if (job.store().Add(name, 1).value() == job.world().size()) {
+    ASSERT_OK(job.store().Set(name + " reached", ""));
+  }
+  ASSERT_OK(job.store().Get(name + " reached", absl::Hours(1)));
+}
+
+}  // namespace weft::testing
+
+#define WEFT_CONFORMANCE_SUITE(suite, ...)                        \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
+                           ::testing::PrintToStringParamName())
+
+#endif  // WEFT_JOB_CONFORMANCE_SUITE_H_

@@ -1,0 +1,99 @@
+#include "weft/process_group/mpi/environment.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
+
+namespace weft::mpi {
+namespace {
+
+// Live backends, and abandoned requests.
+std::atomic<int> obstacles = 0;
+
+void FinalizeAtExit(int exit_code, void* owner) {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  const bool is_forked_child = *static_cast<pid_t*>(owner) != getpid();
+  if (exit_code == 0 && obstacles == 0 && !finalized && !is_forked_child) {
+    MPI_Finalize();
+  }
+}
+
+}  // namespace
+
+absl::Status Check(int code, std::string_view call) {
+  if (code == MPI_SUCCESS) return absl::OkStatus();
+  char text[MPI_MAX_ERROR_STRING];
+  int length = 0;
+  MPI_Error_string(code, text, &length);
+  return absl::UnavailableError(
+      absl::StrCat(call, ": ", std::string_view(text, length)));
+}
+
+absl::Status Initialize() {
+  static std::mutex mutex;
+  std::lock_guard lock(mutex);
+  int initialized = 0;
+  int finalized = 0;
+  MPI_Initialized(&initialized);
+  MPI_Finalized(&finalized);
+  if (finalized) {
+    return absl::FailedPreconditionError("MPI has been finalised already");
+  }
+
+  int level = MPI_THREAD_SINGLE;
+  if (initialized) {
+    WEFT_RETURN_IF_ERROR(Check(MPI_Query_thread(&level), "MPI_Query_thread"));
+  } else {
+    WEFT_RETURN_IF_ERROR(
+        Check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level),
+              "MPI_Init_thread"));
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    static pid_t owner = getpid();
+    on_exit(FinalizeAtExit, &owner);
+  }
+  if (level == MPI_THREAD_MULTIPLE) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "MPI runs at thread level ", level,
+      ", but Weft needs MPI_THREAD_MULTIPLE; pass that to MPI_Init_thread"));
+}
+
+void Poll(absl::FunctionRef<bool()> step) {
+  using std::chrono::microseconds;
+  if (step()) return;
+  const auto start = std::chrono::steady_clock::now();
+  do {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited < microseconds(1000)) {
+      sched_yield();
+    } else {
+      std::this_thread::sleep_for(
+          std::min<std::chrono::nanoseconds>(waited / 16, microseconds(1000)));
+    }
+  } while (!step());
+}
+
+void Abandon(std::shared_ptr<void> memory) {
+  static std::mutex mutex;
+  static auto& kept = *new std::vector<std::shared_ptr<void>>;
+  std::lock_guard lock(mutex);
+  kept.push_back(std::move(memory));
+  ++obstacles;
+}
+
+Use::Use() { ++obstacles; }
+Use::~Use() { --obstacles; }
+
+}  // namespace weft::mpi

@@ -1,0 +1,46 @@
+// MPI's process-wide state: starting it, ending it, and waiting on it.
+
+#ifndef WEFT_PROCESS_GROUP_MPI_ENVIRONMENT_H_
+#define WEFT_PROCESS_GROUP_MPI_ENVIRONMENT_H_
+
+#include <memory>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include <mpi.h>
+
+namespace weft::mpi {
+
+// Initialises MPI with MPI_THREAD_MULTIPLE, unless the program has, in which
+// case that level is checked. Thread-safe.
+//
+// Weft finalises MPI only if it initialised it, when the process exits. As
+// MPI_Finalize waits for every rank, that is skipped after a failure or with a
+// group still alive, and the launcher then ends the job.
+absl::Status Initialize();
+
+// The status for an MPI return code.
+absl::Status Check(int code, std::string_view call);
+
+// Calls `step` until it returns true. MPI has no wait that sleeps, so this
+// yields at first and then naps for longer and longer, up to a millisecond.
+void Poll(absl::FunctionRef<bool()> step);
+
+// Gives up on a request that has not finished. MPI cannot be made to let go of
+// `memory`, so that is kept until the process exits.
+void Abandon(std::shared_ptr<void> memory);
+
+// Keeps MPI from being finalised at exit while it exists.
+class Use {
+ public:
+  Use();
+  Use(const Use&) = delete;
+  Use& operator=(const Use&) = delete;
+  ~Use();
+};
+
+}  // namespace weft::mpi
+
+#endif  // WEFT_PROCESS_GROUP_MPI_ENVIRONMENT_H_
