@@ -1,0 +1,168 @@
+#include "weft/tools/bench/trial.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+
+#include "weft/tools/bench/pattern.h"
+
+namespace weft::bench {
+namespace {
+
+std::byte* Bytes(const Tensor& tensor) {
+  return static_cast<std::byte*>(tensor.data());
+}
+
+int InputsPerOutput(const Collective& collective) {
+  return collective.form == Form::kFolded ? kFoldedInputs : 1;
+}
+
+}  // namespace
+
+absl::StatusOr<Trial> Trial::Create(const Case& c, int rank, bool in_place) {
+  Trial trial(c, rank);
+  const Layout& layout = trial.layout_;
+  const auto allocate = [&](int64_t size) {
+    return Tensor::Empty(c.dtype, {size});
+  };
+  for (int i = 0; i < c.tensors(); ++i) {
+    Tensor& in = trial.in_.emplace_back();
+    Tensor& out = trial.out_.emplace_back();
+    if (in_place) {
+      WEFT_ASSIGN_OR_RETURN(const Tensor both, allocate(c.elements));
+      WEFT_ASSIGN_OR_RETURN(in, both.Slice(layout.in_offset, layout.in_size));
+      WEFT_ASSIGN_OR_RETURN(out,
+                            both.Slice(layout.out_offset, layout.out_size));
+    } else {
+      WEFT_ASSIGN_OR_RETURN(in, allocate(layout.in_size));
+      WEFT_ASSIGN_OR_RETURN(out, allocate(layout.out_size));
+    }
+    WEFT_ASSIGN_OR_RETURN(trial.expected_.emplace_back(),
+                          allocate(layout.out_size));
+  }
+  for (int i = 1; i < InputsPerOutput(c.collective); ++i) {
+    WEFT_ASSIGN_OR_RETURN(trial.in_.emplace_back(), allocate(layout.in_size));
+  }
+  return trial;
+}
+
+int Trial::Footprint(const Collective& collective) {
+  return InputsPerOutput(collective) + 2;
+}
+
+void Trial::Prepare(uint64_t seed) {
+  const int inputs = InputsPerOutput(case_.collective);
+  for (int i = 0; i < case_.tensors(); ++i) {
+    const Pattern pattern(case_.dtype, case_.op, case_.ranks * inputs,
+                          seed * kListLength + i);
+    std::byte* end = Bytes(expected_[i]);
+    for (const Layout::Run& run : layout_.runs) {
+      pattern.Fill(run.source, run.first, run.count, end);
+      end += run.count * SizeOf(case_.dtype);
+    }
+    std::transform(Bytes(expected_[i]), end, Bytes(out_[i]), std::bit_not());
+    for (int j = 0; j < inputs; ++j) {
+      pattern.Fill(rank_ * inputs + j, 0, layout_.in_size,
+                   Bytes(in_[i * inputs + j]));
+    }
+  }
+}
+
+int64_t Trial::CountWrong() const {
+  const size_t size = SizeOf(case_.dtype);
+  int64_t wrong = 0;
+  for (size_t i = 0; i < out_.size(); ++i) {
+    const std::byte* got = Bytes(out_[i]);
+    const std::byte* want = Bytes(expected_[i]);
+    const size_t bytes = out_[i].nbytes();
+    if (bytes == 0 || std::memcmp(got, want, bytes) == 0) continue;
+    for (size_t at = 0; at < bytes; at += size) {
+      wrong += std::memcmp(got + at, want + at, size) != 0 ? 1 : 0;
+    }
+  }
+  return wrong;
+}
+
+Work Trial::Call(ProcessGroup& group) const {
+  switch (case_.collective.form) {
+    case Form::kUneven:
+      return CallUneven(group);
+    case Form::kList:
+      return CallList(group);
+    case Form::kFolded:
+      return group.AllReduceFolded(in_, out_[0], *case_.op);
+    case Form::kPlain:
+      break;
+  }
+  return CallPlain(group);
+}
+
+Work Trial::CallPlain(ProcessGroup& group) const {
+  const Tensor& in = in_[0];
+  const Tensor& out = out_[0];
+  switch (case_.collective.kind) {
+    case Kind::kAllReduce:
+      return group.AllReduce(in, out, *case_.op);
+    case Kind::kReduce:
+      return group.Reduce(in, out, *case_.op, case_.root);
+    case Kind::kBroadcast:
+      return group.Broadcast(in, out, case_.root);
+    case Kind::kAllGather:
+      return group.AllGather(in, out);
+    case Kind::kGather:
+      return group.Gather(in, out, case_.root);
+    case Kind::kScatter:
+      return group.Scatter(in, out, case_.root);
+    case Kind::kReduceScatter:
+      return group.ReduceScatter(in, out, *case_.op);
+    case Kind::kAllToAll:
+      return group.AllToAll(in, out);
+    case Kind::kSendRecv:
+      return group.SendRecv({Message{in, (rank_ + 1) % case_.ranks}},
+                            {Message{out, layout_.runs[0].source}});
+    case Kind::kBarrier:
+      break;
+  }
+  return group.Barrier();
+}
+
+Work Trial::CallUneven(ProcessGroup& group) const {
+  const Tensor& in = in_[0];
+  const Tensor& out = out_[0];
+  switch (case_.collective.kind) {
+    case Kind::kAllGather:
+      return group.AllGatherV(in, out, layout_.out_counts);
+    case Kind::kGather:
+      return group.GatherV(in, out, layout_.out_counts, case_.root);
+    case Kind::kScatter:
+      return group.ScatterV(in, layout_.in_counts, out, case_.root);
+    case Kind::kReduceScatter:
+      return group.ReduceScatterV(in, layout_.in_counts, out, *case_.op);
+    default:
+      return group.AllToAllV(in, layout_.in_counts, out, layout_.out_counts);
+  }
+}
+
+Work Trial::CallList(ProcessGroup& group) const {
+  switch (case_.collective.kind) {
+    case Kind::kAllReduce:
+      return group.AllReduceList(in_, out_, *case_.op);
+    case Kind::kReduce:
+      return group.ReduceList(in_, out_, *case_.op, case_.root);
+    case Kind::kBroadcast:
+      return group.BroadcastList(out_, case_.root);
+    case Kind::kAllGather:
+      return group.AllGatherList(in_, out_);
+    case Kind::kGather:
+      return group.GatherList(in_, out_, case_.root);
+    case Kind::kScatter:
+      return group.ScatterList(in_, out_, case_.root);
+    case Kind::kReduceScatter:
+      return group.ReduceScatterList(in_, out_, *case_.op);
+    default:
+      return group.AllToAllList(in_, out_);
+  }
+}
+
+}  // namespace weft::bench

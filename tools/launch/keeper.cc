@@ -1,0 +1,178 @@
+#include "weft/tools/launch/keeper.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <csignal>
+#include <cstddef>
+#include <cstring>
+#include <string_view>
+
+namespace weft::launch {
+namespace {
+
+// Sanitizers hook _exit, and would wait there for threads that fork left out.
+[[noreturn]] void Exit(int code) {
+  while (true) syscall(SYS_exit_group, code);
+}
+
+void Report(const KeeperSetup& setup, StartReport report) {
+  if (write(setup.started, &report, sizeof(report)) < 0 || report.error != 0) {
+    Exit(1);
+  }
+}
+
+// The number that `text` starts with, or -1.
+int LeadingNumber(std::string_view text) {
+  int number = -1;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+// Calls visit(directory, number) for the entries of `path` that are numbers.
+// opendir would allocate.
+template <typename Visit>
+void ForEachNumbered(const char* path, Visit visit) {
+  const int directory = open(path, O_RDONLY | O_DIRECTORY);
+  char entries[4096] = {};
+  ssize_t size = 0;
+  while ((size = syscall(SYS_getdents64, directory, entries, sizeof(entries))) >
+         0) {
+    decltype(dirent64::d_reclen) length = 0;
+    for (const char* at = entries; at < entries + size; at += length) {
+      std::memcpy(&length, at + offsetof(dirent64, d_reclen), sizeof(length));
+      const int number = LeadingNumber(at + offsetof(dirent64, d_name));
+      if (number >= 0) visit(directory, number);
+    }
+  }
+  close(directory);
+}
+
+// -1 if the process has gone.
+pid_t ParentOf(int proc, pid_t pid) {
+  char path[32] = {};
+  std::memcpy(std::to_chars(path, path + 16, pid).ptr, "/stat",
+              sizeof("/stat"));
+  const int file = openat(proc, path, O_RDONLY);
+  if (file < 0) return -1;
+  char buffer[256];
+  const ssize_t size = read(file, buffer, sizeof(buffer));
+  close(file);
+  // "pid (name) S parent ...", where the name may hold anything.
+  const std::string_view stat(buffer, size < 0 ? 0 : size);
+  const size_t name_end = stat.rfind(')');
+  if (name_end == std::string_view::npos || name_end + 4 > stat.size()) {
+    return -1;
+  }
+  return LeadingNumber(stat.substr(name_end + 4));
+}
+
+// Each child that dies hands its own children to this process. Only children
+// are signalled, and their pids cannot be reused until they are reaped here.
+void KillDescendants() {
+  const pid_t self = getpid();
+  while (true) {
+    pid_t reaped = 0;
+    while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
+    }
+    if (reaped < 0) return;
+    bool killed = false;
+    ForEachNumbered("/proc", [&](int proc, pid_t pid) {
+      if (ParentOf(proc, pid) == self) killed |= kill(pid, SIGKILL) == 0;
+    });
+    if (!killed) return;  // Those that remain run as another user.
+    waitpid(-1, nullptr, 0);
+  }
+}
+
+[[noreturn]] void BecomeRank(const KeeperSetup& setup, pid_t keeper) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != keeper) Exit(1);
+  setpgid(0, 0);
+  for (int fd = 0; fd < 3; ++fd) dup2(setup.streams[fd], fd);
+  // Outside the foreground group, reading one's controlling terminal stops the
+  // process. Reading any other terminal does not.
+  ioctl(STDIN_FILENO, TIOCNOTTY);
+
+  for (const int number : {SIGINT, SIGTERM, SIGPIPE}) signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+
+  Report(setup, {getpid(), 0});
+  execvpe(setup.arguments[0], setup.arguments, setup.environment);
+  Report(setup, {getpid(), errno});
+  Exit(1);
+}
+
+// Returns once the launcher has closed its end.
+void Serve(int control, int child_signals, pid_t rank) {
+  bool running = true;
+  while (true) {
+    pollfd fds[] = {{control, POLLIN, 0}, {child_signals, POLLIN, 0}};
+    if (poll(fds, 2, -1) < 0) continue;
+    if (signalfd_siginfo info;
+        fds[1].revents != 0 && read(child_signals, &info, sizeof(info)) > 0) {
+      int status = 0;
+      for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (running && pid == rank) {
+          running = false;
+          send(control, &status, sizeof(status), MSG_NOSIGNAL);
+        }
+      }
+    }
+    if (fds[0].revents != 0) {
+      int number = 0;
+      if (recv(control, &number, sizeof(number), 0) <= 0) return;
+      if (running) kill(-rank, number);
+    }
+  }
+}
+
+}  // namespace
+
+void BecomeKeeper(const KeeperSetup& setup) {
+  // What is aimed at the launcher's group or name must not hit its keepers.
+  sigset_t signals;
+  sigfillset(&signals);
+  sigprocmask(SIG_SETMASK, &signals, nullptr);
+  setpgid(0, 0);
+  prctl(PR_SET_NAME, "weft_keeper");
+
+  signal(SIGCHLD, SIG_DFL);
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  const int child_signals = signalfd(-1, &signals, SFD_CLOEXEC);
+  if (child_signals < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
+    Report(setup, {0, errno});
+  }
+
+  const pid_t keeper = getpid();
+  const pid_t rank = fork();
+  if (rank < 0) Report(setup, {0, errno});
+  if (rank == 0) BecomeRank(setup, keeper);
+
+  // A copy of the launcher's end of any socket would hide the launcher's death.
+  // Closing one first leaves room to open the directory.
+  close(setup.started);
+  ForEachNumbered("/proc/self/fd", [&](int directory, int fd) {
+    if (fd != directory && fd != setup.control && fd != child_signals) {
+      close(fd);
+    }
+  });
+  Serve(setup.control, child_signals, rank);
+  KillDescendants();
+  Exit(0);
+}
+
+}  // namespace weft::launch

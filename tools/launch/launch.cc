@@ -1,0 +1,97 @@
+#include "weft/tools/launch/launch.h"
+
+#include <sys/eventfd.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "weft/base/deadline.h"
+#include "weft/base/file_descriptor.h"
+#include "weft/base/status_macros.h"
+#include "weft/tools/launch/console.h"
+#include "weft/tools/launch/environment.h"
+#include "weft/tools/launch/meeting_point.h"
+#include "weft/tools/launch/nodes.h"
+#include "weft/tools/launch/supervisor.h"
+
+namespace weft::launch {
+namespace {
+
+// After an interrupt, how long to wait for the other nodes, and then for the
+// reader of the output. With the ranks' one second, that is under two.
+constexpr absl::Duration kHurry = absl::Milliseconds(300);
+
+// After any other failure, what the other nodes get beyond their grace.
+constexpr absl::Duration kTimeToWindDown = absl::Seconds(5);
+
+Supervision Plan(const Options& options, const Placement& placement,
+                 const MeetingPoint& point) {
+  Supervision plan = {.first_rank = placement.first_rank,
+                      .grace = options.grace,
+                      .prefix_stdout = options.prefix_stdout};
+  for (int local = 0; local < options.ranks; ++local) {
+    plan.commands.push_back(
+        {.arguments = options.command,
+         .environment =
+             RankEnvironment(options, placement, local, point.variables),
+         .inherits_stdin = placement.first_rank + local == 0});
+  }
+  return plan;
+}
+
+absl::StatusOr<Outcome> RunAsNode(const Options& options,
+                                  const MeetingPoint& point, Console& console) {
+  WEFT_ASSIGN_OR_RETURN(
+      FileDescriptor event,
+      FileDescriptor::Adopt(eventfd(0, EFD_CLOEXEC), "making an eventfd"));
+  FailureInbox inbox(std::move(event));
+  Nodes nodes(options, point.endpoint, point.token,
+              [&](const Failure& failure) { inbox.Post(failure); });
+
+  console.Say(absl::StrCat("node ", options.node_rank, " of ", options.nodes,
+                           " is waiting for the others at ",
+                           point.endpoint.ToString()));
+  console.Flush();
+  WEFT_ASSIGN_OR_RETURN(const Placement placement, nodes.Join());
+
+  Supervision plan = Plan(options, placement, point);
+  plan.inbox = &inbox;
+  plan.on_failure = [&](const Failure& failure) { nodes.Report(failure); };
+  Outcome outcome = Supervise(plan, console);
+  // Node 0 may be about to wait for long, and its ranks' last lines must not.
+  console.Flush(DeadlineAfter(outcome.interrupted ? absl::ZeroDuration()
+                                                  : kTimeToWindDown));
+  if (std::optional<Failure> first = nodes.Leave(
+          outcome.interrupted ? kHurry : options.grace + kTimeToWindDown)) {
+    outcome.failure = std::move(first);
+  }
+  return outcome;
+}
+
+absl::StatusOr<Outcome> Run(const Options& options, Console& console) {
+  WEFT_RETURN_IF_ERROR(Validate(options));
+  WEFT_ASSIGN_OR_RETURN(const MeetingPoint point, MeetingPoint::Open(options));
+  if (options.nodes > 1) return RunAsNode(options, point, console);
+  return Supervise(Plan(options, {.world_size = options.ranks}, point),
+                   console);
+}
+
+}  // namespace
+
+int Launch(const Options& options) {
+  Console console(options.name);
+  const absl::StatusOr<Outcome> result = Run(options, console);
+  const Outcome outcome =
+      result.ok() ? *result
+                  : Outcome{Failure{std::string(result.status().message())}};
+  // Last, where the eye falls, however much the other ranks have printed since.
+  if (outcome.failure) console.Say(outcome.failure->message);
+  console.Flush(outcome.interrupted ? DeadlineAfter(kHurry) : Deadline::max());
+  return outcome.failure ? outcome.failure->exit_code : 0;
+}
+
+}  // namespace weft::launch

@@ -1,0 +1,455 @@
+// Runs the real weft_run, with shell scripts for ranks.
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "weft/base/file_descriptor.h"
+#include "weft/base/testing.h"
+#include "weft/store/tcp_store.h"
+#include "weft/store/tcp_store_server.h"
+#include "weft/tools/launch/line_forwarder.h"
+#include "weft/tools/launch/options.h"
+#include "weft/tools/launch/test_process.h"
+
+namespace weft::launch {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::UnorderedElementsAre;
+using ::weft::testing::FailsWith;
+
+using Strings = std::vector<std::string>;
+
+constexpr char kWeftRun[] = "tools/weft_run";
+
+Strings Words(std::string_view text) {
+  return absl::StrSplit(text, ' ', absl::SkipEmpty());
+}
+
+// The command that runs `script` on each rank.
+Strings WeftRun(std::string_view flags, const std::string& script,
+                std::string_view variables = "") {
+  Strings words =
+      Words(absl::StrCat(variables, " ", kWeftRun, " ", flags, " -- sh -c"));
+  words.push_back(script);
+  return words;
+}
+
+bool HasPrinted(const TestProcess& run, size_t lines) {
+  return Eventually([&] { return Lines(run.out()).size() >= lines; });
+}
+
+// A script's way to wait for the test, or for another rank.
+class Gate {
+ public:
+  std::string Await() const {
+    return absl::StrCat("until [ -e ", path_, " ]; do sleep 0.02; done; ");
+  }
+  std::string Opener() const { return absl::StrCat(": >", path_, "; "); }
+  void Open() const { std::ofstream(path_).flush(); }
+
+ private:
+  const std::string path_ = NewTempPath();
+};
+
+TEST(OptionsTest, TakesWhatPeopleType) {
+  ASSERT_OK_AND_ASSIGN(const auto options,
+                       ParseOptions({"--clusters", " 1, 3 ", "--grace=500 MS",
+                                     "prog", "-n", "--", "two words"}));
+  ASSERT_TRUE(options.has_value());
+  EXPECT_EQ(options->ranks, 4);
+  EXPECT_THAT(options->clusters, ElementsAre(1, 3));
+  EXPECT_EQ(options->grace, absl::Milliseconds(500));
+  EXPECT_THAT(options->command, ElementsAre("prog", "-n", "--", "two words"));
+}
+
+TEST(OptionsTest, RefusalsNameTheCause) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"", "-n must say"},
+      {"-n 2", "no program"},
+      {"-n", "-n needs a value"},
+      {"-n 0 x", "-n: \"0\" is not a whole number from 1 to 1024"},
+      {"--ranks 99999999999 x", "--ranks: \"99999999999\""},
+      {"-n 2 --frob x", "--frob is not an option"},
+      {"-n 4 --clusters 1,2 x", "adds up to 3 ranks, but the job has 4"},
+      {"--clusters 1,,3 x", "not a list of cluster sizes"},
+      {"--clusters 1000,1000 x", "from 1 to 1024"},
+      {"-n 1 --nodes 2 x", "needs --node-rank"},
+      {"-n 1 --nodes 2 --node-rank 2 x", "--node-rank 2 is out of range"},
+      {"-n 1 --nodes 2 --node-rank 1 x", "needs --store"},
+      {"-n 1 --nodes 2 --node-rank 1 --store localhost x", "no port"},
+      {"-n 1 --nodes 2 --node-rank 1 --store localhost:9 x", "WEFT_TOKEN"},
+  };
+  for (const auto& [line, message] : cases) {
+    EXPECT_THAT(ParseOptions(Words(line)),
+                FailsWith(absl::StatusCode::kInvalidArgument, message));
+  }
+}
+
+TEST(EnvironmentTest, GivesEachRankItsPlace) {
+  TestProcess run(WeftRun("--clusters 1,2",
+                          "echo $WEFT_RANK $WEFT_WORLD_SIZE $WEFT_LOCAL_RANK "
+                          "$WEFT_CLUSTER $WEFT_STORE_EXTERNAL $MINE",
+                          "MINE=a=b WEFT_RANK=7 WEFT_CLUSTER=old"));
+  EXPECT_EQ(run.Wait(), 0);
+  EXPECT_THAT(Lines(run.out()),
+              UnorderedElementsAre("[0] 0 3 0 0 1 a=b", "[1] 1 3 1 1 1 a=b",
+                                   "[2] 2 3 2 1 1 a=b"));
+  EXPECT_THAT(run.err(), IsEmpty());
+}
+
+TEST(EnvironmentTest, EachJobHasItsOwnStoreWhateverItInherits) {
+  const Strings command =
+      WeftRun("-n 1 --no-prefix",
+              "echo $WEFT_STORE $WEFT_TOKEN ${WEFT_RELAY-none}; sleep 600",
+              "WEFT_STORE=stale WEFT_RELAY=stale WEFT_TOKEN=stale");
+  const TestProcess one(command), other(command);
+  ASSERT_TRUE(HasPrinted(one, 1) && HasPrinted(other, 1));
+  const Strings words = Words(Lines(one.out())[0]);
+  ASSERT_THAT(words,
+              ElementsAre(HasSubstr("127.0.0.1:"), Not("stale"), "none"));
+  ASSERT_OK_AND_ASSIGN(const Endpoint store, Endpoint::Parse(words[0]));
+  EXPECT_OK(TcpStore::Connect({store, words[1]}));
+  EXPECT_TRUE(absl::IsPermissionDenied(
+      TcpStore::Connect({store, Words(other.out())[1]}).status()));
+}
+
+TEST(EnvironmentTest, OnlyRankZeroReadsStandardInput) {
+  TestProcess run(
+      {"sh", "-c", absl::StrCat("echo hi | ", kWeftRun, " -n 3 cat")});
+  EXPECT_EQ(run.Wait(), 0);
+  EXPECT_EQ(run.out(), "[0] hi\n");
+}
+
+TEST(EnvironmentTest, PathsAreRelativeToWhereBazelRunWasTyped) {
+  const std::filesystem::path script = WriteTempFile("#!/bin/sh\necho found");
+  std::filesystem::permissions(script, std::filesystem::perms::owner_all);
+  TestProcess run({"BUILD_WORKING_DIRECTORY=" + script.parent_path().string(),
+                   kWeftRun, "-n1", "./" + script.filename().string()});
+  EXPECT_EQ(run.Wait(), 0) << run.err();
+  EXPECT_EQ(run.out(), "[0] found\n");
+}
+
+TEST(OutputTest, LongLinesStayWholeOnASharedStream) {
+  Strings command =
+      WeftRun("-n 3",
+              "line() { head -c 300000 /dev/zero | tr '\\0' $1; }; "
+              "line $WEFT_RANK; echo; line e >&2; line $WEFT_RANK");
+  command.insert(command.begin(), {"sh", "-c", "\"$@\" 2>&1 | cat", "sh"});
+  TestProcess run(command);
+  EXPECT_EQ(run.Wait(), 0);
+  Strings seen;
+  for (const std::string& line : Lines(run.out())) {
+    ASSERT_EQ(line.size(), 300004u);
+    ASSERT_EQ(line.find_first_not_of(line[4], 4), std::string::npos);
+    seen.push_back(line.substr(0, 5));
+  }
+  EXPECT_THAT(seen,
+              UnorderedElementsAre("[0] 0", "[0] 0", "[0] e", "[1] 1", "[1] 1",
+                                   "[1] e", "[2] 2", "[2] 2", "[2] e"));
+}
+
+TEST(OutputTest, KeepsStreamsApartAndEndsTheLastLine) {
+  TestProcess run(WeftRun("-n 1", "printf 'a\\n\\nb'; printf oops >&2"));
+  EXPECT_EQ(run.Wait(), 0);
+  EXPECT_EQ(run.out(), "[0] a\n[0] \n[0] b\n");
+  EXPECT_EQ(run.err(), "[0] oops\n");
+}
+
+TEST(OutputTest, CutsALineAtTheLimit) {
+  constexpr size_t kLimit = LineForwarder::kLongestLine;
+  TestProcess run(WeftRun("-n 1 --no-prefix",
+                          absl::StrCat("head -c ", kLimit + 5, " /dev/zero")));
+  EXPECT_EQ(run.Wait(), 0);
+  EXPECT_EQ(run.out().find('\n'), kLimit);
+  EXPECT_EQ(run.out().size(), kLimit + 7);
+}
+
+TEST(OutputTest, SurvivesAClosedOrFullStandardOutput) {
+  for (const std::string redirection : {"<&- >&-", ">/dev/full"}) {
+    Strings command = WeftRun("-n 2", "echo lost; echo kept >&2");
+    command.insert(command.begin(),
+                   {"sh", "-c", "\"$@\" " + redirection, "sh"});
+    TestProcess run(command);
+    EXPECT_EQ(run.Wait(), 0) << run.err();
+    EXPECT_THAT(run.err(), HasSubstr("[1] kept"));
+    EXPECT_EQ(absl::StrContains(run.err(), "output is being lost"),
+              redirection == ">/dev/full");
+  }
+}
+
+class PipedOutputTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    int fds[2];
+    ASSERT_EQ(pipe2(fds, O_CLOEXEC), 0);
+    reader_ = FileDescriptor(fds[0]);
+    writer_ = FileDescriptor(fds[1]);
+  }
+
+  FileDescriptor reader_, writer_;
+};
+
+TEST_F(PipedOutputTest, RanksGetSigpipeWhenTheReaderLeaves) {
+  TestProcess run(WeftRun("-n 2", "exec yes"), writer_.get());
+  reader_ = FileDescriptor();
+  EXPECT_EQ(run.Wait(), 128 + SIGPIPE);
+  EXPECT_THAT(run.err(), HasSubstr("was killed by signal 13"));
+}
+
+TEST_F(PipedOutputTest, AStalledReaderDoesNotHoldUpAnInterrupt) {
+  TestProcess run(WeftRun("-n 2", "exec yes"), writer_.get());
+  ASSERT_TRUE(Eventually([&] {
+    int unread = 0;
+    ioctl(reader_.get(), FIONREAD, &unread);
+    return unread > 0;
+  }));
+  kill(run.pid(), SIGINT);
+  EXPECT_EQ(run.Wait(), 128 + SIGINT);
+}
+
+TEST(FailureTest, ReturnsTheFirstAndLetsSurvivorsSpeak) {
+  // Rank 0 fails only after the launcher has told of rank 1.
+  const Gate gate;
+  TestProcess run(WeftRun("-n 2 --grace 10m",
+                          "[ $WEFT_RANK = 1 ] && echo why >&2 && exit 7; " +
+                              gate.Await() + "echo lost rank 1 >&2; exit 9"));
+  ASSERT_TRUE(Eventually([&] { return Lines(run.err()).size() == 2; }));
+  gate.Open();
+  EXPECT_EQ(run.Wait(), 7);
+  EXPECT_THAT(
+      Lines(run.err()),
+      ElementsAre("[1] why", HasSubstr("ending the job"), "[0] lost rank 1",
+                  ContainsRegex("^weft_run: rank 1 .* code 7$")));
+}
+
+TEST(FailureTest, EndsSurvivorsThatIgnoreSigterm) {
+  const Gate gate;
+  TestProcess run(WeftRun("-n 2 --grace 10ms",
+                          "if [ $WEFT_RANK = 0 ]; then trap '' TERM; " +
+                              gate.Opener() + "sleep 600; fi; " + gate.Await() +
+                              "kill -KILL $$"));
+  EXPECT_EQ(run.Wait(), 128 + SIGKILL);
+  EXPECT_THAT(run.err(), ContainsRegex("rank 1 .* killed by signal 9"));
+  EXPECT_THAT(run.err(), HasSubstr("killed rank 0, which did not end"));
+}
+
+TEST(FailureTest, ARankThatFinishesEarlyIsNone) {
+  TestProcess run(WeftRun("-n 2 --grace 1ms",
+                          "[ $WEFT_RANK = 0 ] || { sleep 1.5; echo late; }"));
+  EXPECT_EQ(run.Wait(), 0);
+  EXPECT_EQ(run.out(), "[1] late\n");
+}
+
+TEST(FailureTest, ExplainsAProgramThatCannotStart) {
+  TestProcess missing({kWeftRun, "-n4", "no-such-program"});
+  EXPECT_EQ(missing.Wait(), 127);
+  EXPECT_THAT(Lines(missing.err()),
+              ElementsAre(HasSubstr("cannot start \"no-such-program\"")));
+
+  const std::string script = WriteTempFile("#!/bin/sh\r\n");
+  TestProcess forbidden({kWeftRun, "-n4", script});
+  EXPECT_EQ(forbidden.Wait(), 126);
+  EXPECT_THAT(forbidden.err(), HasSubstr("chmod +x"));
+
+  std::filesystem::permissions(script, std::filesystem::perms::owner_all);
+  TestProcess windows({kWeftRun, "-n4", script});
+  EXPECT_EQ(windows.Wait(), 127);
+  EXPECT_THAT(windows.err(), HasSubstr("CRLF"));
+}
+
+TEST(SignalTest, ForwardsInterrupts) {
+  for (const auto& [number, name] :
+       {std::pair(SIGINT, "INT"), std::pair(SIGTERM, "TERM")}) {
+    TestProcess run(WeftRun(
+        "-n 2", absl::StrCat("trap 'echo caught; exit' ", name,
+                             "; echo ready; while :; do sleep 0.02; done")));
+    ASSERT_TRUE(HasPrinted(run, 2));
+    kill(run.pid(), number);
+    EXPECT_EQ(run.Wait(), 128 + number);
+    EXPECT_THAT(run.out(), HasSubstr("[0] caught"));
+    EXPECT_THAT(run.out(), HasSubstr("[1] caught"));
+  }
+}
+
+// Prints three pids: the rank's, a child's, and that of a daemon, which has
+// left the session and lost its parent. All ignore polite signals.
+constexpr char kFamily[] =
+    "trap '' INT TERM HUP; echo $$; sleep 600 & echo $!; "
+    "(setsid sh -c 'echo $$; exec sleep 600' &); ";
+
+size_t CountAlive(const TestProcess& run) {
+  size_t alive = 0;
+  for (const std::string& pid : Lines(run.out())) {
+    alive += std::filesystem::exists("/proc/" + pid) ? 1 : 0;
+  }
+  return alive;
+}
+
+TEST(OrphanTest, NoneAfterSuccess) {
+  const Gate gate;
+  TestProcess run(WeftRun("-n 2 --no-prefix", kFamily + gate.Await()));
+  ASSERT_TRUE(HasPrinted(run, 6));
+  EXPECT_EQ(CountAlive(run), 6u);
+  gate.Open();
+  EXPECT_EQ(run.Wait(), 0);
+  EXPECT_EQ(CountAlive(run), 0u);
+}
+
+TEST(OrphanTest, NoneAfterTheLaunchersGroupIsSignalled) {
+  for (const int number : {SIGINT, SIGHUP, SIGKILL}) {
+    Strings command =
+        WeftRun("-n 2 --no-prefix", absl::StrCat(kFamily, "sleep 600"));
+    command.insert(command.begin(), {"--default-signal", "setsid"});
+    TestProcess run(command);
+    ASSERT_TRUE(HasPrinted(run, 6));
+    EXPECT_EQ(CountAlive(run), 6u);
+    kill(-run.pid(), number);
+    EXPECT_EQ(run.Wait(), number == SIGINT ? 128 + number : -number);
+    EXPECT_TRUE(Eventually([&] { return CountAlive(run) == 0; }));
+  }
+}
+
+class NodesTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK_AND_ASSIGN(const auto server, TcpStoreServer::Start({}));
+    store_ = server->endpoint().ToString();
+  }
+
+  Strings Node(int node, int nodes, std::string_view flags,
+               const std::string& script, std::string_view variables = "") {
+    return WeftRun(absl::StrCat("--nodes ", nodes, " --node-rank ", node,
+                                " --store ", store_, " --grace 10ms ", flags),
+                   script, absl::StrCat("WEFT_TOKEN=secret ", variables));
+  }
+
+  static void ExpectFailure(TestProcess& run, int code, const char* pattern) {
+    EXPECT_EQ(run.Wait(), code);
+    EXPECT_THAT(run.err(), ContainsRegex(pattern));
+  }
+
+  static constexpr char kIdle[] = "echo ready; sleep 600";
+  std::string store_;
+};
+
+TEST_F(NodesTest, UnequalNodesAgreeOnRanks) {
+  const std::string script =
+      "echo $WEFT_WORLD_SIZE $WEFT_NODE_RANK $WEFT_LOCAL_RANK $WEFT_CLUSTER";
+  TestProcess two(Node(2, 3, "-n 1 --clusters 2,2", script));
+  TestProcess one(Node(1, 3, "-n 2 --clusters 2,2", script));
+  TestProcess zero(Node(0, 3, "-n 1 --clusters 2,2", script));
+  for (TestProcess* run : {&zero, &one, &two}) {
+    EXPECT_EQ(run->Wait(), 0) << run->err();
+  }
+  EXPECT_THAT(Lines(zero.out() + one.out() + two.out()),
+              UnorderedElementsAre("[0] 4 0 0 0", "[1] 4 1 0 0", "[2] 4 1 1 1",
+                                   "[3] 4 2 0 1"));
+}
+
+TEST_F(NodesTest, NodeZeroStaysAndHearsOfALateFailure) {
+  const Gate gate;
+  TestProcess zero(Node(0, 2, "-n 1", "echo done"));
+  TestProcess one(Node(1, 2, "-n 1", gate.Await() + "sleep 0.3; exit 5"));
+  ASSERT_TRUE(HasPrinted(zero, 1));
+  gate.Open();
+  ExpectFailure(one, 5, "rank 1 .* code 5");
+  ExpectFailure(zero, 5, "node 1 .*rank 1 .* code 5");
+}
+
+TEST_F(NodesTest, AFailureEndsTheOthers) {
+  TestProcess zero(Node(0, 3, "-n 1", kIdle));
+  TestProcess one(Node(1, 3, "-n 1", kIdle));
+  TestProcess two(Node(2, 3, "-n 1", "exit 4"));
+  for (TestProcess* run : {&zero, &one, &two}) {
+    ExpectFailure(*run, 4, "node 2 .*rank 2 .* code 4");
+  }
+}
+
+TEST_F(NodesTest, ASignalToEitherLauncherEndsTheOther) {
+  for (const int number : {SIGTERM, SIGKILL}) {
+    for (const int victim : {0, 1}) {
+      TestProcess hit(Node(victim, 2, "-n 1", kIdle));
+      TestProcess other(Node(1 - victim, 2, "-n 1", kIdle));
+      ASSERT_TRUE(HasPrinted(hit, 1) && HasPrinted(other, 1));
+      kill(hit.pid(), number);
+      const bool killed = number == SIGKILL;
+      const std::string pattern = absl::StrCat(
+          "node ", victim, " [(].*", killed ? "has died" : "interrupted");
+      ExpectFailure(other, killed ? 1 : 128 + number, pattern.c_str());
+      hit.Wait();
+    }
+  }
+}
+
+TEST_F(NodesTest, NamesWhoIsMissing) {
+  TestProcess one(Node(1, 2, "-n 1", kIdle, "WEFT_TIMEOUT=200ms"));
+  ExpectFailure(one, 1, "node 1 cannot join node 0");
+  TestProcess zero(Node(0, 3, "-n 1", kIdle, "WEFT_TIMEOUT=2s"));
+  ExpectFailure(zero, 1, "nodes 1, 2 of 3 did not arrive");
+}
+
+TEST_F(NodesTest, NamesADuplicate) {
+  TestProcess zero(Node(0, 3, "-n 1", kIdle));
+  TestProcess one(Node(1, 3, "-n 1", kIdle));
+  TestProcess again(Node(1, 3, "-n 1", kIdle));
+  for (TestProcess* run : {&zero, &one, &again}) {
+    ExpectFailure(*run, 1, "two nodes have --node-rank 1");
+    EXPECT_THAT(run->out(), IsEmpty());
+  }
+}
+
+TEST_F(NodesTest, NamesAContradiction) {
+  TestProcess zero(Node(0, 2, "-n 1", kIdle));
+  TestProcess one(Node(1, 3, "-n 1", kIdle));
+  for (TestProcess* run : {&zero, &one}) {
+    ExpectFailure(*run, 1, "node 0 [(][^)]*[)][a-z ]* --nodes 2");
+    ExpectFailure(*run, 1, "node 1 [(][^)]*[)][a-z ]* --nodes 3");
+  }
+}
+
+TEST_F(NodesTest, ClustersMustCoverTheWholeJob) {
+  TestProcess zero(Node(0, 2, "-n 2 --clusters 1,1", kIdle));
+  TestProcess one(Node(1, 2, "-n 2 --clusters 1,1", kIdle));
+  ExpectFailure(zero, 1, "adds up to 2 ranks, but the job has 4");
+  ExpectFailure(one, 1, "adds up to 2 ranks, but the job has 4");
+}
+
+TEST_F(NodesTest, LatecomersDoNotDisturbARunningJob) {
+  const Gate gate;
+  TestProcess zero(Node(0, 2, "-n 1", "echo ready; " + gate.Await()));
+  TestProcess one(Node(1, 2, "-n 1", gate.Await()));
+  ASSERT_TRUE(HasPrinted(zero, 1));
+
+  TestProcess second_zero(Node(0, 2, "-n 1", kIdle));
+  ExpectFailure(second_zero, 1, "only one node may have --node-rank 0");
+  TestProcess second_one(Node(1, 2, "-n 1", kIdle));
+  ExpectFailure(second_one, 1, "two nodes have --node-rank 1");
+  TestProcess extra(Node(2, 3, "-n 1", kIdle));
+  ExpectFailure(extra, 1, "--nodes 2");
+  TestProcess stranger(Node(1, 2, "-n 1", kIdle, "WEFT_TOKEN=other"));
+  ExpectFailure(stranger, 1, "same --store and WEFT_TOKEN");
+
+  gate.Open();
+  EXPECT_EQ(zero.Wait(), 0) << zero.err();
+  EXPECT_EQ(one.Wait(), 0) << one.err();
+}
+
+}  // namespace
+}  // namespace weft::launch

@@ -1,0 +1,287 @@
+#include "weft/tools/launch/nodes.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "weft/base/deadline.h"
+#include "weft/base/parse.h"
+#include "weft/base/status_macros.h"
+#include "weft/net/address.h"
+#include "weft/store/prefix_store.h"
+
+namespace weft::launch {
+namespace {
+
+// A verdict is one of these, then the cards, one a line, or the reason.
+constexpr std::string_view kStart = "start\n";
+constexpr std::string_view kRefuse = "refuse\n";
+
+// How long node 0 keeps the store up for the others to read a refusal.
+constexpr absl::Duration kTimeToHear = absl::Seconds(2);
+
+std::array<std::string, 3> SplitInThree(std::string_view text) {
+  std::vector<std::string> parts =
+      absl::StrSplit(text, absl::MaxSplits('\t', 2));
+  parts.resize(3);
+  return {parts[0], parts[1], parts[2]};
+}
+
+int NumberOr(std::string_view text, int otherwise) {
+  int number = 0;
+  return absl::SimpleAtoi(text, &number) ? number : otherwise;
+}
+
+std::string Settings(const Options& options) {
+  std::string settings = absl::StrCat("--nodes ", options.nodes);
+  if (!options.clusters.empty()) {
+    absl::StrAppend(&settings, " --clusters ",
+                    absl::StrJoin(options.clusters, ","));
+  }
+  // Ranks under different names would wait for each other in vain.
+  const char* const job = std::getenv("WEFT_JOB");
+  if (const std::string name = NormalizeName(job == nullptr ? "" : job);
+      !name.empty()) {
+    absl::StrAppend(&settings, " WEFT_JOB=", absl::Utf8SafeCEscape(name));
+  }
+  return settings;
+}
+
+std::string Who(int node) {
+  std::array<char, HOST_NAME_MAX + 1> host = {};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return absl::StrCat("node ", node, " (", host.data(), ", pid ", getpid(),
+                      ")");
+}
+
+}  // namespace
+
+Nodes::Card Nodes::Card::Decode(std::string_view text) {
+  const auto [ranks, settings, who] = SplitInThree(text);
+  return {NumberOr(ranks, 0), settings, who};
+}
+
+std::string Nodes::Card::Encode() const {
+  return absl::StrCat(ranks, "\t", settings, "\t", who);
+}
+
+Nodes::Nodes(const Options& options, Endpoint store, std::string token,
+             std::function<void(const Failure&)> on_failure)
+    : options_(options),
+      endpoint_(std::move(store)),
+      token_(std::move(token)),
+      on_failure_(std::move(on_failure)),
+      card_{options.ranks, Settings(options), Who(options.node_rank)} {}
+
+Nodes::~Nodes() {
+  if (connection_) connection_->Close();
+}
+
+absl::StatusOr<Placement> Nodes::Join() {
+  const Deadline deadline = DeadlineAfter(options_.timeout);
+  WEFT_RETURN_IF_ERROR(Connect());
+  WEFT_ASSIGN_OR_RETURN(
+      const Store::Exchange claim,
+      store_->CompareAndSet(absl::StrCat("node/", options_.node_rank),
+                            std::nullopt, card_.Encode(),
+                            Lifetime::kConnection));
+  if (!claim.swapped) {
+    const std::string reason = absl::StrCat(
+        "two nodes have --node-rank ", options_.node_rank, ": ",
+        Card::Decode(claim.value.value_or("")).who, " and ", card_.who);
+    store_
+        ->CompareAndSet("verdict", std::nullopt, absl::StrCat(kRefuse, reason),
+                        Lifetime::kStore)
+        .IgnoreError();
+    return absl::AlreadyExistsError(reason);
+  }
+
+  WEFT_ASSIGN_OR_RETURN(const std::string verdict, AgreeOnVerdict(deadline));
+  absl::StatusOr<Placement> placement = ReadVerdict(verdict);
+  if (!placement.ok() && options_.node_rank == 0) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, DeadlineAfter(kTimeToHear),
+                        [&] { return OthersHaveLeft(); });
+  }
+  return placement;
+}
+
+absl::Status Nodes::Connect() {
+  auto connection = TcpStore::Connect({endpoint_, token_, options_.timeout});
+  if (const absl::Status& status = connection.status(); !status.ok()) {
+    return {status.code(),
+            absl::StrCat("node ", options_.node_rank,
+                         " cannot join node 0: ", status.message(),
+                         "; check that node 0 is running, "
+                         "with the same --store and WEFT_TOKEN")};
+  }
+  connection_ = *std::move(connection);
+  store_ = std::make_unique<PrefixStore>(connection_, "launch/");
+  WEFT_ASSIGN_OR_RETURN(
+      subscription_,
+      store_->Watch("", {[this](auto key, auto value) { OnChange(key, value); },
+                         [this](const absl::Status& why) { OnLost(why); }}));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Nodes::AgreeOnVerdict(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const auto settled = [&] { return verdict_ || !lost_.ok(); };
+  changed_.wait_until(lock, deadline, [&] {
+    return settled() || Judge(/*out_of_time=*/false);
+  });
+  if (!settled()) {
+    const std::string proposal = *Judge(/*out_of_time=*/true);
+    lock.unlock();
+    const absl::StatusOr<Store::Exchange> result = store_->CompareAndSet(
+        "verdict", std::nullopt, proposal, Lifetime::kStore);
+    if (result.ok()) return result->value.value_or(proposal);
+    // Node 0 may have left over a verdict that the watch has yet to deliver.
+    lock.lock();
+    if (!changed_.wait_until(lock, DeadlineAfter(kTimeToHear), settled)) {
+      return result.status();
+    }
+  }
+  if (verdict_) return *verdict_;
+  return lost_;
+}
+
+std::optional<std::string> Nodes::Judge(bool out_of_time) const {
+  for (const auto& [node, card] : cards_) {
+    if (card.settings != card_.settings) {
+      return absl::StrCat(kRefuse, card.who, " was started with ",
+                          card.settings, ", but ", card_.who, " with ",
+                          card_.settings);
+    }
+    if (gone_.contains(node)) {
+      return absl::StrCat(kRefuse, card.who, " left before the job started");
+    }
+  }
+  if (std::ssize(cards_) == options_.nodes) {
+    return absl::StrCat(
+        kStart, absl::StrJoin(cards_, "\n", [](std::string* out, auto& entry) {
+          out->append(entry.second.Encode());
+        }));
+  }
+  if (!out_of_time) return std::nullopt;
+
+  std::vector<int> missing;
+  for (int node = 0; node < options_.nodes; ++node) {
+    if (!cards_.contains(node)) missing.push_back(node);
+  }
+  return absl::StrCat(kRefuse, missing.size() > 1 ? "nodes " : "node ",
+                      absl::StrJoin(missing, ", "), " of ", options_.nodes,
+                      " did not arrive at ", endpoint_.ToString(), " in ",
+                      absl::FormatDuration(options_.timeout), " (WEFT_TIMEOUT)",
+                      IsLoopback(endpoint_.host)
+                          ? "; other hosts cannot reach a loopback "
+                            "address, so give --store one that they can"
+                          : "");
+}
+
+absl::StatusOr<Placement> Nodes::ReadVerdict(std::string_view verdict) {
+  if (!absl::ConsumePrefix(&verdict, kStart)) {
+    return absl::FailedPreconditionError(absl::StripPrefix(verdict, kRefuse));
+  }
+  std::optional<int> first_rank;
+  int world_size = 0;
+  for (const std::string_view card : absl::StrSplit(verdict, '\n')) {
+    if (card == card_.Encode()) first_rank = world_size;
+    world_size += Card::Decode(card).ranks;
+  }
+  if (!first_rank) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the job at ", endpoint_.ToString(), " has started with ",
+                     Card::Decode(verdict).settings, ", and ", card_.who,
+                     " is not one of them; give each job a port of its own"));
+  }
+  WEFT_RETURN_IF_ERROR(CheckClusters(options_, world_size));
+  return Placement{*first_rank, world_size};
+}
+
+void Nodes::Report(const Failure& failure) {
+  reported_ = true;
+  // If this does not get through, the others see this node go without "done".
+  sender_
+      .Post([this,
+             text = absl::StrCat(failure.exit_code, "\t", failure.interrupt,
+                                 "\t", card_.who, ": ", failure.message)] {
+        store_->CompareAndSet("failure", std::nullopt, text, Lifetime::kStore)
+            .IgnoreError();
+      })
+      .IgnoreError();
+}
+
+std::optional<Failure> Nodes::Leave(absl::Duration patience) {
+  const absl::Status posted = sender_.Post([this] {
+    store_->Set(absl::StrCat("done/", options_.node_rank), "").IgnoreError();
+  });
+  if (!posted.ok()) return Failure{std::string(posted.message())};
+
+  std::unique_lock lock(mutex_);
+  const auto may_leave = [&] {
+    return !lost_.ok() || (done_.contains(options_.node_rank) &&
+                           (options_.node_rank != 0 || OthersHaveLeft()));
+  };
+  // The others' ranks may run for as long as they like.
+  const absl::Duration limit =
+      options_.node_rank == 0 ? kLongestTimeout : options_.timeout;
+  changed_.wait_until(lock, DeadlineAfter(limit),
+                      [&] { return may_leave() || reported_ || failure_; });
+  changed_.wait_until(lock, DeadlineAfter(patience), may_leave);
+  return failure_;
+}
+
+bool Nodes::OthersHaveLeft() const { return gone_.size() + 1 >= cards_.size(); }
+
+void Nodes::OnChange(std::string_view key,
+                     std::optional<std::string_view> value) {
+  const std::lock_guard lock(mutex_);
+  if (absl::ConsumePrefix(&key, "node/")) {
+    const int node = NumberOr(key, -1);
+    // Who is in the job is settled by the verdict.
+    if (value && !verdict_) cards_.emplace(node, Card::Decode(*value));
+    if (!value && cards_.contains(node)) {
+      gone_.insert(node);
+      if (!done_.contains(node)) {
+        NoteFailure({absl::StrCat(cards_[node].who,
+                                  " has died, or cannot be reached")});
+      }
+    }
+  } else if (absl::ConsumePrefix(&key, "done/")) {
+    done_.insert(NumberOr(key, -1));
+  } else if (key == "verdict" && value) {
+    verdict_ = *value;
+  } else if (key == "failure" && value) {
+    const auto [exit_code, interrupt, message] = SplitInThree(*value);
+    NoteFailure({message, NumberOr(exit_code, 1), NumberOr(interrupt, 0)});
+  }
+  changed_.notify_all();
+}
+
+void Nodes::OnLost(const absl::Status& why) {
+  const std::lock_guard lock(mutex_);
+  lost_ = absl::UnavailableError(
+      absl::StrCat(cards_.contains(0) ? cards_[0].who : "node 0",
+                   " has died, or cannot be reached: ", why.message()));
+  NoteFailure({std::string(lost_.message())});
+  changed_.notify_all();
+}
+
+void Nodes::NoteFailure(const Failure& failure) {
+  if (failure_) return;
+  failure_ = failure;
+  on_failure_(failure);
+}
+
+}  // namespace weft::launch

@@ -1,0 +1,105 @@
+// How the launchers of a job that spans hosts agree on its ranks, and tell each
+// other of failures. All of it goes through these keys of the job's store:
+//
+//   node/K   Node K's card. Tied to its connection, so it goes when K does.
+//   verdict  Whether the job starts: every card, or the reason why not.
+//   failure  The first failure after that.
+//   done/K   Node K's ranks have ended, so its going is no death.
+//
+// Any node may propose the verdict or the failure. The first proposal stands,
+// so all nodes report the same one. Not thread-safe.
+
+#ifndef WEFT_TOOLS_LAUNCH_NODES_H_
+#define WEFT_TOOLS_LAUNCH_NODES_H_
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/base/deadline.h"
+#include "weft/base/thread.h"
+#include "weft/net/endpoint.h"
+#include "weft/store/store.h"
+#include "weft/store/tcp_store.h"
+#include "weft/tools/launch/environment.h"
+#include "weft/tools/launch/failure.h"
+#include "weft/tools/launch/options.h"
+
+namespace weft::launch {
+
+class Nodes {
+ public:
+  // `options` must outlive this. `on_failure` is called at most once, on
+  // another thread, when the job fails on any node.
+  Nodes(const Options& options, Endpoint store, std::string token,
+        std::function<void(const Failure&)> on_failure);
+  ~Nodes();
+
+  // Waits for all nodes. An error names those that are missing, doubled or at
+  // odds. A node that comes after the start is refused, and disturbs nothing.
+  absl::StatusOr<Placement> Join();
+
+  // Tells the other nodes. Does not block.
+  void Report(const Failure& failure);
+
+  // Says that this node's ranks have ended. Node 0, whose store the others
+  // need, then waits for them to leave. Once anything has failed, neither takes
+  // longer than `patience`. Returns the job's first failure so far.
+  std::optional<Failure> Leave(absl::Duration patience);
+
+ private:
+  struct Card {
+    static Card Decode(std::string_view text);
+    std::string Encode() const;
+
+    int ranks = 0;
+    std::string settings;  // What all nodes must have in common.
+    std::string who;       // "node 1 (host-b, pid 77)".
+  };
+
+  absl::Status Connect();
+  absl::StatusOr<std::string> AgreeOnVerdict(Deadline deadline);
+  absl::StatusOr<Placement> ReadVerdict(std::string_view verdict);
+  void OnChange(std::string_view key, std::optional<std::string_view> value);
+  void OnLost(const absl::Status& why);
+
+  // These need `mutex_`.
+  std::optional<std::string> Judge(bool out_of_time) const;
+  void NoteFailure(const Failure& failure);
+  bool OthersHaveLeft() const;
+
+  const Options& options_;
+  const Endpoint endpoint_;
+  const std::string token_;
+  const std::function<void(const Failure&)> on_failure_;
+  Card card_;
+  bool reported_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<int, Card> cards_;  // Of the nodes that have been seen.
+  std::set<int> gone_;
+  std::set<int> done_;
+  std::optional<std::string> verdict_;
+  std::optional<Failure> failure_;
+  absl::Status lost_;
+
+  std::shared_ptr<TcpStore> connection_;
+  std::unique_ptr<Store> store_;
+  std::unique_ptr<Subscription> subscription_;
+  // Keeps a store that has gone silent from holding up the caller.
+  SerialExecutor sender_{"weft-nodes"};
+};
+
+}  // namespace weft::launch
+
+#endif  // WEFT_TOOLS_LAUNCH_NODES_H_

@@ -1,0 +1,156 @@
+#include "weft/tools/launch/options.h"
+
+#include <cstdint>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "weft/base/parse.h"
+#include "weft/base/status_macros.h"
+#include "weft/tools/launch/command_line.h"
+
+namespace weft::launch {
+namespace {
+
+template <typename... Parts>
+absl::Status Refuse(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+int64_t Sum(const std::vector<int>& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+}
+
+absl::StatusOr<std::vector<int>> ParseClusters(std::string_view text) {
+  std::vector<int> sizes;
+  for (const std::string_view word : absl::StrSplit(text, ',')) {
+    const absl::StatusOr<int> size =
+        ParseInt(word, 1, kMaxRanksPerNode * kMaxNodes);
+    if (!size.ok()) {
+      return Refuse("\"", text,
+                    "\" is not a list of cluster sizes above zero, ",
+                    "such as 1,3");
+    }
+    sizes.push_back(*size);
+  }
+  return sizes;
+}
+
+// Read as the ranks read it.
+std::string Variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
+}
+
+}  // namespace
+
+absl::Status CheckClusters(const Options& options, int world_size) {
+  if (options.clusters.empty() || Sum(options.clusters) == world_size) {
+    return absl::OkStatus();
+  }
+  return Refuse("--clusters ", absl::StrJoin(options.clusters, ","),
+                " adds up to ", Sum(options.clusters),
+                " ranks, but the job has ", world_size);
+}
+
+absl::Status Validate(const Options& options) {
+  if (options.command.empty()) {
+    return Refuse("no program is given; try: -n 4 -- program arguments");
+  }
+  if (options.ranks < 1 || options.ranks > kMaxRanksPerNode) {
+    return Refuse("a node runs 1 to ", kMaxRanksPerNode, " ranks, not ",
+                  options.ranks);
+  }
+  if (options.node_rank < 0 || options.node_rank >= options.nodes) {
+    return Refuse("--node-rank ", options.node_rank,
+                  " is out of range for --nodes ", options.nodes,
+                  "; nodes are numbered from 0");
+  }
+  if (options.nodes == 1) return CheckClusters(options, options.ranks);
+  if (!options.store || options.store->port == 0) {
+    return Refuse("--nodes ", options.nodes,
+                  " needs --store HOST:PORT, the same on every node: an "
+                  "address of node 0 and a free port other than 0");
+  }
+  if (options.token.empty()) {
+    return Refuse("--nodes ", options.nodes,
+                  " needs WEFT_TOKEN set to the same secret on every node; "
+                  "`openssl rand -hex 16` makes one");
+  }
+  return absl::OkStatus();
+}
+
+std::string_view Usage() {
+  return R"(Usage: weft_run -n RANKS [OPTION...] -- PROGRAM [ARGUMENT...]
+
+Runs PROGRAM once for each rank, and ends them all if one fails.
+
+  -n, --ranks N          ranks on this node
+      --clusters A,B,... cut the job's ranks into clusters of these sizes
+      --grace TIME       how long the others may go on after a failure (2s)
+      --no-prefix        do not start lines of standard output with the rank
+  -h, --help             print this
+
+Across hosts, run it on each with the same WEFT_TOKEN, and:
+
+      --nodes N          how many nodes there are
+      --node-rank K      which one this is, from 0
+      --store HOST:PORT  where node 0 listens
+
+The exit code is that of the first rank to fail, or 128 plus its signal.
+)";
+}
+
+absl::StatusOr<std::optional<Options>> ParseOptions(
+    std::vector<std::string> arguments) {
+  Options options;
+  std::optional<int> ranks;
+  std::optional<int> node_rank;
+  bool no_prefix = false;
+  bool help = false;
+  const std::vector<Flag> flags = {
+      {"ranks", 'n', ReadInt(ranks, 1, kMaxRanksPerNode)},
+      {"clusters", 0, Read(options.clusters, ParseClusters)},
+      {"grace", 0, Read(options.grace, ParseTimeout)},
+      {"no-prefix", 0, &no_prefix},
+      {"nodes", 0, ReadInt(options.nodes, 1, kMaxNodes)},
+      {"node-rank", 0, ReadInt(node_rank, 0, kMaxNodes - 1)},
+      {"store", 0, Read(options.store, Endpoint::Parse)},
+      {"help", 'h', &help},
+  };
+  WEFT_ASSIGN_OR_RETURN(options.command,
+                        ParseFlags(std::move(arguments), flags));
+  if (help) return std::nullopt;
+
+  if (!ranks && options.nodes == 1 && !options.clusters.empty() &&
+      Sum(options.clusters) <= kMaxRanksPerNode) {
+    ranks = Sum(options.clusters);
+  }
+  if (!ranks) {
+    return Refuse("-n must say how many ranks this node runs, from 1 to ",
+                  kMaxRanksPerNode, "; see --help");
+  }
+  if (options.nodes > 1 && !node_rank) {
+    return Refuse("--nodes ", options.nodes, " needs --node-rank, from 0 to ",
+                  options.nodes - 1);
+  }
+  options.ranks = *ranks;
+  options.node_rank = node_rank.value_or(0);
+  options.prefix_stdout = !no_prefix;
+  if (options.store) options.token = Variable("WEFT_TOKEN");
+  if (const std::string text = Variable("WEFT_TIMEOUT"); !text.empty()) {
+    const absl::StatusOr<absl::Duration> timeout = ParseTimeout(text);
+    if (!timeout.ok()) {
+      return Refuse("WEFT_TIMEOUT: ", timeout.status().message());
+    }
+    options.timeout = *timeout;
+  }
+  WEFT_RETURN_IF_ERROR(Validate(options));
+  return options;
+}
+
+}  // namespace weft::launch
