@@ -28,7 +28,8 @@ std::string Profile::Encode() const {
 }
 
 absl::StatusOr<Profile> Profile::Decode(int rank, std::string_view text) {
-  const std::vector<std::string_view> fields = absl::StrSplit(text, '\t');
+  std::vector<std::string_view> fields = absl::StrSplit(text, '\t');
+  if (fields.empty()) fields.emplace_back();
   if (fields[0] != absl::StrCat(kGroupProtocolVersion)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "rank ", rank, " speaks version ", absl::CEscape(fields[0].substr(0, 16)),

@@ -84,7 +84,7 @@ TEST_P(Deaths, AStoppedRankIsNamedAtTheDeadline) {
           Freeze();
         });
       }
-      ExpectNames(SumUntilFailure(job.world(), {.timeout = absl::Seconds(4)}),
+      ExpectNames(SumUntilFailure(job.world(), {.timeout = absl::Seconds(2)}),
                   kDeadlineExceeded, victim, "(which serves .*)?does not respond");
     });
   }

@@ -1,6 +1,7 @@
 #include "weft/process_group/shm/pipes.h"
 
 #include <algorithm>
+#include <array>
 
 #include "weft/base/status_macros.h"
 #include "weft/process_group/backlog.h"
@@ -95,19 +96,20 @@ absl::Status Pipes::Listen(Backend::LetterHandler handler) {
   static_assert(kMaxLetterSize <= kSlotSize);
   const int size = static_cast<int>(areas_.size());
   int peer = 0;
-  int slot = -1;
+  std::array<std::byte, kMaxLetterSize> letter = {};
   const auto find_next = [&] {
     for (int tried = 0; tried < size; ++tried) {
       peer = (peer + 1) % size;
-      slot = Arrived(peer);
-      if (slot >= 0) return true;
+      if (Arrived(peer) >= 0) return true;
     }
     return false;
   };
   while (!waiter_.aborted() && waiter_.Await(areas_[rank_].bell, find_next)) {
-    const Area& theirs = areas_[peer];
-    WEFT_RETURN_IF_ERROR(handler(peer, {theirs.slots[slot], theirs.sizes[slot]}));
-    Release(peer, slot);
+    // The handler may wait for a parcel, which is sent once this slot is free.
+    Incoming message = {peer, absl::MakeSpan(letter)};
+    bool moved = false;
+    Pull(message, moved);
+    WEFT_RETURN_IF_ERROR(handler(peer, letter));
   }
   return BackendAborted();
 }

@@ -42,7 +42,6 @@ class Pipes {
   absl::Status Transfer(absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives);
 
-  // For messages that fit in one slot, which the handler reads in place.
   absl::Status Listen(Backend::LetterHandler handler);
 
   void WakeAll() { areas_[rank_].bell.Ring(); }

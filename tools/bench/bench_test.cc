@@ -226,11 +226,10 @@ TEST(ProgramTest, WritesJsonInWhichLabelsStayText) {
   TestProcess run({"WEFT_CLUSTER=a\"b\\\xff", "WEFT_HOST=007",
                    "tools/weft_bench", "-b1K", "-e1K", "--json", json});
   ASSERT_EQ(run.Wait(), 0) << run.err();
-  for (const char* field : {R"("ok": true)", R"("host": "007")",
-                            R"("cluster": "a\"b\\)"
-                            "\uFFFD\"",
-                            R"("size": 1024)", R"("op": "sum")",
-                            R"("root": null)", R"("wrong": 0)"}) {
+  for (const char* field :
+       {R"("ok": true)", R"("host": "007")",
+        "\"cluster\": \"a\\\"b\\\\\uFFFD\"", R"("size": 1024)",
+        R"("op": "sum")", R"("root": null)", R"("wrong": 0)"}) {
     EXPECT_THAT(launch::ReadFile(json), HasSubstr(field));
   }
 }

@@ -6,8 +6,22 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/token.h"
+#include "weft/process_group/relay/relay_server.h"
+#include "weft/store/tcp_store_server.h"
 
 namespace weft::launch {
+namespace {
+
+template <typename Server>
+absl::Status Serve(MeetingPoint& point) {
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Server> server,
+                        Server::Start({.endpoint = point.endpoint, .token = point.token}));
+  point.endpoint = server->endpoint();
+  point.server = std::move(server);
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<MeetingPoint> MeetingPoint::Open(const Options& options) {
   MeetingPoint point;
@@ -17,24 +31,22 @@ absl::StatusOr<MeetingPoint> MeetingPoint::Open(const Options& options) {
     WEFT_ASSIGN_OR_RETURN(point.token, NewToken());
   }
   if (options.node_rank == 0) {
-    auto server = TcpStoreServer::Start(
-        {.endpoint = point.endpoint, .token = point.token});
-    if (!server.ok()) {
+    const absl::Status status =
+        options.relay ? Serve<RelayServer>(point) : Serve<TcpStoreServer>(point);
+    if (!status.ok()) {
       return absl::Status(
-          server.status().code(),
-          absl::StrCat(
-              "node 0 cannot serve the store: ", server.status().message(),
-              options.store ? "; --store takes a free port on the host "
-                              "of node 0, and only one node may have "
-                              "--node-rank 0"
-                            : ""));
+          status.code(),
+          absl::StrCat("node 0 cannot serve the store: ", status.message(),
+                       options.store ? "; --store takes a free port on the host "
+                                       "of node 0, and only one node may have "
+                                       "--node-rank 0"
+                                     : ""));
     }
-    point.server = *std::move(server);
-    point.endpoint = point.server->endpoint();
   }
-  point.variables = {{"WEFT_STORE", point.endpoint.ToString()},
-                     {"WEFT_STORE_EXTERNAL", "1"},
-                     {"WEFT_TOKEN", point.token}};
+  point.variables = {
+      {options.relay ? "WEFT_RELAY" : "WEFT_STORE", point.endpoint.ToString()},
+      {"WEFT_STORE_EXTERNAL", "1"},
+      {"WEFT_TOKEN", point.token}};
   return point;
 }
 

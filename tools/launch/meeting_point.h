@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "weft/net/endpoint.h"
-#include "weft/store/tcp_store_server.h"
 #include "weft/tools/launch/environment.h"
 #include "weft/tools/launch/options.h"
 
@@ -24,7 +23,7 @@ struct MeetingPoint {
   // What leads a rank there.
   Variables variables;
   // Null except on node 0.
-  std::unique_ptr<TcpStoreServer> server;
+  std::shared_ptr<void> server;
 };
 
 }  // namespace weft::launch

@@ -44,6 +44,7 @@ int NumberOr(std::string_view text, int otherwise) {
 
 std::string Settings(const Options& options) {
   std::string settings = absl::StrCat("--nodes ", options.nodes);
+  if (options.relay) absl::StrAppend(&settings, " --relay");
   if (!options.clusters.empty()) {
     absl::StrAppend(&settings, " --clusters ",
                     absl::StrJoin(options.clusters, ","));

@@ -91,6 +91,7 @@ Runs PROGRAM once for each rank, and ends them all if one fails.
 
   -n, --ranks N          ranks on this node
       --clusters A,B,... cut the job's ranks into clusters of these sizes
+      --relay            join the clusters through a relay, on node 0
       --grace TIME       how long the others may go on after a failure (2s)
       --no-prefix        do not start lines of standard output with the rank
   -h, --help             print this
@@ -115,6 +116,7 @@ absl::StatusOr<std::optional<Options>> ParseOptions(
   const std::vector<Flag> flags = {
       {"ranks", 'n', ReadInt(ranks, 1, kMaxRanksPerNode)},
       {"clusters", 0, Read(options.clusters, ParseClusters)},
+      {"relay", 0, &options.relay},
       {"grace", 0, Read(options.grace, ParseTimeout)},
       {"no-prefix", 0, &no_prefix},
       {"nodes", 0, ReadInt(options.nodes, 1, kMaxNodes)},

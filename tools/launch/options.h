@@ -27,6 +27,9 @@ struct Options {
   // inherit WEFT_CLUSTER.
   std::vector<int> clusters;
 
+  // Whether to serve a relay, and have clusters talk through it alone.
+  bool relay = false;
+
   int nodes = 1;
   int node_rank = 0;
   // Where node 0 listens, and the secret that admits the others. A single node
