@@ -1,6 +1,9 @@
-"""The macros that every C++ target in Weft is declared with."""
+"""The macros that every target in Weft is declared with."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load(":sh_test.bzl", _weft_sh_test = "weft_sh_test")
+
+weft_sh_test = _weft_sh_test
 
 def _copts(extra):
     # A fused multiply-add rounds differently, and results must not depend on
@@ -44,7 +47,7 @@ def weft_cc_benchmark(name, deps = [], **kwargs):
         deps = deps + ["@google_benchmark//:benchmark_main"],
         **kwargs
     )
-    native.sh_test(
+    weft_sh_test(
         name = name + "_test",
         srcs = [Label(":run_briefly.sh")],
         args = ["$(rootpath :{})".format(name)],

@@ -1,5 +1,7 @@
 """Aspects that give Weft's C++ sources to clang's tools."""
 
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+
 _TOOLCHAIN = "@bazel_tools//tools/cpp:toolchain_type"
 
 def _files(ctx, *attributes):
