@@ -10,19 +10,20 @@
 
 namespace weft {
 
+// Each field has an initialiser, or -Wextra would warn of {.async = true}.
 struct CallOptions {
   // Return at once, and let the call run on the group's threads.
   bool async = false;
   // Replaces the group's timeout. A collective's clock starts when those before
   // it have finished.
-  std::optional<absl::Duration> timeout;
+  std::optional<absl::Duration> timeout = std::nullopt;
 };
 
 // The options of Send and Recv.
 struct MessageOptions {
   int tag = 0;  // A receive matches only sends with its tag.
   bool async = false;
-  std::optional<absl::Duration> timeout;
+  std::optional<absl::Duration> timeout = std::nullopt;
 };
 
 // The peer of a receive that takes a send from whichever rank comes first.
