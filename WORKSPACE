@@ -8,3 +8,12 @@ weft_repositories()
 load("//third_party:lint_tools.bzl", "lint_tools_repository")
 
 lint_tools_repository()
+
+load("//third_party:conda.bzl", "conda_repository")
+
+conda_repository(
+    name = "pytorch",
+    build_file = "//third_party:pytorch.BUILD",
+    packages = ["pytorch-cpu=2.13.0"],
+    with_dependencies = True,
+)

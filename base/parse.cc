@@ -23,8 +23,8 @@ absl::StatusOr<int64_t> ParseSize(std::string_view text) {
   std::string_view unit = absl::StripAsciiWhitespace(all.substr(digits));
 
   int shift = 0;
-  if (const size_t power = std::string_view("kmgt").find_first_of(
-          unit.substr(0, 1));
+  if (const size_t power =
+          std::string_view("kmgt").find_first_of(unit.substr(0, 1));
       power != std::string_view::npos) {
     shift = 10 * (static_cast<int>(power) + 1);
     unit.remove_prefix(1);

@@ -12,9 +12,8 @@ using ::weft::testing::FailsWith;
 constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 
 TEST(ParseSize, TakesEverySpelling) {
-  for (const char* text :
-       {"64M", "64m", "64MiB", "64 MB", " 64Mi\r\n", "65536K", "67108864",
-        "67108864 B", "0.0625G"}) {
+  for (const char* text : {"64M", "64m", "64MiB", "64 MB", " 64Mi\r\n",
+                           "65536K", "67108864", "67108864 B", "0.0625G"}) {
     EXPECT_EQ(ParseSize(text).value_or(-1), 64 << 20) << text;
   }
 }
@@ -24,7 +23,8 @@ TEST(ParseSize, RoundTripsSeededSizes) {
   for (int i = 0; i < 1000; ++i) {
     const auto number = static_cast<int64_t>(random() % 8192);
     const int power = static_cast<int>(random() % 4);
-    const std::string text = absl::StrCat(number, std::string(1, "KMGT"[power]));
+    const std::string text =
+        absl::StrCat(number, std::string(1, "KMGT"[power]));
     EXPECT_EQ(ParseSize(text).value_or(-1), number << (10 * (power + 1)));
   }
 }

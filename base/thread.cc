@@ -32,8 +32,9 @@ absl::StatusOr<std::jthread> StartThread(const char* name,
       body();
     });
   } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "cannot start thread ", name, ": ", error.what(), "; check `ulimit -u`"));
+    return absl::ResourceExhaustedError(absl::StrCat("cannot start thread ",
+                                                     name, ": ", error.what(),
+                                                     "; check `ulimit -u`"));
   }
 }
 

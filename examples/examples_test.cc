@@ -52,7 +52,7 @@ TEST(HelloTest, AddsUpTheRanks) {
                                    "[2] rank 2: the ranks add up to 3"));
 }
 
-TEST(TrainTest, LaunchesItselfAsTwoClusters) {
+TEST(GlooTest, TrainLaunchesItselfAsTwoClusters) {
   TestProcess run({"examples/train", "--steps=40"});
   ExpectAllChecksPass(run, 4);
   EXPECT_THAT(run.out(), ContainsRegex("README and docs, over .*shm.*gloo"));
@@ -60,7 +60,7 @@ TEST(TrainTest, LaunchesItselfAsTwoClusters) {
   EXPECT_THAT(run.out(), ContainsRegex("cluster 1, [^\n]*: rank 3\n"));
 }
 
-TEST(TrainTest, FindsAFileFromWhereBazelRunWasTyped) {
+TEST(GlooTest, TrainFindsAFileFromWhereBazelRunWasTyped) {
   const std::filesystem::path file = WriteTempFile(WindowsText());
   TestProcess run({"BUILD_WORKING_DIRECTORY=" + file.parent_path().string(),
                    "examples/train", "--steps=20", "--text", file.filename()});
@@ -77,8 +77,7 @@ TEST(TrainTest, IsOneRankUnderALauncher) {
 }
 
 TEST(TrainTest, FailsIfTheModelHasNotLearned) {
-  TestProcess run(
-      {"examples/train", "--steps=1", "--text", WriteTempFile(WindowsText())});
+  TestProcess run({"tools/weft_run", "-n2", "examples/train", "--steps=1", "--text", WriteTempFile(WindowsText())});
   EXPECT_EQ(run.Wait(), 1);
   EXPECT_THAT(run.out(), HasSubstr("FAILED the loss"));
   EXPECT_THAT(run.err(), HasSubstr("try more --steps"));

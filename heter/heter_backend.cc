@@ -122,7 +122,8 @@ class HeterBackend final : public Backend {
     return pipeline_.Broadcast(data, root);
   }
 
-  absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out) override {
+  absl::Status AllGather(Bytes in,
+                         absl::Span<const MutableBytes> out) override {
     return pipeline_.AllGather(in, out);
   }
 
@@ -166,14 +167,16 @@ class HeterBackend final : public Backend {
       spare.remove_prefix(bundles.back().size());
     }
     std::byte* end = bundles[part_].data();
-    for (const Greeting& greeting : inner_greetings_) end = Encode(greeting, end);
+    for (const Greeting& greeting : inner_greetings_)
+      end = Encode(greeting, end);
 
     sends_.clear();
     receives_.clear();
     for (int part = 0; part < topology_.parts(); ++part) {
       if (part == part_) continue;
       const int leader = topology_.ranks(part)[0];
-      sends_.push_back({leader, bundles[part_].first(end - bundles[part_].data())});
+      sends_.push_back(
+          {leader, bundles[part_].first(end - bundles[part_].data())});
       receives_.push_back({leader, bundles[part]});
     }
     WEFT_RETURN_IF_ERROR(
@@ -218,8 +221,9 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
   }
 
   const int rank = rendezvous.rank();
-  if (topology.size() != rendezvous.size() || cross->size() != topology.size() ||
-      cross->rank() != rank || inner->rank() != topology.local_rank(rank) ||
+  if (topology.size() != rendezvous.size() ||
+      cross->size() != topology.size() || cross->rank() != rank ||
+      inner->rank() != topology.local_rank(rank) ||
       inner->size() != std::ssize(topology.ranks(topology.part_of(rank)))) {
     return absl::InvalidArgumentError(absl::StrCat(
         "rank ", rank, " of the topology ", mine, " is rank ", inner->rank(),

@@ -99,8 +99,8 @@ absl::Status Pipeline::Run(Plan& plan) {
   // A step sends a peer at most two pieces.
   const auto window =
       static_cast<int64_t>(cross_.send_window() / (2 * PieceSize(nullptr)));
-  plan.lead =
-      std::max<int64_t>(0, std::min({window - 1, kLongestLead, plan.chunks - 1}));
+  plan.lead = std::max<int64_t>(
+      0, std::min({window - 1, kLongestLead, plan.chunks - 1}));
   if (plan.reduction != nullptr) {
     plan.partials = partials_.Get(PieceSize(nullptr) * waves_.size() *
                                   (kQueued + kLongestLead + 1));
@@ -136,7 +136,8 @@ MutableBytes Pipeline::Partial(const Plan& plan, int64_t chunk, size_t wave,
                                int rank) const {
   // This rank's own partial result waits `lead` steps for the others'.
   const size_t slot = chunk % (kQueued + plan.lead + 1) * waves_.size() + wave;
-  const size_t count = plan.in(chunk, rank).size() / SizeOf(plan.reduction->from);
+  const size_t count =
+      plan.in(chunk, rank).size() / SizeOf(plan.reduction->from);
   return plan.partials.subspan(slot * PieceSize(nullptr),
                                count * SizeOf(PartialType(*plan.reduction)));
 }
@@ -159,7 +160,8 @@ absl::Status Pipeline::ReduceInside(const Plan& plan, int64_t chunk) {
     }
     const int owner = waves_[wave][inner_.rank()];
     WEFT_RETURN_IF_ERROR(inner_.ReduceScatter(
-        inner_in_, owner < 0 ? MutableBytes() : Partial(plan, chunk, wave, owner),
+        inner_in_,
+        owner < 0 ? MutableBytes() : Partial(plan, chunk, wave, owner),
         {op, wide, wide}));
   }
   return absl::OkStatus();
@@ -192,7 +194,8 @@ absl::Status Pipeline::Cross(const Plan& plan, int64_t step) {
     const MutableBytes rooms = arrivals_.Get(own.size() * topology_.parts());
     inputs_[part_] = own.data();
     for_each_deputy([&](int part, int deputy) {
-      receives_.push_back({deputy, rooms.subspan(own.size() * part, own.size())});
+      receives_.push_back(
+          {deputy, rooms.subspan(own.size() * part, own.size())});
       inputs_[part] = receives_.back().data.data();
     });
   }
@@ -208,7 +211,8 @@ absl::Status Pipeline::Cross(const Plan& plan, int64_t step) {
       receives_.push_back({owner, plan.out(chunk, owner)});
     });
   }
-  WEFT_RETURN_IF_ERROR(cross_.Transfer(Channel::kCollective, sends_, receives_));
+  WEFT_RETURN_IF_ERROR(
+      cross_.Transfer(Channel::kCollective, sends_, receives_));
 
   if (plan.reduction && plan.Has(arriving)) {
     Reduction last = *plan.reduction;
@@ -227,7 +231,8 @@ absl::Status Pipeline::SpreadInside(const Plan& plan, int64_t chunk,
       inner_out_[local] = owner < 0 ? MutableBytes() : plan.out(chunk, owner);
     }
     if (Longest(inner_out_) == 0) continue;
-    WEFT_RETURN_IF_ERROR(inner_.AllGather(inner_out_[inner_.rank()], inner_out_));
+    WEFT_RETURN_IF_ERROR(
+        inner_.AllGather(inner_out_[inner_.rank()], inner_out_));
   }
   return absl::OkStatus();
 }
@@ -268,7 +273,8 @@ absl::Status Pipeline::ReduceScatter(absl::Span<const Bytes> in,
                                      MutableBytes out,
                                      const Reduction& reduction) {
   const size_t size = PieceSize(&reduction);
-  Plan plan = {.chunks = CountChunks(Longest(in), size), .reduction = &reduction};
+  Plan plan = {.chunks = CountChunks(Longest(in), size),
+               .reduction = &reduction};
   plan.in = [&](int64_t chunk, int rank) {
     return Window(in[rank], chunk * size, size);
   };

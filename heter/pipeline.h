@@ -61,7 +61,8 @@ class Pipeline {
   absl::Status Cross(const Plan& plan, int64_t step);
   absl::Status SpreadInside(const Plan& plan, int64_t chunk, size_t first_wave);
 
-  // Where the partial result of a wave is staged, and how long it is for `rank`.
+  // Where the partial result of a wave is staged, and how long it is for
+  // `rank`.
   MutableBytes Partial(const Plan& plan, int64_t chunk, size_t wave,
                        int rank) const;
 

@@ -53,7 +53,8 @@ std::vector<int> Topology::Outsiders(int part) const {
 int Topology::Deputy(int outsider, int part) const {
   const int width = static_cast<int>(ranks_[part].size());
   // Skipping the part's own ranks would not change the remainder.
-  const int position = first_position_[part_of(outsider)] + local_rank(outsider);
+  const int position =
+      first_position_[part_of(outsider)] + local_rank(outsider);
   return ranks_[part][position % width];
 }
 

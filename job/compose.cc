@@ -29,7 +29,8 @@ using MakeCross =
 BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
                MakeCross make_cross) {
   if (all.size() == 1) return std::make_unique<SoloBackend>();
-  if (topology.parts() == 1) return make_inner(all.Subset("inner", topology.ranks(0)));
+  if (topology.parts() == 1)
+    return make_inner(all.Subset("inner", topology.ranks(0)));
 
   const int part = topology.part_of(all.rank());
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Backend> cross,
@@ -38,8 +39,8 @@ BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
 
   std::unique_ptr<Backend> inner = std::make_unique<SoloBackend>();
   if (topology.ranks(part).size() > 1) {
-    WEFT_ASSIGN_OR_RETURN(inner,
-                          make_inner(all.Subset("inner", topology.ranks(part))));
+    WEFT_ASSIGN_OR_RETURN(
+        inner, make_inner(all.Subset("inner", topology.ranks(part))));
   }
   return heter::CreateBackend(all, std::move(topology), std::move(inner),
                               std::move(cross));
@@ -48,16 +49,16 @@ BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
 // Every rank checks every cluster, so that all give the same error.
 absl::Status CheckCluster(const Profile& first, const Profile& other) {
   if (other.backend != first.backend) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "WEFT_BACKEND is ", Name(other.backend), " on ", other.Describe(),
-        " but ", Name(first.backend), " on ", first.Describe(),
-        "; the ranks of a cluster must agree"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("WEFT_BACKEND is ", Name(other.backend), " on ",
+                     other.Describe(), " but ", Name(first.backend), " on ",
+                     first.Describe(), "; the ranks of a cluster must agree"));
   }
   if (first.backend == BackendKind::kShm &&
       other.member.host_id != first.member.host_id) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "WEFT_BACKEND is shm, but ", other.Describe(),
-        " cannot share memory with ", first.Describe()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("WEFT_BACKEND is shm, but ", other.Describe(),
+                     " cannot share memory with ", first.Describe()));
   }
   return absl::OkStatus();
 }
@@ -100,8 +101,9 @@ BackendOr ComposeBackend(const JobOptions& options, const std::string& address,
     return Nest(cluster, Topology(parts), shm::CreateBackend, make_gloo);
   };
   const auto make_link = [&](const Rendezvous& ranks, std::vector<int> peers) {
-    return options.relay ? relay::CreateBackend(ranks, *options.relay, options.token)
-                         : make_gloo(ranks, std::move(peers));
+    return options.relay
+               ? relay::CreateBackend(ranks, *options.relay, options.token)
+               : make_gloo(ranks, std::move(peers));
   };
   return Nest(rendezvous, Topology(clusters, blocks), make_cluster, make_link);
 }

@@ -1,6 +1,6 @@
 // Picks a group's backends and fits them together: shared memory inside a host,
-// Gloo between hosts, and Gloo or the relay between clusters. A level that would
-// have only one part, or only parts of one rank, is left out.
+// Gloo between hosts, and Gloo or the relay between clusters. A level that
+// would have only one part, or only parts of one rank, is left out.
 
 #ifndef WEFT_JOB_COMPOSE_H_
 #define WEFT_JOB_COMPOSE_H_

@@ -24,7 +24,9 @@ class Placeholder final : public Liaison::Client {
   }
   ~Placeholder() { liaison_.Attach(nullptr); }
 
-  void OnFailure(const absl::Status& cause) override { rendezvous_.Abort(cause); }
+  void OnFailure(const absl::Status& cause) override {
+    rendezvous_.Abort(cause);
+  }
   void OnFarewell(int, int64_t, int64_t) override {}
   Progress progress() override { return {}; }
 
@@ -67,11 +69,12 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
   const int rank =
       static_cast<int>(std::ranges::find(ranks, options_.rank) - ranks.begin());
   std::vector<Profile> profiles;
-  for (const int job_rank : ranks) profiles.push_back(watchdog_->profile(job_rank));
+  for (const int job_rank : ranks)
+    profiles.push_back(watchdog_->profile(job_rank));
 
-  WEFT_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Liaison> liaison,
-      CreateStoreLiaison(watchdog_, prefix + "notices/", MembersOf(profiles), rank));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Liaison> liaison,
+                        CreateStoreLiaison(watchdog_, prefix + "notices/",
+                                           MembersOf(profiles), rank));
   WEFT_ASSIGN_OR_RETURN(
       const Rendezvous rendezvous,
       Rendezvous::Create(
@@ -83,7 +86,8 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
     const Placeholder placeholder(*liaison, rendezvous);
     backend = ComposeBackend(options_, watchdog_->link().address, rendezvous,
                              absl::MakeSpan(profiles));
-    // No rank may use the group, or leave it, while another is still connecting.
+    // No rank may use the group, or leave it, while another is still
+    // connecting.
     if (backend.ok()) {
       const absl::Status ready = rendezvous.AllGather("ready", "").status();
       if (!ready.ok()) backend = ready;

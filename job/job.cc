@@ -76,10 +76,10 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
   const absl::StatusOr<std::shared_ptr<Watchdog>> watchdog =
       Watchdog::Join(options);
   if (!watchdog.ok()) {
-    return absl::Status(watchdog.status().code(),
-                        absl::StrCat("joining as rank ", options.rank, " of ",
-                                     options.world_size, ": ",
-                                     watchdog.status().message()));
+    return absl::Status(
+        watchdog.status().code(),
+        absl::StrCat("joining as rank ", options.rank, " of ",
+                     options.world_size, ": ", watchdog.status().message()));
   }
 
   std::vector<int> ranks(options.world_size);
@@ -100,10 +100,10 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::NewGroup(
   for (const int rank : ranks) {
     const bool exists = rank >= 0 && rank < world_->size();
     if (!exists || listed[rank]) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "making group \"", name, "\": rank ", rank,
-          exists ? " is listed twice in" : " is out of range for", " a job of ",
-          world_->size()));
+      return absl::InvalidArgumentError(
+          absl::StrCat("making group \"", name, "\": rank ", rank,
+                       exists ? " is listed twice in" : " is out of range for",
+                       " a job of ", world_->size()));
     }
     listed[rank] = true;
   }

@@ -46,9 +46,9 @@ class Job {
   absl::StatusOr<std::unique_ptr<ProcessGroup>> NewGroup(
       std::string_view name, absl::Span<const int> ranks);
 
-  // A collective on `parent`, which must be a group of this job. Gives each rank
-  // the group of those with its colour, ordered by key and then by their ranks
-  // in `parent`. A negative colour gets null.
+  // A collective on `parent`, which must be a group of this job. Gives each
+  // rank the group of those with its colour, ordered by key and then by their
+  // ranks in `parent`. A negative colour gets null.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Split(ProcessGroup& parent,
                                                       std::string_view name,
                                                       int color, int key = 0);

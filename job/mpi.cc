@@ -47,7 +47,8 @@ class Communicator final : public MpiRuntime {
     int done = 0;
     const Deadline deadline = DeadlineAfter(options.timeout);
     mpi::Poll([&] {
-      if (code == MPI_SUCCESS) code = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+      if (code == MPI_SUCCESS)
+        code = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
       return code != MPI_SUCCESS || done || HasPassed(deadline);
     });
     if (done) return std::string(buffer->data());

@@ -1,6 +1,7 @@
-// Weft with MPI. Linking //job:mpi is enough for Job::FromEnvironment() to start
-// under mpirun or srun with no further settings, and for WEFT_BACKEND=mpi. This
-// header is for a program that has a communicator of its own:
+// Weft with MPI. Linking //job:mpi is enough for Job::FromEnvironment() to
+// start under mpirun or srun with no further settings, and for
+// WEFT_BACKEND=mpi. This header is for a program that has a communicator of its
+// own:
 //
 //   WEFT_ASSIGN_OR_RETURN(JobOptions options, JobOptionsFromMpi(comm));
 //   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, Job::Create(options));
@@ -19,9 +20,9 @@
 
 namespace weft {
 
-// Options for a job of the ranks of `comm`, with the MPI backend. The rest comes
-// from the environment. `comm` must outlive the job, which sends on it only
-// while it starts.
+// Options for a job of the ranks of `comm`, with the MPI backend. The rest
+// comes from the environment. `comm` must outlive the job, which sends on it
+// only while it starts.
 absl::StatusOr<JobOptions> JobOptionsFromMpi(MPI_Comm comm);
 
 }  // namespace weft

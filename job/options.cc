@@ -29,7 +29,8 @@ struct Launcher {
 constexpr Launcher kLaunchers[] = {
     {"WEFT_RANK", "WEFT_WORLD_SIZE"},
     {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
     {"SLURM_PROCID", "SLURM_NTASKS", nullptr, false},
 };
@@ -91,7 +92,9 @@ absl::Status ReadRank(const Variables& env, JobOptions& options) {
     }
     WEFT_RETURN_IF_ERROR(env.Read(
         launcher.size,
-        [](std::string_view text) { return ParseNumber(text, 1, kMaxWorldSize); },
+        [](std::string_view text) {
+          return ParseNumber(text, 1, kMaxWorldSize);
+        },
         options.world_size));
     options.single_host = env[launcher.local_size] == env[launcher.size];
     return env.Read(
@@ -112,7 +115,8 @@ absl::Status ReadMaster(const Variables& env, JobOptions& options) {
   if (host.find(':') != std::string::npos && host.front() != '[') {
     host = absl::StrCat("[", host, "]");
   }
-  const auto master = Endpoint::Parse(absl::StrCat(host, ":", env["MASTER_PORT"]));
+  const auto master =
+      Endpoint::Parse(absl::StrCat(host, ":", env["MASTER_PORT"]));
   if (!master.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "MASTER_ADDR and MASTER_PORT: ", master.status().message()));
@@ -125,8 +129,8 @@ absl::Status ReadMaster(const Variables& env, JobOptions& options) {
 }
 
 // What the launcher calls this run, so that two runs which are given the same
-// port do not mix. A relay joins runs of different launchers, so it needs a name
-// that they share.
+// port do not mix. A relay joins runs of different launchers, so it needs a
+// name that they share.
 std::string DefaultName(const Variables& env, const JobOptions& options) {
   if (options.torchrun_store) {
     return absl::StrCat("torchrun-", env["TORCHELASTIC_RESTART_COUNT"]);

@@ -78,9 +78,9 @@ struct JobOptions {
   // WEFT_TIMEOUT: for joining, for making a group, and for each call.
   absl::Duration timeout = kDefaultTimeout;
 
-  // With no store or relay, rank 0 serves a store on a free port, makes a token,
-  // and passes both on: through torchrun's own store if this is set, and else
-  // through MPI.
+  // With no store or relay, rank 0 serves a store on a free port, makes a
+  // token, and passes both on: through torchrun's own store if this is set, and
+  // else through MPI.
   std::optional<Endpoint> torchrun_store;
   // Whether the launcher has said that it runs every rank on one host. Such a
   // store then listens on loopback.

@@ -32,7 +32,8 @@ absl::StatusOr<Profile> Profile::Decode(int rank, std::string_view text) {
   if (fields.empty()) fields.emplace_back();
   if (fields[0] != absl::StrCat(kGroupProtocolVersion)) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "rank ", rank, " speaks version ", absl::CEscape(fields[0].substr(0, 16)),
+        "rank ", rank, " speaks version ",
+        absl::CEscape(fields[0].substr(0, 16)),
         " of Weft's group protocol, and this rank version ",
         kGroupProtocolVersion, "; build all ranks from one release"));
   }

@@ -18,10 +18,11 @@ namespace {
 constexpr absl::Duration kAnswerTime = absl::Seconds(2);
 
 // A notice's key is "<kind>/<sender's rank>". Its value is:
-constexpr std::string_view kFailure = "failure";    // code, message
-constexpr std::string_view kFarewell = "farewell";  // collectives, (rank, letters)...
-constexpr std::string_view kRoll = "roll";          // nothing
-constexpr std::string_view kHere = "here";          // started, finished, collective
+constexpr std::string_view kFailure = "failure";  // code, message
+constexpr std::string_view kFarewell =
+    "farewell";                             // collectives, (rank, letters)...
+constexpr std::string_view kRoll = "roll";  // nothing
+constexpr std::string_view kHere = "here";  // started, finished, collective
 
 // Reads up to the first word that is not a number.
 std::vector<int64_t> Numbers(std::string_view text) {
@@ -52,9 +53,10 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   absl::Status Start() {
     watchdog_->Observe(this);
     WEFT_ASSIGN_OR_RETURN(
-        subscription_, store_->Watch("", {.on_change = [this](auto key, auto value) {
-                         if (value) OnNotice(key, *value);
-                       }}));
+        subscription_,
+        store_->Watch("", {.on_change = [this](auto key, auto value) {
+                        if (value) OnNotice(key, *value);
+                      }}));
     return absl::OkStatus();
   }
 
@@ -77,7 +79,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
                    absl::Span<const int64_t> letters) override {
     std::string text = absl::StrCat(collectives);
     for (size_t rank = 0; rank < letters.size(); ++rank) {
-      if (letters[rank] > 0) absl::StrAppend(&text, " ", rank, " ", letters[rank]);
+      if (letters[rank] > 0)
+        absl::StrAppend(&text, " ", rank, " ", letters[rank]);
     }
     Post(kFarewell, std::move(text));
   }
@@ -111,8 +114,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   }
 
   void OnNotice(std::string_view key, std::string_view value) {
-    const auto [kind, sender] = std::pair<std::string_view, std::string_view>(
-        absl::StrSplit(key, '/'));
+    const auto [kind, sender] =
+        std::pair<std::string_view, std::string_view>(absl::StrSplit(key, '/'));
     size_t rank = 0;
     if (!absl::SimpleAtoi(sender, &rank) || rank >= members_.size()) return;
     const std::vector<int64_t> numbers = Numbers(value);
@@ -123,7 +126,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
       Post(kHere, absl::StrCat(progress.started, " ", progress.finished, " ",
                                static_cast<int>(progress.last_finished)));
     } else if (kind == kHere && numbers.size() == 3) {
-      Answer(rank, {numbers[0], numbers[1], static_cast<Collective>(numbers[2])});
+      Answer(rank,
+             {numbers[0], numbers[1], static_cast<Collective>(numbers[2])});
     } else if (kind == kFailure && !numbers.empty()) {
       Fail({static_cast<absl::StatusCode>(numbers[0]),
             value.substr(value.find(' ') + 1)});
@@ -144,7 +148,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   void OnRankGone(int job_rank, const absl::Status& fate) override {
     std::lock_guard lock(mutex_);
     for (int rank = 0; rank < std::ssize(members_); ++rank) {
-      if (members_[rank].job_rank != job_rank || farewells_.contains(rank)) continue;
+      if (members_[rank].job_rank != job_rank || farewells_.contains(rank))
+        continue;
       Fail({fate.code(),
             absl::StrCat(Describe(members_, rank), " ", fate.message())});
     }

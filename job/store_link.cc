@@ -59,14 +59,16 @@ absl::StatusOr<std::string> AnnounceThroughTorchrun(const JobOptions& options,
       TorchStore::Connect(*options.torchrun_store, options.timeout));
   // The agent's store outlives a job that is destroyed and made again.
   const std::string prefix = absl::StrCat("weft/", options.name, "/");
-  WEFT_ASSIGN_OR_RETURN(const int64_t turn,
-                        torch->Add(absl::StrCat(prefix, "rank/", options.rank), 1));
+  WEFT_ASSIGN_OR_RETURN(
+      const int64_t turn,
+      torch->Add(absl::StrCat(prefix, "rank/", options.rank), 1));
   const std::string key = absl::StrCat(prefix, "store/", turn);
   if (options.rank == 0) WEFT_RETURN_IF_ERROR(torch->Set(key, text));
   absl::StatusOr<std::string> heard = torch->Get(key, options.timeout);
   if (heard.ok()) return heard;
-  return Prefix("rank 0 did not announce its store, or two processes have this rank",
-                heard.status());
+  return Prefix(
+      "rank 0 did not announce its store, or two processes have this rank",
+      heard.status());
 }
 
 absl::StatusOr<std::string> ServeOnFreePort(const JobOptions& options,
@@ -76,8 +78,9 @@ absl::StatusOr<std::string> ServeOnFreePort(const JobOptions& options,
   if (token.empty()) {
     WEFT_ASSIGN_OR_RETURN(token, NewToken());
   }
-  WEFT_ASSIGN_OR_RETURN(link.server, TcpStoreServer::Start(
-                                         {.endpoint = {address, 0}, .token = token}));
+  WEFT_ASSIGN_OR_RETURN(
+      link.server,
+      TcpStoreServer::Start({.endpoint = {address, 0}, .token = token}));
   // A token of the user's is known to all, and is not shown to the launcher.
   return absl::StrCat(link.server->endpoint().ToString(), " ",
                       options.token.empty() ? token : "");
@@ -88,15 +91,18 @@ absl::StatusOr<Access> ServeAndAnnounce(const JobOptions& options,
                                         StoreLink& link) {
   if (!options.torchrun_store && options.mpi == nullptr) {
     return absl::FailedPreconditionError(
-        "the ranks have no way to find each other. Set WEFT_STORE on every rank "
-        "to a free host:port of rank 0's, and WEFT_TOKEN to a shared secret; or "
+        "the ranks have no way to find each other. Set WEFT_STORE on every "
+        "rank "
+        "to a free host:port of rank 0's, and WEFT_TOKEN to a shared secret; "
+        "or "
         "start them with weft_run or torchrun; or, for mpirun and srun, add "
         "@weft//job:mpi to the program's deps");
   }
   std::string text;
   if (options.rank == 0) {
     const absl::StatusOr<std::string> served = ServeOnFreePort(options, link);
-    text = served.ok() ? *served : absl::StrCat("! ", served.status().message());
+    text =
+        served.ok() ? *served : absl::StrCat("! ", served.status().message());
   }
   WEFT_ASSIGN_OR_RETURN(text, options.torchrun_store
                                   ? AnnounceThroughTorchrun(options, text)
@@ -123,8 +129,8 @@ absl::StatusOr<Access> Locate(const JobOptions& options, StoreLink& link) {
   if (!link.served_by_rank_zero || options.rank != 0) {
     return Access{*options.store, options.token};
   }
-  auto server =
-      TcpStoreServer::Start({.endpoint = *options.store, .token = options.token});
+  auto server = TcpStoreServer::Start(
+      {.endpoint = *options.store, .token = options.token});
   if (!server.ok()) {
     return Prefix("serving WEFT_STORE with WEFT_TOKEN", server.status());
   }
@@ -157,12 +163,14 @@ absl::StatusOr<StoreLink> OpenStoreLink(const JobOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const Access access, Locate(options, link));
   link.description = absl::StrCat(options.relay ? "the relay" : "the store",
                                   " at ", access.endpoint.ToString());
-  auto client = TcpStore::Connect({access.endpoint, access.token, options.timeout});
+  auto client =
+      TcpStore::Connect({access.endpoint, access.token, options.timeout});
   if (absl::IsDeadlineExceeded(client.status()) && link.served_by_rank_zero) {
     return Prefix("rank 0, which serves the store, did not arrive",
                   client.status());
   }
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<TcpStore> store, std::move(client));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<TcpStore> store,
+                        std::move(client));
   link.store = store;
   link.close = [store] { store->Close(); };
   link.address = store->local_address();

@@ -74,24 +74,27 @@ absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
 
 absl::Status Watchdog::Claim() {
   WEFT_ASSIGN_OR_RETURN(
-      lobby_, job_store_->Watch(
-                  "lobby/", {[this](auto key, auto value) { OnLobby(key, value); },
-                             [this](const absl::Status& why) { OnLost(why); }}));
+      lobby_,
+      job_store_->Watch("lobby/",
+                        {[this](auto key, auto value) { OnLobby(key, value); },
+                         [this](const absl::Status& why) { OnLost(why); }}));
   WEFT_ASSIGN_OR_RETURN(
       const Store::Exchange claim,
       job_store_->CompareAndSet(ClaimKey(self_.member.job_rank), std::nullopt,
                                 self_.Describe(), Lifetime::kConnection));
   claimed_ = claim.swapped;
   if (claimed_) return absl::OkStatus();
-  const std::string text = absl::StrCat(
-      "two processes have one rank: ", claim.value.value_or(""), " and ",
-      self_.Describe(), "; if they belong to two jobs, give each its own WEFT_JOB");
+  const std::string text =
+      absl::StrCat("two processes have one rank: ", claim.value.value_or(""),
+                   " and ", self_.Describe(),
+                   "; if they belong to two jobs, give each its own WEFT_JOB");
   Notify(*job_store_, kConflictKey, text);
   return absl::AlreadyExistsError(text);
 }
 
 absl::Status Watchdog::PublishTurn(const std::string& turn, bool open) {
-  return job_store_->Set(kTurnKey, absl::StrCat(open ? turn : "", " ", self_.Encode()),
+  return job_store_->Set(kTurnKey,
+                         absl::StrCat(open ? turn : "", " ", self_.Encode()),
                          Lifetime::kConnection);
 }
 
@@ -111,11 +114,12 @@ absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
   const int rank = self_.member.job_rank;
   store_ = std::make_shared<PrefixStore>(job_store_, absl::StrCat(turn, "/"));
   WEFT_ASSIGN_OR_RETURN(
-      subscription_, store_->Watch(kRanks, {.on_change = [this](auto key, auto value) {
-        OnRank(key, value);
-      }}));
-  WEFT_RETURN_IF_ERROR(
-      store_->Set(absl::StrCat(kRanks, rank), self_.Encode(), Lifetime::kConnection));
+      subscription_,
+      store_->Watch(kRanks, {.on_change = [this](auto key, auto value) {
+                      OnRank(key, value);
+                    }}));
+  WEFT_RETURN_IF_ERROR(store_->Set(absl::StrCat(kRanks, rank), self_.Encode(),
+                                   Lifetime::kConnection));
   if (rank == 0) WEFT_RETURN_IF_ERROR(PublishTurn(turn, /*open=*/true));
 
   std::unique_lock lock(mutex_);
@@ -174,8 +178,9 @@ void Watchdog::OnRank(std::string_view key,
   if (!value) {
     NoteGone(rank, absl::UnavailableError("has died"));
   } else if (absl::ConsumePrefix(&*value, kLeft)) {
-    NoteGone(rank, absl::FailedPreconditionError(absl::StrCat(
-                       "has left the job", value->empty() ? "" : ": ", *value)));
+    NoteGone(rank,
+             absl::FailedPreconditionError(absl::StrCat(
+                 "has left the job", value->empty() ? "" : ": ", *value)));
   } else {
     obstacle_.Update(Admit(rank, *value));
   }
@@ -185,14 +190,14 @@ void Watchdog::OnRank(std::string_view key,
 absl::Status Watchdog::Admit(int rank, std::string_view card) {
   WEFT_ASSIGN_OR_RETURN(Profile profile, Profile::Decode(rank, card));
   if (profile.world_size != self_.world_size || rank >= self_.world_size) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        profile.Describe(), " has world size ", profile.world_size, ", ",
-        self_.Describe(), " has ", self_.world_size));
+    return absl::InvalidArgumentError(
+        absl::StrCat(profile.Describe(), " has world size ", profile.world_size,
+                     ", ", self_.Describe(), " has ", self_.world_size));
   }
   if (profile.uses_relay != self_.uses_relay) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "WEFT_RELAY is set on only one of ", profile.Describe(), " and ",
-        self_.Describe()));
+    return absl::InvalidArgumentError(
+        absl::StrCat("WEFT_RELAY is set on only one of ", profile.Describe(),
+                     " and ", self_.Describe()));
   }
   if (!ranks_[rank].profile) {
     ranks_[rank].profile = std::move(profile);
@@ -202,13 +207,14 @@ absl::Status Watchdog::Admit(int rank, std::string_view card) {
 }
 
 void Watchdog::NoteGone(int rank, const absl::Status& fate) {
-  if (rank >= self_.world_size || std::exchange(ranks_[rank].gone, true)) return;
+  if (rank >= self_.world_size || std::exchange(ranks_[rank].gone, true))
+    return;
   fates_.emplace(rank, fate);
   const std::optional<Profile>& profile = ranks_[rank].profile;
-  obstacle_.Update({fate.code(),
-                    absl::StrCat(profile ? profile->Describe()
-                                         : absl::StrCat("rank ", rank),
-                                 " ", fate.message())});
+  obstacle_.Update(
+      {fate.code(),
+       absl::StrCat(profile ? profile->Describe() : absl::StrCat("rank ", rank),
+                    " ", fate.message())});
   for (Observer* observer : observers_) observer->OnRankGone(rank, fate);
 }
 

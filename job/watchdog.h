@@ -49,11 +49,14 @@ class Watchdog {
   };
 
   // Returns once every rank has joined.
-  static absl::StatusOr<std::shared_ptr<Watchdog>> Join(const JobOptions& options);
+  static absl::StatusOr<std::shared_ptr<Watchdog>> Join(
+      const JobOptions& options);
 
   ~Watchdog();
 
-  const Profile& profile(int job_rank) const { return *ranks_[job_rank].profile; }
+  const Profile& profile(int job_rank) const {
+    return *ranks_[job_rank].profile;
+  }
   const StoreLink& link() const { return link_; }
 
   // The keys of this turn of this job.

@@ -16,8 +16,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "weft/base/status_macros.h"
 #include "weft/base/deadline.h"
+#include "weft/base/status_macros.h"
 #include "weft/net/fork.h"
 #include "weft/net/resolve.h"
 

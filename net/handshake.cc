@@ -1,8 +1,7 @@
 #include "weft/net/handshake.h"
 
-#include <cstdint>
-
 #include <algorithm>
+#include <cstdint>
 
 #include "absl/strings/str_cat.h"
 #include "weft/net/token.h"
@@ -41,10 +40,12 @@ std::optional<absl::Status> JudgeHello(std::string_view hello,
   const std::string_view offered = reader.Bytes();
   if (!reader.ok() || magic != kMagic) return std::nullopt;
 
-  chosen = std::ranges::find(protocols, name, &Protocol::name) - protocols.begin();
+  chosen =
+      std::ranges::find(protocols, name, &Protocol::name) - protocols.begin();
   if (chosen == protocols.size()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "that port belongs to a Weft ", protocols[0].name, "; check the address"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("that port belongs to a Weft ", protocols[0].name,
+                     "; check the address"));
   }
   const Protocol& protocol = protocols[chosen];
   if (version != protocol.version) {

@@ -22,14 +22,14 @@
 #include "asio/io_context.hpp"
 #include "asio/posix/basic_stream_descriptor.hpp"
 #include "asio/steady_timer.hpp"
-#include "weft/base/status_macros.h"
-#include "weft/net/address.h"
 #include "weft/base/deadline.h"
+#include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
+#include "weft/net/address.h"
 #include "weft/net/frame.h"
 #include "weft/net/handshake.h"
 #include "weft/net/resolve.h"
 #include "weft/net/socket.h"
-#include "weft/base/thread.h"
 
 namespace weft::net {
 namespace {
@@ -61,7 +61,8 @@ struct WatchedSocket {
   Timer timer;
 };
 
-absl::StatusOr<Socket> Listen(const Server::Options& options, std::string_view name) {
+absl::StatusOr<Socket> Listen(const Server::Options& options,
+                              std::string_view name) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses,
                         Resolve(options.endpoint, Never()));
   absl::Status first_error;
@@ -69,8 +70,7 @@ absl::StatusOr<Socket> Listen(const Server::Options& options, std::string_view n
     const Endpoint numeric = address.ToEndpoint();
     if (options.token.empty() && !IsLoopback(numeric.host)) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "the ", name, " will not listen on ",
-          numeric.ToString(),
+          "the ", name, " will not listen on ", numeric.ToString(),
           " without a token, since other hosts could reach it; give every rank "
           "the same secret in WEFT_TOKEN, or listen on 127.0.0.1"));
     }
@@ -124,7 +124,6 @@ class Server::Loop final : public Peers {
     peer.outbox.Push(message);
     Schedule(peer);
   }
-
 
   void Throttle(PeerId source, PeerId sink) override {
     const auto from = peers_.find(source);
@@ -183,7 +182,8 @@ class Server::Loop final : public Peers {
   }
 
   void Read(const PeerPtr& peer) {
-    if (peer->dropped || peer->throttled || std::exchange(peer->reading, true)) {
+    if (peer->dropped || peer->throttled ||
+        std::exchange(peer->reading, true)) {
       return;
     }
     const absl::Span<char> space = peer->inbox.Space();
@@ -201,14 +201,15 @@ class Server::Loop final : public Peers {
   // Handles every whole message. Returns whether to keep the peer.
   bool Serve(Peer& peer) {
     while (!peer.dropped) {
-      const auto next =
-          peer.inbox.Next(peer.admitted ? protocols_[peer.offer].max_message_bytes
-                                        : kMaxHandshakeBytes);
+      const auto next = peer.inbox.Next(
+          peer.admitted ? protocols_[peer.offer].max_message_bytes
+                        : kMaxHandshakeBytes);
       if (!next.ok()) return false;
       const std::optional<std::string_view> message = *next;
       if (!message.has_value()) return true;
-      if (!(peer.admitted ? services_[peer.offer]->OnMessage(peer.id, *message, *this)
-                          : Admit(peer, *message))) {
+      if (!(peer.admitted
+                ? services_[peer.offer]->OnMessage(peer.id, *message, *this)
+                : Admit(peer, *message))) {
         return false;
       }
     }
@@ -316,7 +317,8 @@ class Server::Loop final : public Peers {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     Options options, std::vector<Offer> offers) {
   WEFT_RETURN_IF_ERROR(CheckTokenSize(options.token));
-  WEFT_ASSIGN_OR_RETURN(Socket listener, Listen(options, offers[0].protocol.name));
+  WEFT_ASSIGN_OR_RETURN(Socket listener,
+                        Listen(options, offers[0].protocol.name));
   Endpoint endpoint = listener.local_endpoint();
   try {
     auto loop = std::make_unique<Loop>(std::move(options), std::move(offers),

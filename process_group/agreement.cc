@@ -63,8 +63,8 @@ int Majority(absl::Span<const Greeting> all) {
   std::vector<const int*> tally;
   for (const Greeting& greeting : all) {
     const Descriptor common = Common(greeting.descriptor);
-    tally.push_back(&++votes[std::string(
-        reinterpret_cast<const char*>(&common), sizeof(common))]);
+    tally.push_back(&++votes[std::string(reinterpret_cast<const char*>(&common),
+                                         sizeof(common))]);
   }
   return static_cast<int>(
       std::ranges::max_element(tally, {}, [](const int* n) { return *n; }) -
@@ -118,7 +118,8 @@ absl::Status ExplainUneven(Sizes sizes, absl::Span<const Member> members,
           Describe(members, to), ", which expects ", all[to][size + from]));
     }
   }
-  return absl::DataLossError("a peer sent a digest that does not fit its sizes");
+  return absl::DataLossError(
+      "a peer sent a digest that does not fit its sizes");
 }
 
 absl::Status ExplainDifference(absl::Span<const Greeting> all, Sizes sizes,
@@ -144,8 +145,9 @@ absl::Status ExplainDifference(absl::Span<const Greeting> all, Sizes sizes,
     odd_side = ContrastLists(lists[odd], lists[usual]);
     usual_side = ContrastLists(lists[usual], lists[odd]);
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      Describe(members, odd), " ", odd_side, ", rank ", usual, " ", usual_side));
+  return absl::InvalidArgumentError(absl::StrCat(Describe(members, odd), " ",
+                                                 odd_side, ", rank ", usual,
+                                                 " ", usual_side));
 }
 
 }  // namespace

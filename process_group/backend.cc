@@ -106,7 +106,8 @@ absl::Status Backend::AllToAll(absl::Span<const Bytes> in,
       Bytes from = Window(in[peer], offset, step);
       const MutableBytes to = Window(out[peer], offset, step);
       if (!to.empty() && from.data() == to.data()) {
-        std::byte* const aside = scratch_.Get(step * size_).data() + step * peer;
+        std::byte* const aside =
+            scratch_.Get(step * size_).data() + step * peer;
         CopyBytes(from, aside);
         from = Bytes(aside, from.size());
       }

@@ -60,7 +60,8 @@ class Scratch {
   MutableBytes Get(size_t size) {
     if (size > capacity_) {
       capacity_ = std::max(size, capacity_ + capacity_ / 2);
-      lines_ = std::make_unique_for_overwrite<Line[]>(capacity_ / kCacheLine + 1);
+      lines_ =
+          std::make_unique_for_overwrite<Line[]>(capacity_ / kCacheLine + 1);
     }
     return {reinterpret_cast<std::byte*>(lines_.get()), size};
   }

@@ -33,7 +33,8 @@ absl::StatusOr<Greeting> Decode(Bytes& message) {
   if (message.size() >= sizeof(header)) {
     std::memcpy(&header, message.data(), sizeof(header));
     if (header.payload_size <= message.size() - sizeof(header)) {
-      const Bytes payload = message.subspan(sizeof(header), header.payload_size);
+      const Bytes payload =
+          message.subspan(sizeof(header), header.payload_size);
       message.remove_prefix(EncodedSize(payload.size()));
       return Greeting{header.descriptor, payload};
     }

@@ -58,7 +58,8 @@ void Health::FailWithSymptom(std::string_view operation,
                              const absl::Status& symptom) {
   if (liaison_ != nullptr) {
     std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, DeadlineAfter(kNewsDelay), [&] { return failed(); });
+    changed_.wait_until(lock, DeadlineAfter(kNewsDelay),
+                        [&] { return failed(); });
   }
   Fail(operation, symptom);
 }
@@ -68,9 +69,9 @@ void Health::FailOverdue(const Overdue& call) {
       absl::StrCat("no answer in ", absl::FormatDuration(call.timeout));
   if (liaison_ != nullptr) {
     const auto roll = liaison_->RollCall();
-    absl::StrAppend(&message, "; ",
-                    roll.ok() ? Blame(call, *roll)
-                              : std::string(roll.status().message()));
+    absl::StrAppend(
+        &message, "; ",
+        roll.ok() ? Blame(call, *roll) : std::string(roll.status().message()));
   }
   Fail(call.operation, absl::DeadlineExceededError(message));
 }
@@ -89,8 +90,8 @@ std::string Health::Blame(
     if (findings.size() == kDescribed) {
       others.push_back(rank);
     } else {
-      findings.push_back(absl::StrCat(Describe(members_, rank), " ",
-                                      Whereabouts(roll[rank])));
+      findings.push_back(
+          absl::StrCat(Describe(members_, rank), " ", Whereabouts(roll[rank])));
     }
   }
   if (!others.empty()) {

@@ -49,7 +49,8 @@ Mailbox::Mailbox(Backend& backend, Health& health, Alarm& alarm,
 }
 
 absl::Status Mailbox::Start() {
-  WEFT_ASSIGN_OR_RETURN(listener_, StartThread("weft-listener", [this] { Listen(); }));
+  WEFT_ASSIGN_OR_RETURN(listener_,
+                        StartThread("weft-listener", [this] { Listen(); }));
   return absl::OkStatus();
 }
 
@@ -80,10 +81,10 @@ Work Mailbox::Post(absl::Span<const Message> sends,
   const absl::Status valid = Validate(sends, receives);
   std::lock_guard lock(mutex_);
   if (health_.failed()) {
-    return Work(health_.Error(
-        sends.size() + receives.size() != 1 ? "send_recv"
-        : sends.empty() ? Pending{receives[0], false}.Label()
-                        : Pending{sends[0], true}.Label()));
+    return Work(health_.Error(sends.size() + receives.size() != 1 ? "send_recv"
+                              : sends.empty()
+                                  ? Pending{receives[0], false}.Label()
+                                  : Pending{sends[0], true}.Label()));
   }
   if (!valid.ok() || (sends.empty() && receives.empty())) return Work(valid);
   if (state_ != kOpen) {
@@ -129,7 +130,8 @@ void Mailbox::StartSend(Id id) {
 void Mailbox::StartReceive(Id id) {
   const Pending& receive = pending_[id];
   const Message& message = receive.message;
-  if (const std::optional<Offer> offer = offers_.Pop(message.tag, message.peer)) {
+  if (const std::optional<Offer> offer =
+          offers_.Pop(message.tag, message.peer)) {
     Match(id, offer->peer, offer->letter, offer->payload);
   } else {
     receives_.Push(message.tag, message.peer, id);
@@ -154,12 +156,12 @@ void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
   receive.matched = true;
   const Tensor& tensor = receive.message.tensor;
   if (letter.dtype != tensor.dtype() || letter.count != tensor.numel()) {
-    health_.Fail(receive.Label(),
-                 absl::InvalidArgumentError(absl::StrCat(
-                     Describe(health_.members(), peer), " sent ",
-                     Name(letter.dtype), "[", letter.count, "], rank ",
-                     backend_.rank(), " expected ", Name(tensor.dtype()), "[",
-                     tensor.numel(), "]")));
+    health_.Fail(
+        receive.Label(),
+        absl::InvalidArgumentError(absl::StrCat(
+            Describe(health_.members(), peer), " sent ", Name(letter.dtype),
+            "[", letter.count, "], rank ", backend_.rank(), " expected ",
+            Name(tensor.dtype()), "[", tensor.numel(), "]")));
     return;
   }
   if (peer != backend_.rank()) {
@@ -255,7 +257,8 @@ absl::Status Mailbox::Read(int peer, Bytes bytes) {
   if (letter.kind == Letter::kOffer) {
     if (letter.dtype > kAllDTypes.back()) return Malformed(peer);
     const size_t size = letter.count * SizeOf(letter.dtype);
-    OnOffer(peer, letter, size <= kRidingSize ? bytes.subspan(0, size) : Bytes());
+    OnOffer(peer, letter,
+            size <= kRidingSize ? bytes.subspan(0, size) : Bytes());
   } else if (letter.kind == Letter::kAccept) {
     const auto found = pending_.find(letter.send);
     if (found == pending_.end()) return Malformed(peer);
@@ -326,8 +329,9 @@ std::vector<int64_t> Mailbox::Close(absl::Duration timeout) {
   std::unique_lock lock(mutex_);
   state_ = kClosing;
   while (const std::optional<Id> id = receives_.PopAny()) {
-    Finish(*id, health_.Annotate(pending_[*id].Label(),
-                                 absl::CancelledError("the group was destroyed")));
+    Finish(*id,
+           health_.Annotate(pending_[*id].Label(),
+                            absl::CancelledError("the group was destroyed")));
   }
   while (const std::optional<Offer> offer = offers_.PopAny()) {
     RefuseOffer(offer->peer, offer->letter);

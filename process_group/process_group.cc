@@ -96,9 +96,9 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create(
     return absl::InvalidArgumentError(
         "a group needs a backend, and a member for each of its ranks");
   }
-  auto group = absl::WrapUnique(new ProcessGroup(
-      std::make_unique<Parts>(std::move(name), std::move(members),
-                              std::move(backend), timeout, std::move(liaison))));
+  auto group = absl::WrapUnique(new ProcessGroup(std::make_unique<Parts>(
+      std::move(name), std::move(members), std::move(backend), timeout,
+      std::move(liaison))));
   WEFT_RETURN_IF_ERROR(group->parts_->Start());
   return group;
 }
@@ -121,9 +121,9 @@ std::string ProcessGroup::backend_name() const {
 }
 
 void ProcessGroup::Abort(std::string_view reason) {
-  parts_->health.Fail("abort",
-                      absl::AbortedError(absl::StrCat(
-                          Describe(members(), rank_), " aborted: ", reason)));
+  parts_->health.Fail(
+      "abort", absl::AbortedError(absl::StrCat(Describe(members(), rank_),
+                                               " aborted: ", reason)));
 }
 
 Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
@@ -161,92 +161,220 @@ Work ProcessGroup::Broadcast(const Tensor& tensor, int root,
   return Broadcast(tensor, tensor, root, options);
 }
 
-Work ProcessGroup::Broadcast(const Tensor& in, const Tensor& out, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kBroadcast, .in = {&in, 1}, .out = {&out, 1}, .root = root}, options);
+Work ProcessGroup::Broadcast(const Tensor& in, const Tensor& out, int root,
+                             const CallOptions& options) {
+  return Submit({.collective = Collective::kBroadcast,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::AllReduce(const Tensor& in, const Tensor& out, ReduceOp op, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllReduce, .in = {&in, 1}, .out = {&out, 1}, .op = op}, options);
+Work ProcessGroup::AllReduce(const Tensor& in, const Tensor& out, ReduceOp op,
+                             const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op},
+                options);
 }
 
-Work ProcessGroup::AllReduceFolded(Tensors in, const Tensor& out, ReduceOp op, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllReduce, .form = Form::kFolded, .in = in, .out = {&out, 1}, .op = op}, options);
+Work ProcessGroup::AllReduceFolded(Tensors in, const Tensor& out, ReduceOp op,
+                                   const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce,
+                 .form = Form::kFolded,
+                 .in = in,
+                 .out = {&out, 1},
+                 .op = op},
+                options);
 }
 
-Work ProcessGroup::Reduce(const Tensor& in, const Tensor& out, ReduceOp op, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kReduce, .in = {&in, 1}, .out = {&out, 1}, .op = op, .root = root}, options);
+Work ProcessGroup::Reduce(const Tensor& in, const Tensor& out, ReduceOp op,
+                          int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduce,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op,
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::AllGather(const Tensor& in, const Tensor& out, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllGather, .in = {&in, 1}, .out = {&out, 1}}, options);
+Work ProcessGroup::AllGather(const Tensor& in, const Tensor& out,
+                             const CallOptions& options) {
+  return Submit(
+      {.collective = Collective::kAllGather, .in = {&in, 1}, .out = {&out, 1}},
+      options);
 }
 
-Work ProcessGroup::AllGatherV(const Tensor& in, const Tensor& out, Counts out_counts, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllGather, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .out_counts = out_counts}, options);
+Work ProcessGroup::AllGatherV(const Tensor& in, const Tensor& out,
+                              Counts out_counts, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .out_counts = out_counts},
+                options);
 }
 
-Work ProcessGroup::Gather(const Tensor& in, const Tensor& out, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kGather, .in = {&in, 1}, .out = {&out, 1}, .root = root}, options);
+Work ProcessGroup::Gather(const Tensor& in, const Tensor& out, int root,
+                          const CallOptions& options) {
+  return Submit({.collective = Collective::kGather,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::GatherV(const Tensor& in, const Tensor& out, Counts out_counts, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kGather, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .root = root, .out_counts = out_counts}, options);
+Work ProcessGroup::GatherV(const Tensor& in, const Tensor& out,
+                           Counts out_counts, int root,
+                           const CallOptions& options) {
+  return Submit({.collective = Collective::kGather,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root,
+                 .out_counts = out_counts},
+                options);
 }
 
-Work ProcessGroup::Scatter(const Tensor& in, const Tensor& out, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kScatter, .in = {&in, 1}, .out = {&out, 1}, .root = root}, options);
+Work ProcessGroup::Scatter(const Tensor& in, const Tensor& out, int root,
+                           const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::ScatterV(const Tensor& in, Counts in_counts, const Tensor& out, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kScatter, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .root = root, .in_counts = in_counts}, options);
+Work ProcessGroup::ScatterV(const Tensor& in, Counts in_counts,
+                            const Tensor& out, int root,
+                            const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root,
+                 .in_counts = in_counts},
+                options);
 }
 
-Work ProcessGroup::ReduceScatter(const Tensor& in, const Tensor& out, ReduceOp op, const CallOptions& options) {
-  return Submit({.collective = Collective::kReduceScatter, .in = {&in, 1}, .out = {&out, 1}, .op = op}, options);
+Work ProcessGroup::ReduceScatter(const Tensor& in, const Tensor& out,
+                                 ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op},
+                options);
 }
 
-Work ProcessGroup::ReduceScatterV(const Tensor& in, Counts in_counts, const Tensor& out, ReduceOp op, const CallOptions& options) {
-  return Submit({.collective = Collective::kReduceScatter, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .op = op, .in_counts = in_counts}, options);
+Work ProcessGroup::ReduceScatterV(const Tensor& in, Counts in_counts,
+                                  const Tensor& out, ReduceOp op,
+                                  const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op,
+                 .in_counts = in_counts},
+                options);
 }
 
-Work ProcessGroup::AllToAll(const Tensor& in, const Tensor& out, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllToAll, .in = {&in, 1}, .out = {&out, 1}}, options);
+Work ProcessGroup::AllToAll(const Tensor& in, const Tensor& out,
+                            const CallOptions& options) {
+  return Submit(
+      {.collective = Collective::kAllToAll, .in = {&in, 1}, .out = {&out, 1}},
+      options);
 }
 
-Work ProcessGroup::AllToAllV(const Tensor& in, Counts in_counts, const Tensor& out, Counts out_counts, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllToAll, .form = Form::kUneven, .in = {&in, 1}, .out = {&out, 1}, .in_counts = in_counts, .out_counts = out_counts}, options);
+Work ProcessGroup::AllToAllV(const Tensor& in, Counts in_counts,
+                             const Tensor& out, Counts out_counts,
+                             const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .in_counts = in_counts,
+                 .out_counts = out_counts},
+                options);
 }
 
-Work ProcessGroup::BroadcastList(Tensors tensors, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kBroadcast, .form = Form::kList, .in = tensors, .out = tensors, .root = root}, options);
+Work ProcessGroup::BroadcastList(Tensors tensors, int root,
+                                 const CallOptions& options) {
+  return Submit({.collective = Collective::kBroadcast,
+                 .form = Form::kList,
+                 .in = tensors,
+                 .out = tensors,
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::AllReduceList(Tensors in, Tensors out, ReduceOp op, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllReduce, .form = Form::kList, .in = in, .out = out, .op = op}, options);
+Work ProcessGroup::AllReduceList(Tensors in, Tensors out, ReduceOp op,
+                                 const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .op = op},
+                options);
 }
 
-Work ProcessGroup::ReduceList(Tensors in, Tensors out, ReduceOp op, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kReduce, .form = Form::kList, .in = in, .out = out, .op = op, .root = root}, options);
+Work ProcessGroup::ReduceList(Tensors in, Tensors out, ReduceOp op, int root,
+                              const CallOptions& options) {
+  return Submit({.collective = Collective::kReduce,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .op = op,
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::AllGatherList(Tensors in, Tensors out, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllGather, .form = Form::kList, .in = in, .out = out}, options);
+Work ProcessGroup::AllGatherList(Tensors in, Tensors out,
+                                 const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out},
+                options);
 }
 
-Work ProcessGroup::GatherList(Tensors in, Tensors out, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kGather, .form = Form::kList, .in = in, .out = out, .root = root}, options);
+Work ProcessGroup::GatherList(Tensors in, Tensors out, int root,
+                              const CallOptions& options) {
+  return Submit({.collective = Collective::kGather,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::ScatterList(Tensors in, Tensors out, int root, const CallOptions& options) {
-  return Submit({.collective = Collective::kScatter, .form = Form::kList, .in = in, .out = out, .root = root}, options);
+Work ProcessGroup::ScatterList(Tensors in, Tensors out, int root,
+                               const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .root = root},
+                options);
 }
 
-Work ProcessGroup::ReduceScatterList(Tensors in, Tensors out, ReduceOp op, const CallOptions& options) {
-  return Submit({.collective = Collective::kReduceScatter, .form = Form::kList, .in = in, .out = out, .op = op}, options);
+Work ProcessGroup::ReduceScatterList(Tensors in, Tensors out, ReduceOp op,
+                                     const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .op = op},
+                options);
 }
 
-Work ProcessGroup::AllToAllList(Tensors in, Tensors out, const CallOptions& options) {
-  return Submit({.collective = Collective::kAllToAll, .form = Form::kList, .in = in, .out = out}, options);
+Work ProcessGroup::AllToAllList(Tensors in, Tensors out,
+                                const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out},
+                options);
 }
 
 }  // namespace weft

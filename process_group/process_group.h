@@ -2,7 +2,8 @@
 //
 //   std::vector<float> gradients = ...;
 //   Tensor tensor = Tensor::Borrow(absl::MakeSpan(gradients));
-//   WEFT_RETURN_IF_ERROR(group.AllReduce(tensor, tensor, ReduceOp::kAvg).Wait());
+//   WEFT_RETURN_IF_ERROR(group.AllReduce(tensor, tensor,
+//   ReduceOp::kAvg).Wait());
 //
 // Every rank makes the same collectives in the same order, which is checked. A
 // call blocks unless its options say `async`; either way its result is in the
@@ -71,7 +72,8 @@ class ProcessGroup final {
   Work Barrier(const CallOptions& options = {});
 
   // Copies the root's tensor to every rank. `in` is read on the root only.
-  Work Broadcast(const Tensor& tensor, int root, const CallOptions& options = {});
+  Work Broadcast(const Tensor& tensor, int root,
+                 const CallOptions& options = {});
   Work Broadcast(const Tensor& in, const Tensor& out, int root,
                  const CallOptions& options = {});
 
@@ -103,7 +105,8 @@ class ProcessGroup final {
   Work GatherV(const Tensor& in, const Tensor& out, Counts out_counts, int root,
                const CallOptions& options = {});
 
-  // Rank r gets piece r of `in`, which with `in_counts` is read on the root only.
+  // Rank r gets piece r of `in`, which with `in_counts` is read on the root
+  // only.
   Work Scatter(const Tensor& in, const Tensor& out, int root,
                const CallOptions& options = {});
   Work ScatterV(const Tensor& in, Counts in_counts, const Tensor& out, int root,
@@ -123,7 +126,8 @@ class ProcessGroup final {
 
   // The list forms give the same bits as one call for each tensor, but fuse
   // small neighbours of one dtype, and count as a single collective.
-  Work BroadcastList(Tensors tensors, int root, const CallOptions& options = {});
+  Work BroadcastList(Tensors tensors, int root,
+                     const CallOptions& options = {});
   Work AllReduceList(Tensors in, Tensors out, ReduceOp op,
                      const CallOptions& options = {});
   Work ReduceList(Tensors in, Tensors out, ReduceOp op, int root,

@@ -133,7 +133,8 @@ absl::Status Rendezvous::RunInterruptibly(
     result = std::move(status);
     board_->changed.notify_all();
   };
-  WEFT_ASSIGN_OR_RETURN(const std::jthread thread, StartThread("weft-connect", run));
+  WEFT_ASSIGN_OR_RETURN(const std::jthread thread,
+                        StartThread("weft-connect", run));
 
   std::unique_lock lock(board_->mutex);
   if (board_->Await(lock, [&] { return result.has_value(); })) return *result;

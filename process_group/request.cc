@@ -181,9 +181,8 @@ absl::Status CheckAccess(const Tensor& tensor, bool written) {
 }
 
 absl::Status CheckDisjoint(absl::Span<Access> accesses) {
-  std::ranges::sort(accesses, {}, [](const Access& access) {
-    return Begin(*access.tensor);
-  });
+  std::ranges::sort(accesses, {},
+                    [](const Access& access) { return Begin(*access.tensor); });
   // Of the tensors read and of those written so far, the one that ends last.
   const Access* furthest[2] = {};
   for (const Access& access : accesses) {

@@ -239,10 +239,9 @@ absl::Status Runner::RunBucket(const Descriptor& descriptor,
   const size_t piece = descriptor.count * SizeOf(descriptor.dtype);
   const MutableBytes in = staged_in_.Get(piece * PiecesOf(uses.in, size_));
   const MutableBytes out = staged_out_.Get(piece * PiecesOf(uses.out, size_));
-  for_each_piece(request.in, uses.in, in,
-                 [](size_t, Bytes data, std::byte* place) {
-                   CopyBytes(data, place);
-                 });
+  for_each_piece(
+      request.in, uses.in, in,
+      [](size_t, Bytes data, std::byte* place) { CopyBytes(data, place); });
   WEFT_RETURN_IF_ERROR(RunEven(descriptor, in, out, request));
   for_each_piece(request.out, uses.out, out,
                  [&](size_t i, MutableBytes data, const std::byte* place) {

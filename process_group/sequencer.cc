@@ -59,9 +59,10 @@ Work Sequencer::Submit(const Request& request, bool async,
   std::unique_lock lock(mutex_);
   if (health_.failed()) {
     // A call that is running has the better claim to be named.
-    return Work(health_.Error(progress_.started > progress_.finished
-                                  ? Label(running_.collective, running_.sequence)
-                                  : Label(collective, issued_ + 1)));
+    return Work(
+        health_.Error(progress_.started > progress_.finished
+                          ? Label(running_.collective, running_.sequence)
+                          : Label(collective, issued_ + 1)));
   }
   const Ticket ticket = {++issued_, collective, timeout};
 
@@ -84,15 +85,14 @@ Work Sequencer::Enqueue(std::unique_lock<std::mutex>& lock,
                         const Ticket& ticket,
                         absl::AnyInvocable<absl::Status()> body) {
   const Completion completion;
-  const absl::Status posted = worker_.Post(
-      [this, ticket, completion, body = std::move(body)]() mutable {
-        std::unique_lock lock(mutex_);
-        const absl::Status status =
-            RunInTurn(lock, ticket, [&] { return body(); });
-        lock.unlock();
-        body = nullptr;
-        completion.Finish(status, callbacks_);
-      });
+  const absl::Status posted = worker_.Post([this, ticket, completion,
+                                            body = std::move(body)]() mutable {
+    std::unique_lock lock(mutex_);
+    const absl::Status status = RunInTurn(lock, ticket, [&] { return body(); });
+    lock.unlock();
+    body = nullptr;
+    completion.Finish(status, callbacks_);
+  });
   if (posted.ok()) return completion.work();
   health_.Fail(Label(ticket.collective, ticket.sequence), posted);
   return Work(RunInTurn(lock, ticket, [&] { return absl::Status(posted); }));

@@ -39,9 +39,9 @@ absl::Status Work::Wait(absl::Duration timeout) const {
                                   [&] { return state_->done; })) {
     return state_->status;
   }
-  return absl::DeadlineExceededError(absl::StrCat(
-      "stopped waiting after ", absl::FormatDuration(timeout),
-      "; the call goes on, and its buffers are still in use"));
+  return absl::DeadlineExceededError(
+      absl::StrCat("stopped waiting after ", absl::FormatDuration(timeout),
+                   "; the call goes on, and its buffers are still in use"));
 }
 
 void Work::OnDone(Callback callback) const {

@@ -17,8 +17,7 @@ class Channel {
  public:
   virtual ~Channel() = default;
 
-  virtual absl::Status Send(std::string_view message,
-                            Deadline deadline) = 0;
+  virtual absl::Status Send(std::string_view message, Deadline deadline) = 0;
   virtual absl::StatusOr<std::string_view> Receive(Deadline deadline) = 0;
   virtual void Close() = 0;
 };

@@ -79,9 +79,9 @@ absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
   if (!watcher_thread_.joinable()) {
     // The thread shares ownership, since a watcher may destroy the store.
     WEFT_ASSIGN_OR_RETURN(
-        watcher_thread_,
-        StartThread("weft-watch",
-                         [self = shared_from_this()] { self->RunWatchers(); }));
+        watcher_thread_, StartThread("weft-watch", [self = shared_from_this()] {
+          self->RunWatchers();
+        }));
     watcher_thread_id_ = watcher_thread_.get_id();
   }
   watches_[id].watcher = std::make_shared<Watcher>(std::move(watcher));
@@ -142,8 +142,7 @@ void Multiplexer::SendCancel(RequestId id) {
 void Multiplexer::RunWatchers() {
   Lock lock(mutex_);
   while (!closed_ && (failure_.ok() || !reports_.empty())) {
-    Await(lock, report_arrived_, Never(),
-          [this] { return !reports_.empty(); });
+    Await(lock, report_arrived_, Never(), [this] { return !reports_.empty(); });
     if (reports_.empty()) continue;
     const Report report = std::move(reports_.front());
     reports_.pop_front();
@@ -178,8 +177,7 @@ void Multiplexer::RunWatcher(Lock& lock, RequestId id,
 }
 
 void Multiplexer::Await(Lock& lock, std::condition_variable& wake,
-                        Deadline deadline,
-                        absl::FunctionRef<bool()> done) {
+                        Deadline deadline, absl::FunctionRef<bool()> done) {
   while (!done() && failure_.ok() && !HasPassed(deadline)) {
     if (reading_) {
       const auto place = sleepers_.insert(sleepers_.end(), &wake);

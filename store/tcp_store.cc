@@ -6,9 +6,9 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/connection.h"
-#include "weft/base/deadline.h"
 #include "weft/store/channel.h"
 #include "weft/store/protocol.h"
 

@@ -14,12 +14,12 @@ absl::StatusOr<std::unique_ptr<TcpStoreServer>> TcpStoreServer::Start(
     const Options& options) {
   WEFT_ASSIGN_OR_RETURN(
       std::unique_ptr<net::Server> server,
-      net::Server::Start({
-                          .endpoint = options.endpoint,
+      net::Server::Start({.endpoint = options.endpoint,
                           .token = options.token,
                           .max_backlog_bytes = options.max_backlog_bytes,
                           .handshake_timeout = options.handshake_timeout},
-                         {{store_internal::kProtocol, store_internal::NewService(options.limits)}}));
+                         {{store_internal::kProtocol,
+                           store_internal::NewService(options.limits)}}));
   return absl::WrapUnique(new TcpStoreServer(std::move(server)));
 }
 

@@ -313,8 +313,10 @@ class FaultyService final : public net::Service {
 
 struct FaultyServer {
   explicit FaultyServer(std::string reply) {
-    server = net::Server::Start({{"127.0.0.1", 0}, kToken},
- {{kProtocol, std::make_shared<FaultyService>(std::move(reply), resume.get_future())}})
+    server = net::Server::Start(
+                 {{"127.0.0.1", 0}, kToken},
+                 {{kProtocol, std::make_shared<FaultyService>(
+                                  std::move(reply), resume.get_future())}})
                  .value();
   }
 

@@ -8,8 +8,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "weft/base/status_macros.h"
 #include "weft/base/deadline.h"
+#include "weft/base/status_macros.h"
 #include "weft/net/dial.h"
 #include "weft/net/wire.h"
 
@@ -139,8 +139,7 @@ absl::StatusOr<std::string> TorchStore::Get(std::string_view key,
                                             absl::Duration timeout) {
   WEFT_RETURN_IF_ERROR(CheckRequest(key, ""));
   timeout = std::max(timeout, absl::ZeroDuration());
-  const Deadline deadline =
-      DeadlineAfter(timeout + std::min(kGrace, timeout_));
+  const Deadline deadline = DeadlineAfter(timeout + std::min(kGrace, timeout_));
   const absl::StatusOr<bool> exists =
       AwaitKey(socket_, key, DeadlineAfter(timeout), deadline);
   if (!exists.ok()) return Fail(exists.status());

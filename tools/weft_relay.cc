@@ -1,5 +1,5 @@
-// weft_relay joins clusters that cannot reach each other. docs/clusters.md is its
-// manual.
+// weft_relay joins clusters that cannot reach each other. docs/clusters.md is
+// its manual.
 
 #include <sys/resource.h>
 
@@ -19,7 +19,8 @@
 namespace weft {
 namespace {
 
-constexpr char kUsage[] = R"(Usage: WEFT_TOKEN=SECRET weft_relay --listen HOST:PORT
+constexpr char kUsage[] =
+    R"(Usage: WEFT_TOKEN=SECRET weft_relay --listen HOST:PORT
 
 Serves rendezvous and passes data between clusters, for any number of jobs, until
 SIGTERM or SIGINT. Give their ranks WEFT_RELAY=HOST:PORT, the same WEFT_TOKEN,
@@ -44,7 +45,8 @@ absl::Status Serve(const Endpoint& endpoint) {
       const auto relay,
       RelayServer::Start({endpoint, std::string(absl::StripAsciiWhitespace(
                                         token == nullptr ? "" : token))}));
-  std::cout << "weft_relay: listening on " << relay->endpoint().ToString() << '\n'
+  std::cout << "weft_relay: listening on " << relay->endpoint().ToString()
+            << '\n'
             << std::flush;
   int signal = 0;
   sigwait(&stop, &signal);
@@ -56,14 +58,16 @@ int Main(std::vector<std::string> arguments) {
   bool help = false;
   absl::Status status = launch::ParseOnlyFlags(
       std::move(arguments),
-      {{"listen", 'l', launch::Read(endpoint, Endpoint::Parse)}, {"help", 'h', &help}});
+      {{"listen", 'l', launch::Read(endpoint, Endpoint::Parse)},
+       {"help", 'h', &help}});
   if (status.ok() && help) {
     std::cout << kUsage;
     return 0;
   }
   if (status.ok()) {
-    status = endpoint ? Serve(*endpoint)
-                      : absl::InvalidArgumentError("--listen HOST:PORT is required");
+    status = endpoint
+                 ? Serve(*endpoint)
+                 : absl::InvalidArgumentError("--listen HOST:PORT is required");
   }
   if (status.ok()) return 0;
   std::cerr << "weft_relay: " << status.message() << '\n';

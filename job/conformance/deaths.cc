@@ -18,15 +18,18 @@ using enum absl::StatusCode;
 void ExpectNames(const absl::Status& status, absl::StatusCode code, int rank,
                  const std::string& fate) {
   EXPECT_EQ(status.code(), code) << status;
-  EXPECT_THAT(std::string(status.message()),
-              ContainsRegex(absl::StrCat("rank ", rank, R"( \([^)]*\),? )", fate)));
+  EXPECT_THAT(
+      std::string(status.message()),
+      ContainsRegex(absl::StrCat("rank ", rank, R"( \([^)]*\),? )", fate)));
 }
 
 absl::Status SumUntilFailure(ProcessGroup& group, const CallOptions& options) {
   std::vector<float> values(4 << 20);
   absl::Status status;
   while (status.ok()) {
-    status = group.AllReduce(View(values), View(values), ReduceOp::kSum, options).Wait();
+    status =
+        group.AllReduce(View(values), View(values), ReduceOp::kSum, options)
+            .Wait();
   }
   return status;
 }
@@ -56,7 +59,8 @@ TEST_P(Deaths, OnlyTheGroupsOfTheDeadRankFail) {
     Meet(job, "split");
     if (world.rank() == 1) Die();
     std::vector<float> value(1);
-    ExpectNames(world.Recv(View(value), kAnySource).Wait(), kUnavailable, 1, "has died");
+    ExpectNames(world.Recv(View(value), kAnySource).Wait(), kUnavailable, 1,
+                "has died");
     Trial(*rest, GetParam(), {.count = 70000}).Verify();
   });
 }
@@ -69,7 +73,8 @@ TEST_P(Deaths, ADeathEndsTheMakingOfAGroup) {
       Die();
     }
     if (job.world().rank() > 2) return;
-    ExpectNames(job.NewGroup("late", {0, 1, 2}).status(), kUnavailable, 1, "has died");
+    ExpectNames(job.NewGroup("late", {0, 1, 2}).status(), kUnavailable, 1,
+                "has died");
   });
 }
 
@@ -85,22 +90,26 @@ TEST_P(Deaths, AStoppedRankIsNamedAtTheDeadline) {
         });
       }
       ExpectNames(SumUntilFailure(job.world(), {.timeout = absl::Seconds(2)}),
-                  kDeadlineExceeded, victim, "(which serves .*)?does not respond");
+                  kDeadlineExceeded, victim,
+                  "(which serves .*)?does not respond");
     });
   }
 }
 
 TEST_P(Deaths, AHandledSignalChangesNothing) {
   Run([](Job& job) {
-    struct sigaction action = {};  // Without SA_RESTART, so waits are interrupted.
+    struct sigaction action =
+        {};  // Without SA_RESTART, so waits are interrupted.
     action.sa_handler = [](int) {};
     sigaction(SIGUSR1, &action, nullptr);
-    const std::jthread pest([target = pthread_self()](const std::stop_token& stop) {
+    const std::jthread pest([target =
+                                 pthread_self()](const std::stop_token& stop) {
       for (; !stop.stop_requested(); absl::SleepFor(absl::Milliseconds(1))) {
         pthread_kill(target, SIGUSR1);
       }
     });
-    ASSERT_OK_AND_ASSIGN(const auto group, job.Split(job.world(), "pestered", 0));
+    ASSERT_OK_AND_ASSIGN(const auto group,
+                         job.Split(job.world(), "pestered", 0));
     if (group->rank() == 0) absl::SleepFor(absl::Milliseconds(50));
     Trial(*group, GetParam(), {.count = 1000000}).Verify();
   });

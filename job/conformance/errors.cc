@@ -44,30 +44,41 @@ TEST_P(Errors, RanksThatDisagreeSeeBothSides) {
       return group.AllReduce(tensor, tensor, ReduceOp::kSum);
     };
     expect(R"(passed float32\[998], rank 0 passed float32\[1000])",
-           [&](ProcessGroup& g, bool odd) { return sum(g, Zeros(odd ? 998 : 1000)); });
+           [&](ProcessGroup& g, bool odd) {
+             return sum(g, Zeros(odd ? 998 : 1000));
+           });
     expect(R"(passed float32\[2], rank 0 passed float32\[999999])",
-           [&](ProcessGroup& g, bool odd) { return sum(g, Zeros(odd ? 2 : 999999)); });
+           [&](ProcessGroup& g, bool odd) {
+             return sum(g, Zeros(odd ? 2 : 999999));
+           });
     expect(R"(passed bfloat16\[64], rank 0 passed float16\[64])",
            [&](ProcessGroup& g, bool odd) {
              return sum(g, Zeros(64, odd ? DType::kBFloat16 : DType::kFloat16));
            });
-    expect("called barrier, rank 0 called all_reduce", [&](ProcessGroup& g, bool odd) {
-      return odd ? g.Barrier() : sum(g, Zeros(1));
-    });
+    expect("called barrier, rank 0 called all_reduce",
+           [&](ProcessGroup& g, bool odd) {
+             return odd ? g.Barrier() : sum(g, Zeros(1));
+           });
     expect("passed root 1, rank 0 passed root 0",
-           [](ProcessGroup& g, bool odd) { return g.Broadcast(Zeros(8), odd ? 1 : 0); });
+           [](ProcessGroup& g, bool odd) {
+             return g.Broadcast(Zeros(8), odd ? 1 : 0);
+           });
     expect("passed operator max, rank 0 passed operator sum",
            [](ProcessGroup& g, bool odd) {
-             return g.AllReduce(Zeros(8), Zeros(8), odd ? ReduceOp::kMax : ReduceOp::kSum,
+             return g.AllReduce(Zeros(8), Zeros(8),
+                                odd ? ReduceOp::kMax : ReduceOp::kSum,
                                 {.async = true});
            });
-    expect(R"(passed float32\[5] as tensor 0, rank 0 passed float32\[4] as tensor 0)",
+    expect(
+        R"(passed float32\[5] as tensor 0, rank 0 passed float32\[4] as tensor 0)",
+        [](ProcessGroup& g, bool odd) {
+          return g.BroadcastList({Zeros(odd ? 5 : 4), Zeros(odd ? 4 : 5)}, 0);
+        });
+    expect("passed a list of 0, rank 0 passed a list of 1",
            [](ProcessGroup& g, bool odd) {
-             return g.BroadcastList({Zeros(odd ? 5 : 4), Zeros(odd ? 4 : 5)}, 0);
+             return g.BroadcastList(
+                 std::vector(odd ? 0 : 1, Zeros(4, DType::kInt32)), 0);
            });
-    expect("passed a list of 0, rank 0 passed a list of 1", [](ProcessGroup& g, bool odd) {
-      return g.BroadcastList(std::vector(odd ? 0 : 1, Zeros(4, DType::kInt32)), 0);
-    });
     // The totals agree, but rank 1 swaps what it has for ranks 0 and 2.
     expect(R"(sends 3 elements to rank 0 \(.*\), which expects 1)",
            [](ProcessGroup& g, bool odd) {
@@ -94,8 +105,9 @@ TEST_P(Errors, TheMinorityIsBlamedEvenIfItIsRankZero) {
 TEST_P(Errors, AGroupSurvivesACallThatEveryRankRefuses) {
   Run([](Job& job) {
     ProcessGroup& world = job.world();
-    EXPECT_THAT(world.Broadcast(Zeros(4), world.size()).Wait(),
-                FailsWith(kInvalidArgument, "broadcast #1 on group \"world\": root "));
+    EXPECT_THAT(
+        world.Broadcast(Zeros(4), world.size()).Wait(),
+        FailsWith(kInvalidArgument, "broadcast #1 on group \"world\": root "));
     EXPECT_THAT(world.AllGather(Zeros(4), Zeros(5), {.async = true}).Wait(),
                 FailsWith(kInvalidArgument, "all_gather #2"));
     EXPECT_THAT(world.Send(Zeros(4), world.size()).Wait(),
@@ -112,8 +124,9 @@ TEST_P(Errors, PeersHearWhyOneRankRefused) {
     const absl::Status status = world.Scatter(in, Zeros(2), 1).Wait();
     EXPECT_THAT(status, FailsWith(kInvalidArgument, "ranks (1 left over)"));
     const absl::Status later = world.Barrier().Wait();
-    EXPECT_THAT(std::string((is_root ? later : status).message()),
-                ContainsRegex(absl::StrCat(kOdd, "refused its arguments to scatter")));
+    EXPECT_THAT(
+        std::string((is_root ? later : status).message()),
+        ContainsRegex(absl::StrCat(kOdd, "refused its arguments to scatter")));
   });
 }
 
@@ -128,8 +141,9 @@ TEST_P(Errors, ASendThatDoesNotFitFailsOnBothSidesAndWritesNothing) {
           : group->rank() == last ? group->Recv(View(buffer), 0).Wait()
                                   : group->Barrier().Wait();
       EXPECT_THAT(status, FailsWith(kInvalidArgument,
-                                    absl::StrCat("sent float32[", count, "], rank ", last,
-                                                 " expected int32[", count, "]")));
+                                    absl::StrCat(
+                                        "sent float32[", count, "], rank ",
+                                        last, " expected int32[", count, "]")));
       EXPECT_EQ(buffer, std::vector(count, 7));
     }
   });
@@ -142,13 +156,18 @@ TEST_P(Errors, EveryRankNamesTheOneThatNeverCalls) {
     Meet(job, "start");
     if (world.rank() != 2) {
       const Tensor tensor = Zeros(100000);
-      const absl::Status status =
-          world.AllReduce(tensor, tensor, ReduceOp::kSum, {.timeout = absl::Seconds(1)})
-              .Wait();
-      EXPECT_THAT(status, FailsWith(kDeadlineExceeded,
-                                    "all_reduce #2 on group \"world\": no answer in 1s; "));
-      EXPECT_THAT(std::string(status.message()),
-                  ContainsRegex(R"(rank 2 \([^)]*\) is alive and last finished broadcast #1)"));
+      const absl::Status status = world
+                                      .AllReduce(tensor, tensor, ReduceOp::kSum,
+                                                 {.timeout = absl::Seconds(1)})
+                                      .Wait();
+      EXPECT_THAT(
+          status,
+          FailsWith(kDeadlineExceeded,
+                    "all_reduce #2 on group \"world\": no answer in 1s; "));
+      EXPECT_THAT(
+          std::string(status.message()),
+          ContainsRegex(
+              R"(rank 2 \([^)]*\) is alive and last finished broadcast #1)"));
     }
     Meet(job, "end");
   });
@@ -158,10 +177,14 @@ TEST_P(Errors, AReceiveNamesThePeerThatNeverSends) {
   Run([](Job& job) {
     if (job.world().rank() == 0) {
       const absl::Status status =
-          job.world().Recv(Zeros(1), 2, {.tag = 5, .timeout = absl::Milliseconds(200)}).Wait();
-      EXPECT_THAT(status, FailsWith(kDeadlineExceeded,
-                                    "recv from rank 2 with tag 5 on group \"world\": no "
-                                    "answer in 200ms; rank 2 ("));
+          job.world()
+              .Recv(Zeros(1), 2, {.tag = 5, .timeout = absl::Milliseconds(200)})
+              .Wait();
+      EXPECT_THAT(
+          status,
+          FailsWith(kDeadlineExceeded,
+                    "recv from rank 2 with tag 5 on group \"world\": no "
+                    "answer in 200ms; rank 2 ("));
       EXPECT_THAT(status.message(), Not(HasSubstr("rank 1")));
     }
     Meet(job, "end");
@@ -173,7 +196,8 @@ TEST_P(Errors, AWaitThatTimesOutOnlyStopsWaiting) {
     ProcessGroup& world = job.world();
     std::vector<int32_t> values(50000, 1);
     const auto sum = [&] {
-      return world.AllReduce(View(values), View(values), ReduceOp::kSum, {.async = true});
+      return world.AllReduce(View(values), View(values), ReduceOp::kSum,
+                             {.async = true});
     };
     Work work;
     if (world.rank() != 1) {
@@ -193,7 +217,8 @@ TEST_P(Errors, AWaitThatTimesOutOnlyStopsWaiting) {
 TEST_P(Errors, ACallThatNeedsARankThatLeftNamesIt) {
   Run([](Job& job) {
     const auto expect = [&](const std::function<Work(ProcessGroup&)>& call) {
-      ASSERT_OK_AND_ASSIGN(const auto group, job.Split(job.world(), "brief", 0));
+      ASSERT_OK_AND_ASSIGN(const auto group,
+                           job.Split(job.world(), "brief", 0));
       if (group->rank() == 1) return;
       const absl::Status status = call(*group).Wait();
       EXPECT_THAT(status, FailsWith(kFailedPrecondition, "on group \"brief\""));
@@ -229,7 +254,8 @@ TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
     // These are large and many, so that the abort meets data on the move.
     const Tensor tensor = Zeros(3 << 20);
     absl::Status status;
-    while (status.ok()) status = world.AllReduce(tensor, tensor, ReduceOp::kSum).Wait();
+    while (status.ok())
+      status = world.AllReduce(tensor, tensor, ReduceOp::kSum).Wait();
     EXPECT_THAT(status, FailsWith(kAborted, "aborted: out of patience"));
     EXPECT_EQ(receive.Wait(), status);
   });

@@ -7,8 +7,10 @@ using enum BackendKind;
 
 const Layout kOnePlusOne = {"OnePlusOne", AsThreads, "ab"};
 const Layout kOnePlusTwo = {"OnePlusTwo", AsProcesses, "abb"};
-const Layout kTwoPlusThree = {"TwoPlusThree", AsProcesses, "aabbb", "", {kGloo, kShm}};
-const Layout kOnePlusFour = {"OnePlusFourOnTwoHosts", AsThreads, "abbbb", "00110"};
+const Layout kTwoPlusThree = {
+    "TwoPlusThree", AsProcesses, "aabbb", "", {kGloo, kShm}};
+const Layout kOnePlusFour = {"OnePlusFourOnTwoHosts", AsThreads, "abbbb",
+                             "00110"};
 const Layout kThreeClusters = {"TwoPlusTwoPlusOne", AsThreads, "aabbc"};
 const Layout kInterleaved = {"Interleaved", AsProcesses, "baba"};
 const Layout kHosts = {"OneClusterOnTwoHosts", AsThreads, "aaa", "010"};

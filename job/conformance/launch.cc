@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
+#include "weft/net/test_sockets.h"
 #include "weft/process_group/relay/relay_server.h"
 #include "weft/store/tcp_store_server.h"
 
@@ -41,10 +42,9 @@ void RunRank(const Layout& layout, int rank, const Endpoint& endpoint,
 
 }  // namespace
 
-Endpoint FreeEndpoint() { return TcpStoreServer::Start({}).value()->endpoint(); }
-
 void AsThreads(const Layout& layout, const RankBody& body) {
-  const Endpoint endpoint = FreeEndpoint();
+  const ReservedPort port;
+  const Endpoint& endpoint = port.endpoint();
   const std::shared_ptr<void> server = Serve(layout, endpoint);
   std::vector<std::jthread> threads;
   threads.reserve(layout.size());
@@ -55,7 +55,8 @@ void AsThreads(const Layout& layout, const RankBody& body) {
 
 void AsProcesses(const Layout& layout, const RankBody& body) {
   // The server starts after the forks, which must copy no other thread's locks.
-  const Endpoint endpoint = FreeEndpoint();
+  const ReservedPort port;
+  const Endpoint& endpoint = port.endpoint();
   std::vector<pid_t> pids;
   std::fflush(nullptr);
   for (int rank = 0; rank < layout.size(); ++rank) {

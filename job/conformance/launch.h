@@ -13,7 +13,8 @@ namespace weft::testing {
 void AsThreads(const Layout& layout, const RankBody& body);
 
 // Forks. A rank's failed expectations fail the test, and so does any death that
-// does not come from Die. A rank in Freeze is killed once the others have ended.
+// does not come from Die. A rank in Freeze is killed once the others have
+// ended.
 void AsProcesses(const Layout& layout, const RankBody& body);
 
 // For a rank that AsProcesses started: SIGKILL and SIGSTOP.
@@ -22,9 +23,6 @@ void Freeze();
 
 // Launches the layout, joins each rank to the job, and calls `body`.
 void RunJob(const Layout& layout, const std::function<void(Job&)>& body);
-
-// A loopback endpoint that nothing listens on.
-Endpoint FreeEndpoint();
 
 }  // namespace weft::testing
 

@@ -9,7 +9,8 @@ JobOptions Layout::OptionsFor(int rank) const {
       .world_size = size(),
       .cluster = {clusters[rank]},
       .host = std::string("host-") + (hosts.empty() ? '0' : hosts[rank]),
-      .backend = cluster < backends.size() ? backends[cluster] : BackendKind::kAuto,
+      .backend =
+          cluster < backends.size() ? backends[cluster] : BackendKind::kAuto,
       // Longer than any test may take, so that none passes by timing out.
       .timeout = absl::Hours(1),
   };

@@ -14,7 +14,8 @@ namespace weft::testing {
 
 struct Layout;
 
-// What one rank of a test does, given the options that would join it to the rest.
+// What one rank of a test does, given the options that would join it to the
+// rest.
 using RankBody = std::function<void(JobOptions options)>;
 
 // Runs `body` once for each rank, and returns when all have ended.

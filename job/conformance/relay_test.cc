@@ -12,7 +12,8 @@ const Layout kOnePlusOne = Relayed({"OnePlusOne", AsThreads, "ab"});
 const Layout kOnePlusTwo = Relayed({"OnePlusTwo", AsProcesses, "abb"});
 const Layout kTwoPlusThree = Relayed({"TwoPlusThree", AsThreads, "aabbb"});
 const Layout kOnePlusFour = Relayed({"OnePlusFour", AsProcesses, "abbbb"});
-const Layout kThreeClusters = Relayed({"TwoPlusTwoPlusOne", AsProcesses, "aabbc"});
+const Layout kThreeClusters =
+    Relayed({"TwoPlusTwoPlusOne", AsProcesses, "aabbc"});
 const Layout kInterleaved = Relayed({"Interleaved", AsThreads, "baba"});
 
 WEFT_CONFORMANCE_SUITE(Results, kOnePlusOne, kTwoPlusThree, kOnePlusFour,

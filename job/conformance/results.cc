@@ -23,7 +23,8 @@ void RunRandomCases(ProcessGroup& group, const Layout& layout, uint64_t seed,
   std::mt19937_64 random(seed);
   std::deque<Trial> trials;
   for (int i = 0; i < cases; ++i) {
-    trials.emplace_back(group, layout, Case::Random(random, group.size(), 20000));
+    trials.emplace_back(group, layout,
+                        Case::Random(random, group.size(), 20000));
     if (random() % 4 != 0) continue;
     for (; !trials.empty(); trials.pop_back()) trials.back().Verify();
   }
@@ -36,17 +37,20 @@ TEST_P(Results, EveryCollectiveDTypeAndOperator) {
     for (const Collective collective : kDataCollectives) {
       for (const DType dtype : kAllDTypes) {
         for (const ReduceOp op : kAllReduceOps) {
-          if (Reduces(collective) ? !IsDefined(dtype, op) : op != ReduceOp::kSum) {
+          if (Reduces(collective) ? !IsDefined(dtype, op)
+                                  : op != ReduceOp::kSum) {
             continue;
           }
-          // The first rides with the descriptors, and the second is too long to.
+          // The first rides with the descriptors, and the second is too long
+          // to.
           const int size = job.world().size();
           const size_t bytes = GetParam().size() <= 2 ? 66000 : 33000;
           for (const size_t count : {size_t{7}, bytes / SizeOf(dtype)}) {
             ++seed;
             Trial(job.world(), GetParam(),
-                  {collective, Form::kEven, dtype, op, static_cast<int>(seed % size),
-                   static_cast<int64_t>(count), false, seed})
+                  {collective, Form::kEven, dtype, op,
+                   static_cast<int>(seed % size), static_cast<int64_t>(count),
+                   false, seed})
                 .Verify();
           }
         }
@@ -63,8 +67,8 @@ TEST_P(Results, EveryFormAndRootWithFewOrNoElements) {
         for (int root = 0; root < job.world().size(); ++root) {
           for (const int64_t count : {0, 1, 3, 300, 9000}) {
             Trial(job.world(), GetParam(),
-                  {collective, form, DType::kFloat64, ReduceOp::kAvg, root, count,
-                   false, ++seed})
+                  {collective, form, DType::kFloat64, ReduceOp::kAvg, root,
+                   count, false, ++seed})
                 .Verify();
           }
         }
@@ -80,7 +84,7 @@ TEST_P(Results, MessagesOfManyChunks) {
     for (const Collective collective : kDataCollectives) {
       const bool whole = FormsOf(collective).back() != Form::kUneven;
       for (const Form form : FormsOf(collective)) {
-        const int64_t count = form == Form::kList ? 70001
+        const int64_t count = form == Form::kList            ? 70001
                               : whole && form == Form::kEven ? 1400003
                                                              : 290003;
         ++seed;
@@ -95,7 +99,8 @@ TEST_P(Results, MessagesOfManyChunks) {
              whole ? 2100001 : 800001, true, ++seed})
           .Verify();
     }
-    Trial(job.world(), GetParam(), {.dtype = DType::kInt64, .count = 100003}).Verify();
+    Trial(job.world(), GetParam(), {.dtype = DType::kInt64, .count = 100003})
+        .Verify();
   });
 }
 
@@ -125,8 +130,9 @@ TEST_P(Results, KnownAnswers) {
       constexpr int32_t kLargest = std::numeric_limits<int32_t>::max();
       EXPECT_EQ(reduce(kLargest, ReduceOp::kAvg, count), kLargest);
       EXPECT_EQ(reduce(uint8_t{200}, ReduceOp::kSum, count), 200 * size % 256);
-      EXPECT_EQ(static_cast<float>(reduce(Float16(65504.0F), ReduceOp::kAvg, count)),
-                65504.0F);
+      EXPECT_EQ(
+          static_cast<float>(reduce(Float16(65504.0F), ReduceOp::kAvg, count)),
+          65504.0F);
       for (int odd = 0; odd < size; ++odd) {
         const float value = rank == odd ? std::nanf("") : 1.0F;
         EXPECT_TRUE(std::isnan(reduce(value, ReduceOp::kMin, count)));
@@ -143,7 +149,8 @@ TEST_P(Results, BarrierWaitsForEveryRank) {
       if (world.rank() == late) absl::SleepFor(absl::Milliseconds(20));
       ASSERT_OK(job.store().Add("arrivals", 1));
       ASSERT_OK(world.Barrier({.async = late % 2 == 0}).Wait());
-      EXPECT_GE(job.store().Add("arrivals", 0).value(), (late + 1) * world.size());
+      EXPECT_GE(job.store().Add("arrivals", 0).value(),
+                (late + 1) * world.size());
     }
   });
 }
@@ -153,10 +160,12 @@ TEST_P(Results, DroppedWorkFinishesKeepsItsTensorAndCallsBack) {
     ProcessGroup& world = job.world();
     std::promise<int32_t> sum;
     {
-      ASSERT_OK_AND_ASSIGN(const Tensor tensor, Tensor::Empty(DType::kInt32, {99999}));
+      ASSERT_OK_AND_ASSIGN(const Tensor tensor,
+                           Tensor::Empty(DType::kInt32, {99999}));
       std::ranges::fill(*tensor.AsSpan<int32_t>(), 3);
       (void)world.AllReduce(tensor, tensor, ReduceOp::kSum, {.async = true});
-      ASSERT_OK_AND_ASSIGN(const Tensor other, Tensor::Empty(DType::kInt32, {99999}));
+      ASSERT_OK_AND_ASSIGN(const Tensor other,
+                           Tensor::Empty(DType::kInt32, {99999}));
       std::ranges::fill(*other.AsSpan<int32_t>(), 1);
       (void)world.AllReduce(other, other, ReduceOp::kSum, {.async = true});
       // Nobody waits, and the callback makes a blocking call of its own.
@@ -187,7 +196,8 @@ TEST_P(Results, AllSendFirstThenReceiveInAnotherOrder) {
     for (int peer = 0; peer < world.size(); ++peer) {
       for (int tag = 0; tag < std::ssize(counts); ++tag) {
         sent.push_back(Pattern(world.rank(), peer, tag, counts[tag]));
-        sends.push_back(world.Send(View(sent.back()), peer, {.tag = tag, .async = true}));
+        sends.push_back(
+            world.Send(View(sent.back()), peer, {.tag = tag, .async = true}));
       }
     }
     ASSERT_OK(world.Barrier().Wait());  // Collectives do not wait for them.
@@ -217,7 +227,8 @@ TEST_P(Results, ReceivesFromAnySourceKeepEachSendersOrder) {
       std::vector<int32_t> message(2, -1);
       const Work work = world.Recv(View(message), kAnySource, {.tag = -7});
       ASSERT_OK(work.Wait());
-      EXPECT_THAT(message, ElementsAre(work.source(), next.at(work.source())++));
+      EXPECT_THAT(message,
+                  ElementsAre(work.source(), next.at(work.source())++));
     }
     EXPECT_THAT(next, Each(kEach));
   });
@@ -256,10 +267,12 @@ TEST_P(Results, SubgroupsWorkAtOnceFromSeveralThreads) {
     EXPECT_EQ(parity->name(), "parity");
     EXPECT_EQ(parity->size(), (size + 1 - rank % 2) / 2);
     EXPECT_EQ(parity->rank(), (size - 1 - rank) / 2);
-    ASSERT_OK_AND_ASSIGN(const auto none, job.Split(*parity, "none", Job::kNoColor));
+    ASSERT_OK_AND_ASSIGN(const auto none,
+                         job.Split(*parity, "none", Job::kNoColor));
     EXPECT_EQ(none, nullptr);
 
-    const auto use_new_group = [&](const std::string& name, std::vector<int> ranks) {
+    const auto use_new_group = [&](const std::string& name,
+                                   std::vector<int> ranks) {
       ASSERT_OK_AND_ASSIGN(const auto group, job.NewGroup(name, ranks));
       ASSERT_EQ(group != nullptr, std::ranges::count(ranks, rank) == 1);
       if (group == nullptr) return;
@@ -275,6 +288,20 @@ TEST_P(Results, SubgroupsWorkAtOnceFromSeveralThreads) {
         std::jthread(use_new_group, "most",
                      std::vector(backwards.begin(), backwards.end() - 1)),
     };
+  });
+}
+
+TEST_P(Results, AFailedGroupsMessagesDoNotReachTheNextOne) {
+  Run([](Job& job) {
+    for (int turn = 0; turn < 3; ++turn) {
+      ASSERT_OK_AND_ASSIGN(const auto group,
+                           job.Split(job.world(), "again", 0));
+      Trial(*group, GetParam(), {.count = 3}).Verify();
+      // Rank 0 leaves as if all were well, and the others go on calling.
+      if (group->rank() != 0) {
+        EXPECT_FALSE(group->Barrier().Wait().ok());
+      }
+    }
   });
 }
 

@@ -1,5 +1,5 @@
-// The conformance suite: the promises that every backend keeps. A backend's test
-// links the suite and lists the layouts to hold to them:
+// The conformance suite: the promises that every backend keeps. A backend's
+// test links the suite and lists the layouts to hold to them:
 //
 //   WEFT_CONFORMANCE_SUITE(Results, Layout{...}, Layout{...});
 
@@ -30,6 +30,9 @@ class Errors : public Conformance {};
 // So are killed and stopped ranks. For three or more, launched AsProcesses.
 class Deaths : public Conformance {};
 
+// Counts above 2^31, in 2 GiB for each rank. For two or more ranks.
+class Large : public Conformance {};
+
 template <typename T>
 Tensor View(std::vector<T>& values) {
   return Tensor::Borrow(absl::MakeSpan(values));
@@ -45,7 +48,7 @@ inline void Meet(Job& job, const std::string& name) {
 
 }  // namespace weft::testing
 
-#define WEFT_CONFORMANCE_SUITE(suite, ...)                        \
+#define WEFT_CONFORMANCE_SUITE(suite, ...)                          \
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
                            ::testing::PrintToStringParamName())
 

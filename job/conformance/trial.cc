@@ -26,8 +26,8 @@ uint64_t Hash(std::initializer_list<uint64_t> values) {
   return hash;
 }
 
-// Long pieces repeat after this many elements, so that the slow model has little
-// to reduce. It is a prime: no chunk size can hide a misplaced chunk.
+// Long pieces repeat after this many elements, so that the slow model has
+// little to reduce. It is a prime: no chunk size can hide a misplaced chunk.
 constexpr size_t kPeriod = 1021;
 
 Data Repeat(Data data, size_t size) {
@@ -45,7 +45,8 @@ Data Elements(DType dtype, size_t count, uint64_t seed) {
 }
 
 Data FirstPeriod(DType dtype, const Data& data) {
-  return {data.data(), data.data() + std::min(data.size(), kPeriod * SizeOf(dtype))};
+  return {data.data(),
+          data.data() + std::min(data.size(), kPeriod * SizeOf(dtype))};
 }
 
 // Groups `items` by key, in order of first appearance.
@@ -60,13 +61,15 @@ std::vector<std::vector<int>> GroupBy(const std::vector<int>& items, Key key) {
   return groups;
 }
 
-// The documented order: ranks in a host, hosts in a cluster, then clusters. Each
-// level rounds once, except that an average is carried in a type that cannot
-// overflow until it is divided.
+// The documented order: ranks in a host, hosts in a cluster, then clusters.
+// Each level rounds once, except that an average is carried in a type that
+// cannot overflow until it is divided.
 Data ModelReduce(const ProcessGroup& group, const Layout& layout, ReduceOp op,
-                 DType dtype, int64_t divisor, const std::vector<Data>& inputs) {
+                 DType dtype, int64_t divisor,
+                 const std::vector<Data>& inputs) {
   DType partial = dtype;
-  if (op == ReduceOp::kAvg && dtype == DType::kFloat16) partial = DType::kFloat32;
+  if (op == ReduceOp::kAvg && dtype == DType::kFloat16)
+    partial = DType::kFloat32;
   if (op == ReduceOp::kAvg && !IsFloating(dtype) && SizeOf(dtype) <= 4) {
     partial = DType::kInt64;
   }
@@ -76,12 +79,14 @@ Data ModelReduce(const ProcessGroup& group, const Layout& layout, ReduceOp op,
   std::vector<int> ranks;
   ranks.reserve(group.size());
   for (int rank = 0; rank < group.size(); ++rank) ranks.push_back(rank);
-  const auto clusters = GroupBy(ranks, [&](int r) { return options(r).cluster; });
+  const auto clusters =
+      GroupBy(ranks, [&](int r) { return options(r).cluster; });
 
   // Only the last level divides, and a level of one member is no level.
-  const auto level = [&](DType from, bool last, const std::vector<Data>& parts) {
-    return ReferenceReduce({op, from, last ? dtype : partial, last ? divisor : 1},
-                           parts);
+  const auto level = [&](DType from, bool last,
+                         const std::vector<Data>& parts) {
+    return ReferenceReduce(
+        {op, from, last ? dtype : partial, last ? divisor : 1}, parts);
   };
   std::vector<Data> cluster_results;
   for (const std::vector<int>& cluster : clusters) {
@@ -105,7 +110,8 @@ Data ModelReduce(const ProcessGroup& group, const Layout& layout, ReduceOp op,
 }  // namespace
 
 std::vector<Form> FormsOf(Collective collective) {
-  if (collective == kAllReduce) return {Form::kEven, Form::kList, Form::kFolded};
+  if (collective == kAllReduce)
+    return {Form::kEven, Form::kList, Form::kFolded};
   if (collective == kBroadcast || collective == kReduce) {
     return {Form::kEven, Form::kList};
   }
@@ -118,7 +124,9 @@ bool IsDefined(DType dtype, ReduceOp op) {
 }
 
 Case Case::Random(std::mt19937_64& random, int size, int64_t max_count) {
-  const auto pick = [&](const auto& from) { return from[random() % std::size(from)]; };
+  const auto pick = [&](const auto& from) {
+    return from[random() % std::size(from)];
+  };
   Case what = {.collective = pick(kDataCollectives), .dtype = pick(kAllDTypes)};
   what.form = pick(FormsOf(what.collective));
   do {
@@ -201,8 +209,9 @@ class TrialBuilder {
   }
 
   static Tensor View(std::byte* data, DType dtype, const Data& contents) {
-    return Tensor::Borrow(contents.empty() ? nullptr : data, dtype,
-                          static_cast<int64_t>(contents.size() / SizeOf(dtype)));
+    return Tensor::Borrow(
+        contents.empty() ? nullptr : data, dtype,
+        static_cast<int64_t>(contents.size() / SizeOf(dtype)));
   }
 
   void Add(DType dtype, uint64_t seed) {
@@ -234,14 +243,15 @@ class TrialBuilder {
     if (Reduces(case_.collective)) {
       const size_t size = arrivals[0].size();
       for (Data& piece : arrivals) piece = FirstPeriod(dtype, piece);
-      out = Repeat(
-          ModelReduce(group_, layout_, case_.op, dtype, group_.size(), arrivals), size);
+      out = Repeat(ModelReduce(group_, layout_, case_.op, dtype, group_.size(),
+                               arrivals),
+                   size);
     }
 
     const uint64_t mine = Hash({seed, static_cast<uint64_t>(me), 1});
-    const bool in_place = (Is({kBroadcast}) && case_.form == Form::kList) ||
-                          (mine / 8 % 2 == 0 &&
-                           (!Is({kAllToAll}) || in_counts_ == out_counts_));
+    const bool in_place =
+        (Is({kBroadcast}) && case_.form == Form::kList) ||
+        (mine / 8 % 2 == 0 && (!Is({kAllToAll}) || in_counts_ == out_counts_));
     if (in_place) {
       const size_t in_at = splits_input ? 0 : own_out;
       const size_t out_at = joins_output ? 0 : own_in;
@@ -263,7 +273,8 @@ class TrialBuilder {
     for (int rank = 0; rank < group_.size(); ++rank) {
       std::vector<Data> inputs;
       for (int i = 0; i <= rank % 3; ++i) {
-        const uint64_t seed = Hash({case_.seed, static_cast<uint64_t>(total++)});
+        const uint64_t seed =
+            Hash({case_.seed, static_cast<uint64_t>(total++)});
         const Data in = Elements(dtype, case_.count, seed);
         inputs.push_back(FirstPeriod(dtype, in));
         if (rank != group_.rank()) continue;
@@ -271,10 +282,11 @@ class TrialBuilder {
       }
       partials.push_back(ReferenceReduce({case_.op, dtype, wide}, inputs));
     }
-    const Data out = Repeat(
-        ReferenceReduce({case_.op, wide, dtype, total},
-                        {ModelReduce(group_, layout_, case_.op, wide, 1, partials)}),
-        case_.count * SizeOf(dtype));
+    const Data out =
+        Repeat(ReferenceReduce(
+                   {case_.op, wide, dtype, total},
+                   {ModelReduce(group_, layout_, case_.op, wide, 1, partials)}),
+               case_.count * SizeOf(dtype));
     out_.push_back(View(Allocate(case_.seed, {}, 0, out, 0), dtype, out));
   }
 
@@ -343,7 +355,8 @@ Trial::Trial(ProcessGroup& group, const Layout& layout, const Case& what)
 void Trial::Verify() {
   ASSERT_OK(work_.Wait()) << description_;
   for (const auto& [actual, expected] : memory_) {
-    if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0) continue;
+    if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0)
+      continue;
     FAIL() << description_ << ": the first wrong byte is "
            << std::ranges::mismatch(actual, expected).in1 - actual.begin()
            << " of " << actual.size() << ", counting a guard of " << kGuard;

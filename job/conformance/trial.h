@@ -39,7 +39,8 @@ struct Case {
   DType dtype = DType::kFloat32;
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
-  // The elements of a piece. Uneven pieces, and those of a list, have up to this.
+  // The elements of a piece. Uneven pieces, and those of a list, have up to
+  // this.
   int64_t count = 0;
   bool async = false;
   // Decides the data and the uneven sizes; and, for each rank apart, the
@@ -52,7 +53,8 @@ class Trial {
  public:
   Trial(ProcessGroup& group, const Layout& layout, const Case& what);
 
-  // Waits, then compares all memory: outputs, inputs, and the bytes around them.
+  // Waits, then compares all memory: outputs, inputs, and the bytes around
+  // them.
   void Verify();
 
  private:

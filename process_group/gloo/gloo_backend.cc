@@ -82,7 +82,8 @@ class GlooBackend final : public Backend {
       status = Wait(*posted[i].buffer, posted[i].is_send, peer);
     }
     // Gloo goes on using a buffer after its wait has failed, but not after it
-    // has been destroyed. Its I/O thread then spins until the connection closes.
+    // has been destroyed. Its I/O thread then spins until the connection
+    // closes.
     posted.clear();
     if (!status.ok()) CloseConnections();
     return status;
@@ -146,9 +147,9 @@ class GlooBackend final : public Backend {
 
   absl::Status Blame(int peer, const absl::Status& status) const {
     if (status.ok() || peer < 0) return status;
-    return absl::UnavailableError(absl::StrCat(
-        "lost the connection to rank ", group_ranks_[peer], ": ",
-        status.message()));
+    return absl::UnavailableError(absl::StrCat("lost the connection to rank ",
+                                               group_ranks_[peer], ": ",
+                                               status.message()));
   }
 
   absl::Status Post(uint64_t slot, absl::Span<const Outgoing> sends,

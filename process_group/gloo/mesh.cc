@@ -56,7 +56,8 @@ absl::StatusOr<std::shared_ptr<Context>> ConnectMesh(
     fields[peer + 1] = absl::Base64Escape({bytes.data(), bytes.size()});
   }
   WEFT_ASSIGN_OR_RETURN(
-      const auto cards, rendezvous.AllGather("gloo", absl::StrJoin(fields, " ")));
+      const auto cards,
+      rendezvous.AllGather("gloo", absl::StrJoin(fields, " ")));
 
   const int rank = rendezvous.rank();
   for (const int peer : peers) {
@@ -71,8 +72,9 @@ absl::StatusOr<std::shared_ptr<Context>> ConnectMesh(
     }
     if (IsIpv6(card[0]) != IsIpv6(address)) {
       return absl::FailedPreconditionError(absl::StrCat(
-          what, ": one is IPv4 and the other IPv6; set WEFT_INTERFACE to "
-                "addresses of one family"));
+          what,
+          ": one is IPv4 and the other IPv6; set WEFT_INTERFACE to "
+          "addresses of one family"));
     }
     ::gloo::transport::Pair& pair = *context->getPair(peer);
     WEFT_RETURN_IF_ERROR(rendezvous.RunInterruptibly(

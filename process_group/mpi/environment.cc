@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <list>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -91,6 +92,25 @@ void Abandon(std::shared_ptr<void> memory) {
   std::lock_guard lock(mutex);
   kept.push_back(std::move(memory));
   ++obstacles;
+}
+
+void Retire(MPI_Comm comm) {
+  struct Retired {
+    MPI_Comm comm;
+    MPI_Request everyone;
+  };
+  static std::mutex mutex;
+  static auto& retired = *new std::list<Retired>;
+  std::lock_guard lock(mutex);
+  retired.push_back({comm, MPI_REQUEST_NULL});
+  if (MPI_Ibarrier(comm, &retired.back().everyone) != MPI_SUCCESS)
+    retired.pop_back();
+  retired.remove_if([](Retired& entry) {
+    int done = 0;
+    MPI_Test(&entry.everyone, &done, MPI_STATUS_IGNORE);
+    if (done) MPI_Comm_free(&entry.comm);
+    return done != 0;
+  });
 }
 
 Use::Use() { ++obstacles; }

@@ -3,13 +3,14 @@
 #ifndef WEFT_PROCESS_GROUP_MPI_ENVIRONMENT_H_
 #define WEFT_PROCESS_GROUP_MPI_ENVIRONMENT_H_
 
+#include <mpi.h>
+
 #include <memory>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include <mpi.h>
 
 namespace weft::mpi {
 
@@ -31,6 +32,12 @@ void Poll(absl::FunctionRef<bool()> step);
 // Gives up on a request that has not finished. MPI cannot be made to let go of
 // `memory`, so that is kept until the process exits.
 void Abandon(std::shared_ptr<void> memory);
+
+// Frees a communicator at some later call of this, once all of its ranks have
+// retired it. Does not wait. MPI reuses the id of a freed communicator, so a
+// message still addressed to it would turn up in another group. A rank whose
+// group has failed must therefore not retire it, and it is then never freed.
+void Retire(MPI_Comm comm);
 
 // Keeps MPI from being finalised at exit while it exists.
 class Use {

@@ -36,7 +36,8 @@ class Stage {
   // Returns whether the request has ended, in `status` if it failed.
   bool Test(absl::Status& status, MPI_Status* result = MPI_STATUS_IGNORE) {
     int done = 0;
-    if (status.ok()) status = Check(MPI_Test(&request_, &done, result), "MPI_Test");
+    if (status.ok())
+      status = Check(MPI_Test(&request_, &done, result), "MPI_Test");
     return done != 0 && status.ok();
   }
 
@@ -88,8 +89,7 @@ class MpiBackend final : public Backend {
   ~MpiBackend() override {
     letters_.Cancel();
     for (Stage& stage : receiving_) stage.Cancel();
-    // With a collective abandoned, the communicator can never be used or freed.
-    if (!collective_.busy()) MPI_Comm_free(&comm_);
+    if (left_healthy_) Retire(comm_);
   }
 
   std::string name() const override { return "mpi"; }
@@ -103,10 +103,12 @@ class MpiBackend final : public Backend {
     while (!to_send.empty() || !to_receive.empty()) {
       WEFT_RETURN_IF_ERROR(Await(status, [&] {
         bool moved = false;
-        to_receive.Advance(
-            [&](Incoming& message) { return Pull(tag, message, moved, status); });
-        to_send.Advance(
-            [&](Outgoing& message) { return Push(tag, message, moved, status); });
+        to_receive.Advance([&](Incoming& message) {
+          return Pull(tag, message, moved, status);
+        });
+        to_send.Advance([&](Outgoing& message) {
+          return Push(tag, message, moved, status);
+        });
         return moved;
       }));
     }
@@ -116,10 +118,11 @@ class MpiBackend final : public Backend {
   absl::Status Listen(LetterHandler handler) override {
     const MutableBytes letter = letters_.Get(kMaxLetterSize + 1);
     while (true) {
-      absl::Status status = Check(
-          MPI_Irecv(letter.data(), Count(letter), MPI_BYTE, MPI_ANY_SOURCE,
-                    static_cast<int>(Channel::kLetter), comm_, letters_.request()),
-          "MPI_Irecv");
+      absl::Status status =
+          Check(MPI_Irecv(letter.data(), Count(letter), MPI_BYTE,
+                          MPI_ANY_SOURCE, static_cast<int>(Channel::kLetter),
+                          comm_, letters_.request()),
+                "MPI_Irecv");
       MPI_Status result;
       WEFT_RETURN_IF_ERROR(
           Await(status, [&] { return letters_.Test(status, &result); }));
@@ -129,30 +132,34 @@ class MpiBackend final : public Backend {
 
   void Abort() override { aborted_ = true; }
 
+  void Linger(Deadline /*deadline*/) override { left_healthy_ = true; }
+
   absl::Status Broadcast(MutableBytes data, int root) override {
     for (size_t offset = 0; offset < data.size(); offset += kPieceSize) {
       const MutableBytes piece = data.subspan(offset, kPieceSize);
       const MutableBytes staged = collective_.Get(piece.size());
       if (rank() == root) CopyBytes(piece, staged.data());
-      WEFT_RETURN_IF_ERROR(
-          Complete("MPI_Ibcast", MPI_Ibcast(staged.data(), Count(staged), MPI_BYTE,
-                                            root, comm_, collective_.request())));
+      WEFT_RETURN_IF_ERROR(Complete(
+          "MPI_Ibcast", MPI_Ibcast(staged.data(), Count(staged), MPI_BYTE, root,
+                                   comm_, collective_.request())));
       if (rank() != root) CopyBytes(staged, piece.data());
     }
     return absl::OkStatus();
   }
 
-  absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out) override {
+  absl::Status AllGather(Bytes in,
+                         absl::Span<const MutableBytes> out) override {
     const size_t longest = Longest(out);
     const size_t step = std::min(longest, step_size());
     for (size_t offset = 0; offset < longest; offset += step) {
       const auto [layout, unused] = LayOut(step);
       layout.Describe(out, offset);
       CopyBytes(Window(in, offset, step), layout.data + step * rank());
-      WEFT_RETURN_IF_ERROR(Complete(
-          "MPI_Iallgatherv",
-          MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, layout.data, layout.counts,
-                          layout.offsets, MPI_BYTE, comm_, collective_.request())));
+      WEFT_RETURN_IF_ERROR(
+          Complete("MPI_Iallgatherv",
+                   MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, layout.data,
+                                   layout.counts, layout.offsets, MPI_BYTE,
+                                   comm_, collective_.request())));
       layout.CopyOut(out, offset);
     }
     return absl::OkStatus();
@@ -169,11 +176,11 @@ class MpiBackend final : public Backend {
       for (int peer = 0; peer < size(); ++peer) {
         CopyBytes(Window(in[peer], offset, step), from.data + step * peer);
       }
-      WEFT_RETURN_IF_ERROR(Complete(
-          "MPI_Ialltoallv",
-          MPI_Ialltoallv(from.data, from.counts, from.offsets, MPI_BYTE, to.data,
-                         to.counts, to.offsets, MPI_BYTE, comm_,
-                         collective_.request())));
+      WEFT_RETURN_IF_ERROR(
+          Complete("MPI_Ialltoallv",
+                   MPI_Ialltoallv(from.data, from.counts, from.offsets,
+                                  MPI_BYTE, to.data, to.counts, to.offsets,
+                                  MPI_BYTE, comm_, collective_.request())));
       to.CopyOut(out, offset);
     }
     return absl::OkStatus();
@@ -193,10 +200,12 @@ class MpiBackend final : public Backend {
       CopyBytes(piece, from);
       WEFT_RETURN_IF_ERROR(
           root == kEveryRank
-              ? Complete("MPI_Iallreduce", MPI_Iallreduce(from, to, count, type, *op,
-                                                          comm_, collective_.request()))
-              : Complete("MPI_Ireduce", MPI_Ireduce(from, to, count, type, *op, root,
-                                                    comm_, collective_.request())));
+              ? Complete("MPI_Iallreduce",
+                         MPI_Iallreduce(from, to, count, type, *op, comm_,
+                                        collective_.request()))
+              : Complete("MPI_Ireduce",
+                         MPI_Ireduce(from, to, count, type, *op, root, comm_,
+                                     collective_.request())));
       if (!out.empty()) CopyBytes({to, piece.size()}, out.data() + offset);
     }
     return absl::OkStatus();
@@ -233,11 +242,13 @@ class MpiBackend final : public Backend {
         collective_.Get(2 * ranks * (2 * sizeof(int) + step)).data());
     auto* const data = reinterpret_cast<std::byte*>(numbers + 4 * ranks);
     return {{{step, numbers, numbers + ranks, data},
-             {step, numbers + 2 * ranks, numbers + 3 * ranks, data + step * ranks}}};
+             {step, numbers + 2 * ranks, numbers + 3 * ranks,
+              data + step * ranks}}};
   }
 
   // Polls `step` until it returns true or sets `status`.
-  absl::Status Await(const absl::Status& status, absl::FunctionRef<bool()> step) {
+  absl::Status Await(const absl::Status& status,
+                     absl::FunctionRef<bool()> step) {
     Poll([&] { return !status.ok() || aborted_ || step(); });
     return status.ok() && aborted_ ? BackendAborted() : status;
   }
@@ -258,8 +269,8 @@ class MpiBackend final : public Backend {
       const MutableBytes staged = stage.Get(piece.size() + 1);
       CopyBytes(piece, staged.data());
       staged.back() = static_cast<std::byte>(message.data.empty());
-      status = Check(MPI_Isend(staged.data(), Count(staged), MPI_BYTE, message.peer,
-                               tag, comm_, stage.request()),
+      status = Check(MPI_Isend(staged.data(), Count(staged), MPI_BYTE,
+                               message.peer, tag, comm_, stage.request()),
                      "MPI_Isend");
     }
     if (!stage.Test(status)) return false;
@@ -272,8 +283,8 @@ class MpiBackend final : public Backend {
     const MutableBytes staged =
         stage.Get(std::min(message.data.size(), kPieceSize) + 1);
     if (!stage.busy() && status.ok()) {
-      status = Check(MPI_Irecv(staged.data(), Count(staged), MPI_BYTE, message.peer,
-                               tag, comm_, stage.request()),
+      status = Check(MPI_Irecv(staged.data(), Count(staged), MPI_BYTE,
+                               message.peer, tag, comm_, stage.request()),
                      "MPI_Irecv");
     }
     MPI_Status result;
@@ -290,6 +301,7 @@ class MpiBackend final : public Backend {
   const Use use_;
   MPI_Comm comm_;
   std::atomic<bool> aborted_ = false;
+  bool left_healthy_ = false;
   Stage collective_;
   Stage letters_;
   std::vector<Stage> sending_;    // For each channel and peer.
@@ -314,8 +326,10 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
   WEFT_RETURN_IF_ERROR(Initialize());
   int parent_rank = 0;
   int parent_size = 0;
-  WEFT_RETURN_IF_ERROR(Check(MPI_Comm_rank(parent, &parent_rank), "MPI_Comm_rank"));
-  WEFT_RETURN_IF_ERROR(Check(MPI_Comm_size(parent, &parent_size), "MPI_Comm_size"));
+  WEFT_RETURN_IF_ERROR(
+      Check(MPI_Comm_rank(parent, &parent_rank), "MPI_Comm_rank"));
+  WEFT_RETURN_IF_ERROR(
+      Check(MPI_Comm_size(parent, &parent_size), "MPI_Comm_size"));
 
   // MPI cannot be interrupted while it makes a communicator, so first see that
   // every rank has come this far.
@@ -335,7 +349,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
   }
   WEFT_ASSIGN_OR_RETURN(
       const auto tags,
-      rendezvous.AllGather("tag", absl::StrCat(NextTag(parent_rank, parent_size))));
+      rendezvous.AllGather("tag",
+                           absl::StrCat(NextTag(parent_rank, parent_size))));
   int tag = 0;
   if (!absl::SimpleAtoi(tags[0], &tag)) {
     return absl::DataLossError("rank 0 sent a malformed MPI tag");
@@ -344,7 +359,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
   MPI_Group everyone;
   MPI_Group members;
   MPI_Comm comm = MPI_COMM_NULL;
-  WEFT_RETURN_IF_ERROR(Check(MPI_Comm_group(parent, &everyone), "MPI_Comm_group"));
+  WEFT_RETURN_IF_ERROR(
+      Check(MPI_Comm_group(parent, &everyone), "MPI_Comm_group"));
   absl::Status status =
       Check(MPI_Group_incl(everyone, rendezvous.size(), ranks.data(), &members),
             "MPI_Group_incl");
@@ -356,7 +372,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
   MPI_Group_free(&everyone);
   WEFT_RETURN_IF_ERROR(status);
   MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-  return std::make_unique<MpiBackend>(rendezvous.rank(), rendezvous.size(), comm);
+  return std::make_unique<MpiBackend>(rendezvous.rank(), rendezvous.size(),
+                                      comm);
 }
 
 }  // namespace weft::mpi

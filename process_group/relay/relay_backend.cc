@@ -50,7 +50,8 @@ class RelayBackend final : public Backend {
   ~RelayBackend() override { connection_->Close(); }
 
   absl::Status Start() {
-    WEFT_ASSIGN_OR_RETURN(reader_, StartThread("weft-relay", [this] { Read(); }));
+    WEFT_ASSIGN_OR_RETURN(reader_,
+                          StartThread("weft-relay", [this] { Read(); }));
     return absl::OkStatus();
   }
 
@@ -70,7 +71,8 @@ class RelayBackend final : public Backend {
     Lock lock(mutex_);
     while (status_.ok() && !(to_send.empty() && to_receive.empty())) {
       const uint64_t seen = events_;
-      to_send.Advance([&](Outgoing& message) { return Push(lock, index, message); });
+      to_send.Advance(
+          [&](Outgoing& message) { return Push(lock, index, message); });
       to_receive.Advance(
           [&](Incoming& message) { return Pull(lock, index, message); });
       if (events_ == seen && status_.ok()) changed_[index].wait(lock);
@@ -83,7 +85,8 @@ class RelayBackend final : public Backend {
     std::array<std::byte, kMaxLetterSize> letter = {};
     while (true) {
       Lock lock(mutex_);
-      changed_[kIndex].wait(lock, [&] { return !status_.ok() || !writers_.empty(); });
+      changed_[kIndex].wait(lock,
+                            [&] { return !status_.ok() || !writers_.empty(); });
       WEFT_RETURN_IF_ERROR(status_);
       Incoming message = {writers_.front(), absl::MakeSpan(letter)};
       writers_.pop_front();
@@ -100,9 +103,11 @@ class RelayBackend final : public Backend {
 
   // Once the relay has read a frame, it delivers it whatever the sender does.
   void Linger(Deadline deadline) override {
-    connection_->Send(net::WireWriter().U8(kFlush).view(), deadline).IgnoreError();
+    connection_->Send(net::WireWriter().U8(kFlush).view(), deadline)
+        .IgnoreError();
     Lock lock(mutex_);
-    changed_[0].wait_until(lock, deadline, [&] { return flushed_ || !status_.ok(); });
+    changed_[0].wait_until(lock, deadline,
+                           [&] { return flushed_ || !status_.ok(); });
   }
 
  private:
@@ -131,15 +136,20 @@ class RelayBackend final : public Backend {
   }
 
   void Lose(const absl::Status& why) {
-    Fail(absl::UnavailableError(
-        absl::StrCat("lost the relay at ", relay_.ToString(), " (", why.message(), ")")));
+    Fail(absl::UnavailableError(absl::StrCat(
+        "lost the relay at ", relay_.ToString(), " (", why.message(), ")")));
   }
 
   bool Forward(Lock& lock, int peer, Frame kind, uint8_t channel, Bytes data) {
     lock.unlock();
-    const absl::Status status = connection_->Send(
-        net::WireWriter().U8(kForward).U32(peer).U8(kind).U8(channel).Raw(AsText(data)).view(),
-        Never());
+    const absl::Status status = connection_->Send(net::WireWriter()
+                                                      .U8(kForward)
+                                                      .U32(peer)
+                                                      .U8(kind)
+                                                      .U8(channel)
+                                                      .Raw(AsText(data))
+                                                      .view(),
+                                                  Never());
     lock.lock();
     ++events_;
     if (!status.ok()) Lose(status);
@@ -155,7 +165,8 @@ class RelayBackend final : public Backend {
     flow.uncredited += Cost(data.size());
     message.data.remove_prefix(data.size());
     const bool last = message.data.empty();
-    return Forward(lock, message.peer, last ? kLast : kMore, channel, data) && last;
+    return Forward(lock, message.peer, last ? kLast : kMore, channel, data) &&
+           last;
   }
 
   bool Pull(Lock& lock, uint8_t channel, Incoming& message) {
@@ -164,7 +175,8 @@ class RelayBackend final : public Backend {
     const Piece piece = std::move(flow.arrived.front());
     flow.arrived.pop_front();
     if (piece.data.size() > message.data.size()) {
-      Fail(absl::DataLossError("a message through the relay overran its receive"));
+      Fail(absl::DataLossError(
+          "a message through the relay overran its receive"));
       return false;
     }
     lock.unlock();
@@ -175,7 +187,8 @@ class RelayBackend final : public Backend {
 
     flow.consumed += Cost(piece.data.size());
     if (flow.consumed >= kCreditLot) {
-      const auto credit = static_cast<uint32_t>(std::exchange(flow.consumed, 0));
+      const auto credit =
+          static_cast<uint32_t>(std::exchange(flow.consumed, 0));
       flow.held -= credit;
       Forward(lock, message.peer, kCredit, channel, BytesOf(credit));
     }
@@ -184,7 +197,8 @@ class RelayBackend final : public Backend {
 
   void Read() {
     while (true) {
-      const absl::StatusOr<std::string_view> message = connection_->Receive(Never());
+      const absl::StatusOr<std::string_view> message =
+          connection_->Receive(Never());
       if (message.ok() && Accept(*message)) continue;
       std::lock_guard lock(mutex_);
       return Lose(message.ok() ? absl::DataLossError("a malformed frame came")
@@ -206,7 +220,8 @@ class RelayBackend final : public Backend {
     const uint8_t channel = reader.U8();
     const uint32_t credit = kind == kCredit ? reader.U32() : 0;
     Piece piece = {std::string(reader.Rest()), kind == kLast};
-    if (!reader.ok() || peer >= flows_.size() || channel >= kChannels) return false;
+    if (!reader.ok() || peer >= flows_.size() || channel >= kChannels)
+      return false;
 
     {
       std::lock_guard lock(mutex_);
@@ -246,10 +261,12 @@ class RelayBackend final : public Backend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
-    const Rendezvous& rendezvous, const Endpoint& relay, std::string_view token) {
+    const Rendezvous& rendezvous, const Endpoint& relay,
+    std::string_view token) {
   // Rank 0's random name keeps this group apart from every other, of any job.
   WEFT_ASSIGN_OR_RETURN(const std::string proposal, NewToken());
-  WEFT_ASSIGN_OR_RETURN(const auto rooms, rendezvous.AllGather("room", proposal));
+  WEFT_ASSIGN_OR_RETURN(const auto rooms,
+                        rendezvous.AllGather("room", proposal));
 
   // The relay has just answered as the store, so if it is not there now, it is
   // gone rather than late.
@@ -260,11 +277,12 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
       net::Connection::Open(kProtocol, relay, token,
                             std::min(TimeUntil(deadline), kDialTime)));
   WEFT_RETURN_IF_ERROR(connection->Send(
-      net::WireWriter().U8(kJoin).U32(rendezvous.rank()).Raw(rooms[0]).view(), deadline));
+      net::WireWriter().U8(kJoin).U32(rendezvous.rank()).Raw(rooms[0]).view(),
+      deadline));
   WEFT_RETURN_IF_ERROR(connection->Receive(deadline).status());
 
-  auto backend = std::make_unique<RelayBackend>(rendezvous.rank(), rendezvous.size(),
-                                                relay, std::move(connection));
+  auto backend = std::make_unique<RelayBackend>(
+      rendezvous.rank(), rendezvous.size(), relay, std::move(connection));
   WEFT_RETURN_IF_ERROR(backend->Start());
   // The relay drops what is sent to a rank that has not joined.
   WEFT_RETURN_IF_ERROR(rendezvous.AllGather("seated", "").status());

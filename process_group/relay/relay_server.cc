@@ -21,7 +21,8 @@ using net::PeerId;
 // Passes frames between the connections of a room, which is one group.
 class Switchboard final : public net::Service {
  public:
-  bool OnMessage(PeerId peer, std::string_view message, net::Peers& peers) override {
+  bool OnMessage(PeerId peer, std::string_view message,
+                 net::Peers& peers) override {
     net::WireReader reader(message);
     const uint8_t request = reader.U8();
     const auto seat = seats_.find(peer);
@@ -93,9 +94,10 @@ absl::StatusOr<std::unique_ptr<RelayServer>> RelayServer::Start(
   }
   WEFT_ASSIGN_OR_RETURN(
       std::unique_ptr<net::Server> server,
-      net::Server::Start({.endpoint = options.endpoint, .token = options.token},
-                         {{relay::kProtocol, std::make_shared<Switchboard>()},
-                          {store_internal::kProtocol, store_internal::NewService({})}}));
+      net::Server::Start(
+          {.endpoint = options.endpoint, .token = options.token},
+          {{relay::kProtocol, std::make_shared<Switchboard>()},
+           {store_internal::kProtocol, store_internal::NewService({})}}));
   return absl::WrapUnique(new RelayServer(std::move(server)));
 }
 

@@ -32,7 +32,8 @@ class RelayServer {
     std::string token;
   };
 
-  static absl::StatusOr<std::unique_ptr<RelayServer>> Start(const Options& options);
+  static absl::StatusOr<std::unique_ptr<RelayServer>> Start(
+      const Options& options);
 
   // Jobs that are still running fail with an error that names the relay.
   ~RelayServer();

@@ -53,9 +53,9 @@ class Rounds {
     areas_[rank_].published.Ring();
     for (int rank = 0; rank < std::ssize(areas_); ++rank) {
       const std::atomic<uint32_t>& theirs = of(rank).round;
-      if (rank != rank_ &&
-          !waiter_.Await(areas_[rank].published,
-                         [&] { return theirs.load() == round_; })) {
+      if (rank != rank_ && !waiter_.Await(areas_[rank].published, [&] {
+            return theirs.load() == round_;
+          })) {
         return false;
       }
     }

@@ -152,7 +152,8 @@ absl::StatusOr<std::vector<int>> FindHosts(const Rendezvous& rendezvous,
   WEFT_ASSIGN_OR_RETURN(const FileDescriptor dialer, NewSocket());
   const auto is_neighbour = [&](std::string_view probe) {
     const SocketName name(probe);
-    return probe.size() == kTokenSize + label.size() && probe.ends_with(label) &&
+    return probe.size() == kTokenSize + label.size() &&
+           probe.ends_with(label) &&
            connect(dialer.get(), name.get(), name.size()) == 0;
   };
   int lowest = 0;

@@ -31,8 +31,9 @@ class ShmBackend final : public Backend {
       : Backend(rank, size),
         segment_(std::move(segment)),
         waiter_(crowded),
-        rounds_(absl::MakeSpan(static_cast<Rounds::Area*>(segment_.get()), size),
-                rank, waiter_),
+        rounds_(
+            absl::MakeSpan(static_cast<Rounds::Area*>(segment_.get()), size),
+            rank, waiter_),
         cell_(kCapacity / size / kCacheLine * kCacheLine),
         inputs_(size) {
     auto* areas = reinterpret_cast<Pipes::Area*>(
@@ -91,15 +92,17 @@ class ShmBackend final : public Backend {
     return absl::OkStatus();
   }
 
-  absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out) override {
+  absl::Status AllGather(Bytes in,
+                         absl::Span<const MutableBytes> out) override {
     const size_t longest = Longest(out);
     for (size_t offset = 0; offset < longest; offset += kCapacity) {
       const Bytes block = Window(in, offset, kCapacity);
       CopyBytes(block, rounds_.next().data);
       CopyBytes(block, Window(out[rank()], offset, kCapacity).data());
       if (!rounds_.Exchange()) return BackendAborted();
-      ForEachPeer(
-          [&](int peer) { Read(peer, 0, Window(out[peer], offset, kCapacity)); });
+      ForEachPeer([&](int peer) {
+        Read(peer, 0, Window(out[peer], offset, kCapacity));
+      });
     }
     return absl::OkStatus();
   }
@@ -124,7 +127,9 @@ class ShmBackend final : public Backend {
                              const Reduction& reduction) override {
     const size_t longest = Longest(in);
     for (size_t offset = 0; offset < longest; offset += cell_) {
-      const auto piece = [&](int peer) { return Window(in[peer], offset, cell_); };
+      const auto piece = [&](int peer) {
+        return Window(in[peer], offset, cell_);
+      };
       if (!Deal(piece)) return BackendAborted();
       Combine(reduction, piece(rank()), cell_ * rank(),
               Window(out, offset, cell_).data());
@@ -154,19 +159,22 @@ class ShmBackend final : public Backend {
   template <typename Piece>
   bool Deal(Piece piece) {
     std::byte* const cells = rounds_.next().data;
-    ForEachPeer([&](int peer) { CopyBytes(piece(peer), cells + cell_ * peer); });
+    ForEachPeer(
+        [&](int peer) { CopyBytes(piece(peer), cells + cell_ * peer); });
     return rounds_.Exchange();
   }
 
   // Reduces `own` with what each peer has published at `offset`.
   void Combine(const Reduction& reduction, Bytes own, size_t offset,
                std::byte* out) {
-    ForEachPeer([&](int peer) { inputs_[peer] = rounds_.of(peer).data + offset; });
+    ForEachPeer(
+        [&](int peer) { inputs_[peer] = rounds_.of(peer).data + offset; });
     inputs_[rank()] = own.data();
     Reduce(reduction, inputs_, out, own.size() / SizeOf(reduction.from));
   }
 
-  // Two ranks move no more data by each reducing everything, in half the rounds.
+  // Two ranks move no more data by each reducing everything, in half the
+  // rounds.
   absl::Status ReducePair(int root, Bytes in, MutableBytes out,
                           const Reduction& reduction) {
     for (size_t offset = 0; offset < in.size(); offset += kCapacity) {
@@ -189,7 +197,8 @@ class ShmBackend final : public Backend {
       if (!Deal([&](int peer) { return share(in, peer); })) {
         return BackendAborted();
       }
-      Combine(reduction, share(in, rank()), cell_ * rank(), rounds_.next().data);
+      Combine(reduction, share(in, rank()), cell_ * rank(),
+              rounds_.next().data);
       if (!rounds_.Exchange()) return BackendAborted();
       for (int peer = 0; peer < size(); ++peer) Read(peer, 0, share(out, peer));
     }

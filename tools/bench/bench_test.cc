@@ -171,29 +171,36 @@ TEST(ProgramTest, PrintsTheColumnsOfNcclTests) {
                                       _, "0", _, _, _, "0")));
 }
 
-TEST(ProgramTest, SweepsEveryCollectiveAndRoot) {
-  for (const char* topology : {"-n 1", "-n 3", "--clusters 1,2"}) {
-    TestProcess run(Bench(
-        topology, "--collective all -r all -b 0 -e 256K -f 64 -n 1 -w 0"));
-    EXPECT_EQ(run.Wait(), 0) << topology << "\n" << run.err();
-    for (const Collective& collective : AllCollectives()) {
-      EXPECT_THAT(run.out(),
-                  HasSubstr(absl::StrCat("# ", collective.name, " ")));
-    }
-    EXPECT_THAT(run.out(), HasSubstr("Out of bounds values : 0 OK"));
+void SweepEveryCollectiveAndRoot(std::string_view topology) {
+  TestProcess run(
+      Bench(topology, "--collective all -r all -b 0 -e 256K -f 64 -n 1 -w 0"));
+  ASSERT_EQ(run.Wait(), 0) << topology << "\n" << run.err();
+  for (const Collective& collective : AllCollectives()) {
+    EXPECT_THAT(run.out(), HasSubstr(absl::StrCat("# ", collective.name, " ")));
   }
+  EXPECT_THAT(run.out(), HasSubstr("Out of bounds values : 0 OK"));
 }
 
-TEST(ProgramTest, SweepsEveryTypeAndOperator) {
-  TestProcess run(
-      Bench("--clusters 2,3", "-d all -o all -b 4K -e 4K -n 1 -w 0"));
+void SweepEveryTypeAndOperator(std::string_view topology, const char* header) {
+  TestProcess run(Bench(topology, "-d all -o all -b 4K -e 4K -n 1 -w 0"));
   EXPECT_EQ(run.Wait(), 0) << run.out() << run.err();
-  EXPECT_THAT(run.out(), ContainsRegex("# backend heter.* clusters 2"));
+  EXPECT_THAT(run.out(), ContainsRegex(header));
   // Six integer types, four floating ones without bitwise operators, and bool.
   EXPECT_EQ(Rows(run).size(), 6u * 8 + 4 * 5 + 7);
 }
 
-TEST(ProgramTest, SpansNodes) {
+TEST(ProgramTest, SweepsEverythingOnOneHost) {
+  SweepEveryCollectiveAndRoot("-n 1");
+  SweepEveryCollectiveAndRoot("-n 3");
+  SweepEveryTypeAndOperator("-n 3", "# backend shm");
+}
+
+TEST(GlooTest, SweepsEverythingAcrossClusters) {
+  SweepEveryCollectiveAndRoot("--clusters 1,2");
+  SweepEveryTypeAndOperator("--clusters 2,3", "# backend heter.* clusters 2");
+}
+
+TEST(GlooTest, SpansNodes) {
   const std::string store = (*TcpStoreServer::Start({}))->endpoint().ToString();
   const auto node = [&](int number) {
     Strings command =

@@ -14,8 +14,9 @@ namespace {
 
 template <typename Server>
 absl::Status Serve(MeetingPoint& point) {
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Server> server,
-                        Server::Start({.endpoint = point.endpoint, .token = point.token}));
+  WEFT_ASSIGN_OR_RETURN(
+      std::unique_ptr<Server> server,
+      Server::Start({.endpoint = point.endpoint, .token = point.token}));
   point.endpoint = server->endpoint();
   point.server = std::move(server);
   return absl::OkStatus();
@@ -31,16 +32,17 @@ absl::StatusOr<MeetingPoint> MeetingPoint::Open(const Options& options) {
     WEFT_ASSIGN_OR_RETURN(point.token, NewToken());
   }
   if (options.node_rank == 0) {
-    const absl::Status status =
-        options.relay ? Serve<RelayServer>(point) : Serve<TcpStoreServer>(point);
+    const absl::Status status = options.relay ? Serve<RelayServer>(point)
+                                              : Serve<TcpStoreServer>(point);
     if (!status.ok()) {
       return absl::Status(
           status.code(),
           absl::StrCat("node 0 cannot serve the store: ", status.message(),
-                       options.store ? "; --store takes a free port on the host "
-                                       "of node 0, and only one node may have "
-                                       "--node-rank 0"
-                                     : ""));
+                       options.store
+                           ? "; --store takes a free port on the host "
+                             "of node 0, and only one node may have "
+                             "--node-rank 0"
+                           : ""));
     }
   }
   point.variables = {

@@ -1,0 +1,11 @@
+#include "weft/job/conformance/suite.h"
+
+namespace weft::testing {
+namespace {
+
+WEFT_CONFORMANCE_SUITE(Large, Layout{"Shm", AsThreads, "aa"},
+                       Layout{"Gloo", AsThreads, "aa", "01"},
+                       Layout{"Heter", AsThreads, "abb"});
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,11 @@
+#include "weft/job/conformance/mpi_launch.h"
+#include "weft/job/conformance/speed.h"
+
+int main(int argc, char** argv) {
+  return weft::testing::MeasureSpeed(argc, argv,
+                                     {"mpi",
+                                      weft::testing::UnderMpiexec,
+                                      "aa",
+                                      "",
+                                      {weft::BackendKind::kMpi}});
+}

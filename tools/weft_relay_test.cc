@@ -1,0 +1,114 @@
+#include <csignal>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "weft/base/testing.h"
+#include "weft/net/connection.h"
+#include "weft/net/wire.h"
+#include "weft/process_group/relay/protocol.h"
+#include "weft/tools/launch/test_process.h"
+
+namespace weft {
+namespace {
+
+using launch::TestProcess;
+using ::testing::HasSubstr;
+
+class WeftRelayTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_TRUE(launch::Eventually([&] {
+      return relay_.out().ends_with('\n');
+    })) << relay_.err();
+    ASSERT_OK_AND_ASSIGN(endpoint_,
+                         Endpoint::Parse(absl::StripPrefix(
+                             relay_.out(), "weft_relay: listening on ")));
+  }
+
+  std::unique_ptr<net::Connection> Seat(uint32_t rank) {
+    auto connection = net::Connection::Open(relay::kProtocol, endpoint_,
+                                            "secret", absl::Minutes(1))
+                          .value();
+    EXPECT_OK(connection->Send(
+        net::WireWriter().U8(relay::kJoin).U32(rank).view(), Never()));
+    EXPECT_OK(connection->Receive(Never()));
+    return connection;
+  }
+
+  int64_t PeakKibibytes() {
+    std::ifstream status(absl::StrCat("/proc/", relay_.pid(), "/status"));
+    for (std::string word; status >> word && word != "VmHWM:";) {
+    }
+    int64_t peak = 0;
+    EXPECT_TRUE(status >> peak);
+    return peak;
+  }
+
+  TestProcess relay_{
+      {"WEFT_TOKEN=secret", "tools/weft_relay", "--listen", "127.0.0.1:0"}};
+  Endpoint endpoint_;
+};
+
+// The sender ignores the credits that would hold a real rank back.
+TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
+  constexpr size_t kFrames = (size_t{1} << 30) / relay::kMaxFrameData + 1;
+  const auto sender = Seat(0);
+  const auto receiver = Seat(1);
+  const std::jthread sending([&] {
+    const std::string data(relay::kMaxFrameData, 'x');
+    for (uint32_t i = 0; i < kFrames; ++i) {
+      ASSERT_OK(sender->Send(
+          net::WireWriter().U8(relay::kForward).U32(1).U32(i).Raw(data).view(),
+          Never()));
+    }
+  });
+  absl::SleepFor(absl::Seconds(2));
+
+  // The relay still serves others, and then delivers everything in order.
+  Seat(2);
+  for (uint32_t i = 0; i < kFrames; ++i) {
+    net::WireReader frame(
+        receiver->Receive(DeadlineAfter(absl::Minutes(1))).value());
+    frame.Raw(5);
+    ASSERT_EQ(frame.U32(), i);
+  }
+  EXPECT_LT(PeakKibibytes(), 64 << 10);
+  RecordProperty("peak_kib", PeakKibibytes());
+}
+
+TEST_F(WeftRelayTest, StopsCleanlyOnSigtermAndItsJobSaysSo) {
+  TestProcess rank({"WEFT_TOKEN=secret", "WEFT_RELAY=" + endpoint_.ToString(),
+                    "tools/weft_bench", "--collective", "barrier", "-n",
+                    "1000000000"});
+  ASSERT_TRUE(launch::Eventually([&] { return !rank.out().empty(); }))
+      << rank.err();
+  kill(relay_.pid(), SIGTERM);
+  EXPECT_EQ(relay_.Wait(), 0);
+  EXPECT_EQ(rank.Wait(), 1);
+  EXPECT_THAT(rank.err(),
+              HasSubstr("lost the relay at " + endpoint_.ToString()));
+}
+
+TEST(WeftRelay, NeedsAnAddressAndAToken) {
+  TestProcess no_address({"WEFT_TOKEN=secret", "tools/weft_relay"});
+  EXPECT_EQ(no_address.Wait(), 2);
+  EXPECT_THAT(no_address.err(), HasSubstr("--listen"));
+  TestProcess no_token(
+      {"WEFT_TOKEN= ", "tools/weft_relay", "--listen", "127.0.0.1:0"});
+  EXPECT_EQ(no_token.Wait(), 2);
+  EXPECT_THAT(no_token.err(), HasSubstr("WEFT_TOKEN"));
+}
+
+TEST(WeftRun, ServesARelay) {
+  TestProcess run({"tools/weft_run", "--clusters", "2,1", "--relay", "--",
+                   "tools/weft_bench", "-e", "1K"});
+  EXPECT_EQ(run.Wait(), 0) << run.err();
+  EXPECT_THAT(run.out(), HasSubstr("heter(shm, relay)"));
+}
+
+}  // namespace
+}  // namespace weft
