@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/heter/heter_backend.h"
+#include "weft/job/gloo.h"
 #include "weft/job/mpi_runtime.h"
-#include "weft/process_group/gloo/gloo_backend.h"
 #include "weft/process_group/relay/relay_backend.h"
 #include "weft/process_group/shm/segment.h"
 #include "weft/process_group/shm/shm_backend.h"
@@ -85,7 +85,7 @@ BackendOr ComposeBackend(const JobOptions& options, const std::string& address,
   }
 
   const auto make_gloo = [&](const Rendezvous& ranks, std::vector<int> peers) {
-    return gloo::CreateBackend(ranks, address, std::move(peers));
+    return CreateGlooBackend(ranks, address, std::move(peers));
   };
   const auto make_cluster = [&](const Rendezvous& cluster) -> BackendOr {
     if (options.backend == BackendKind::kMpi) {

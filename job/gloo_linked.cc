@@ -1,0 +1,14 @@
+#include <utility>
+
+#include "weft/job/gloo.h"
+#include "weft/process_group/gloo/gloo_backend.h"
+
+namespace weft {
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateGlooBackend(
+    const Rendezvous& rendezvous, const std::string& address,
+    std::vector<int> peers) {
+  return gloo::CreateBackend(rendezvous, address, std::move(peers));
+}
+
+}  // namespace weft
