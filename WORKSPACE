@@ -13,7 +13,12 @@ load("//third_party:conda.bzl", "conda_repository")
 
 conda_repository(
     name = "pytorch",
+    advice = "Only the test under torchrun needs it.",
     build_file = "//third_party:pytorch.BUILD",
     packages = ["pytorch-cpu=2.13.0"],
     with_dependencies = True,
 )
+
+load("//tools/release:repositories.bzl", "release_repositories")
+
+release_repositories()

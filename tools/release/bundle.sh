@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Usage: bundle.sh ARCHIVE PACK PATCHELF LICENSE PROGRAM... -- THIRD_PARTY_LICENSE...
+# Packs the programs with each library that they load, but for glibc's.
+set -euo pipefail
+
+archive=$1 pack=$2 patchelf=$3 license=$4
+shift 4
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+name=$(basename "$archive" .tar.gz)
+folder=$scratch/$name
+mkdir -p "$folder"/{bin,lib,licenses}
+
+while [[ $1 != -- ]]; do
+  install "$1" "$folder/bin"
+  # Unlike a RUNPATH, an RPATH also serves the libraries' own needs, and comes
+  # before a user's LD_LIBRARY_PATH.
+  # shellcheck disable=SC2016 # The loader expands it.
+  "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$folder/bin/${1##*/}"
+  ldd "$1" >"$scratch/libraries"
+  while read -r library arrow path _; do
+    [[ $arrow == '=>' && ! $library =~ ^lib(c|m|dl|rt|pthread)\.so ]] || continue
+    install -m 644 "$path" "$folder/lib/$library"
+  done <"$scratch/libraries"
+  shift
+done
+shift
+
+install -m 644 "$license" "$folder"
+for file in "$@"; do
+  # conda's are under licenses/PACKAGE, and Debian's under usr/share/doc/PACKAGE.
+  place=${file#*/licenses/}
+  install -D -m 644 "$file" "$folder/licenses/${place#*/usr/share/doc/}"
+done
+for library in "$folder"/lib/*; do
+  library=${library##*/}
+  if ! grep -qF "${library%%[._]*}" "$folder/licenses/NOTICE.txt"; then
+    echo "$library would be shipped without its licence: add it to //third_party:licenses and NOTICE.txt" >&2
+    exit 1
+  fi
+done
+
+"$pack" "$archive" --directory="$scratch" "$name"
