@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# A Bzlmod root module that takes Weft with an override, and has its own Abseil.
+# shellcheck source=tools/consumer/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=tools/consumer/registry.sh
+source "$here/registry.sh"
+
+enter consumer
+cat >>.bazelrc <<EOF
+common --noenable_workspace --lockfile_mode=off --registry=file://$registry --distdir=$scratch
+EOF
+
+# Usage: write_module [LINE...]
+write_module() {
+  cat >MODULE.bazel <<EOF
+bazel_dep(name = "weft")
+archive_override(
+    module_name = "weft",
+    integrity = "sha256-$(sha256sum <"$archive" | head -c 64 | tr a-f A-F | basenc --base16 --decode | base64)",
+    strip_prefix = "weft",
+    urls = ["file://$archive"],
+)
+EOF
+  printf '%s\n' "$@" >>MODULE.bazel
+}
+
+# A newcomer writes no more than that.
+write_module
+bazel build --nobuild @weft//store
+not_fetched gloo openmpi mpich
+bazel build --nobuild @weft @weft//tools:{weft_run,weft_bench,weft_relay}
+
+for_tests=("$uses_rules_cc" 'bazel_dep(name = "googletest", version = "1.17.0.bcr.2")')
+
+# The consumer's Abseil wins if it is newer than what Weft asks for,
+write_module "${for_tests[@]}" 'bazel_dep(name = "abseil-cpp", version = "20260526.0")'
+linked=$(linked_abseil //:all_reduce_test_rank)
+[[ $linked == 2605 ]] || fail "it links Abseil $linked"
+
+# and one that is two years older than Weft's own pin is not pushed aside.
+write_module "${for_tests[@]}" 'bazel_dep(name = "abseil-cpp", version = "20240116.2")'
+passes //:all_reduce_test
+grep -q "Abseil 20240116" bazel-testlogs/all_reduce_test/test.log || fail "it ran with another Abseil"

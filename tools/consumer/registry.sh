@@ -1,0 +1,61 @@
+# shellcheck shell=bash disable=SC2154 # common.sh sets $root and $scratch.
+# Sourced after common.sh. Makes $registry, which stands in for the central one:
+# it has each module at the version that Weft's MODULE.bazel asks for, under the
+# same labels, but filled with the prebuilt libraries of a WORKSPACE build.
+
+asked_version() { sed -nE "s/^bazel_dep\(name = \"$1\", version = \"(.*)\"\)/\1/p" "$root/MODULE.bazel"; }
+
+registry=$scratch/registry
+uses_rules_cc="bazel_dep(name = \"rules_cc\", version = \"$(asked_version rules_cc)\")"
+
+# Usage: publish NAME VERSION [FOLDER [LINE...]]
+# Adds a module with a copy of the folder, and the lines in its MODULE.bazel.
+publish() {
+  local entry=$registry/modules/$1/$2 source=$registry/sources/$1-$2
+  mkdir -p "$entry" "$source"
+  [[ -z ${3:-} ]] || cp -R "$3/." "$source"
+  rm -f "$source/MODULE.bazel"
+  printf '%s\n' "module(name = \"$1\", version = \"$2\")" "${@:4}" | tee "$entry/MODULE.bazel" >"$source/MODULE.bazel"
+  echo "{\"type\": \"local_path\", \"path\": \"$source\"}" >"$entry/source.json"
+}
+
+enter prebuilt
+cat >WORKSPACE <<EOF
+local_repository(name = "weft", path = "$root")
+
+load("@weft//third_party:abseil.bzl", "abseil_repository")
+load("@weft//third_party:repositories.bzl", "weft_repositories")
+
+abseil_repository(name = "oldest_abseil", package = "libabseil=$(asked_version abseil-cpp)")
+
+weft_repositories()
+EOF
+bazel query 'set(@abseil-cpp//:all @oldest_abseil//:all @asio//:all @googletest//:all @highway//:all
+  @nlohmann_json//:all @rules_python//python:all)' >/dev/null
+external=$(bazel info output_base)/external
+install_base=$(bazel info install_base)
+
+publish abseil-cpp "$(asked_version abseil-cpp)" "$external/oldest_abseil" "$uses_rules_cc"
+publish abseil-cpp 20260526.0 "$external/abseil-cpp" "$uses_rules_cc"
+publish googletest 1.17.0.bcr.2 "$external/googletest" "$uses_rules_cc"
+for name in asio highway nlohmann_json; do
+  publish "$name" "$(asked_version "$name")" "$external/$name" "$uses_rules_cc"
+done
+publish rules_cc "$(asked_version rules_cc)" "$external/rules_cc" 'bazel_dep(name = "platforms", version = "0.0.9")'
+
+# Bazel's own modules. Only two more are read in a C++ build.
+while read -r name version; do
+  case $name in
+    platforms)
+      publish "$name" "$version" "$install_base/platforms" \
+        'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")'
+      ;;
+    rules_python) publish "$name" "$version" "$external/rules_python" ;;
+    *) publish "$name" "$version" ;;
+  esac
+done < <(sed -nE 's/^bazel_dep\(name = "([^"]+)", version = "([^"]+)".*/\1 \2/p' "$install_base/embedded_tools/MODULE.bazel")
+publish platforms 0.0.7 # Asked for by @local_config_platform, and never selected.
+echo '{}' >"$registry/bazel_registry.json"
+
+expunge
+cd "$root" || exit
