@@ -1,8 +1,10 @@
 """Tests that run a program under MPI's own launcher."""
 
+load("//tools/build:defs.bzl", "weft_sh_test")
+
 def mpi_test(name, program, processes, args = [], tags = [], **kwargs):
     """Runs `program args` in that many processes, under //third_party:mpiexec."""
-    native.sh_test(
+    weft_sh_test(
         name = name,
         srcs = ["//job/conformance:mpiexec.sh"],
         args = [
