@@ -77,7 +77,8 @@ TEST(TrainTest, IsOneRankUnderALauncher) {
 }
 
 TEST(TrainTest, FailsIfTheModelHasNotLearned) {
-  TestProcess run({"tools/weft_run", "-n2", "examples/train", "--steps=1", "--text", WriteTempFile(WindowsText())});
+  TestProcess run({"tools/weft_run", "-n2", "examples/train", "--steps=1",
+                   "--text", WriteTempFile(WindowsText())});
   EXPECT_EQ(run.Wait(), 1);
   EXPECT_THAT(run.out(), HasSubstr("FAILED the loss"));
   EXPECT_THAT(run.err(), HasSubstr("try more --steps"));

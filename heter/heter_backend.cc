@@ -65,6 +65,14 @@ class HeterBackend final : public Backend {
     cross_->Linger(deadline);
   }
 
+  void Excuse(int peer) override {
+    if (topology_.part_of(peer) == part_) {
+      inner_->Excuse(topology_.local_rank(peer));
+    } else {
+      cross_->Excuse(peer);
+    }
+  }
+
   size_t inline_limit() const override { return kMinInlineLimit; }
 
   // Each part's lowest rank collects its greetings, swaps them with the other

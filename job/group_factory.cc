@@ -65,6 +65,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
     std::string_view name, absl::Span<const int> ranks) {
+  const bool is_world = !made_world_.exchange(true);
   const std::string prefix = absl::StrCat("groups/", NextId(name, ranks), "/");
   const int rank =
       static_cast<int>(std::ranges::find(ranks, options_.rank) - ranks.begin());
@@ -72,9 +73,10 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
   for (const int job_rank : ranks)
     profiles.push_back(watchdog_->profile(job_rank));
 
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Liaison> liaison,
-                        CreateStoreLiaison(watchdog_, prefix + "notices/",
-                                           MembersOf(profiles), rank));
+  WEFT_ASSIGN_OR_RETURN(
+      const std::shared_ptr<Liaison> liaison,
+      CreateStoreLiaison(watchdog_, prefix + "notices/", MembersOf(profiles),
+                         rank, is_world));
   WEFT_ASSIGN_OR_RETURN(
       const Rendezvous rendezvous,
       Rendezvous::Create(

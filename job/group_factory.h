@@ -4,6 +4,7 @@
 #ifndef WEFT_JOB_GROUP_FACTORY_H_
 #define WEFT_JOB_GROUP_FACTORY_H_
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -26,7 +27,8 @@ class GroupFactory {
   GroupFactory(JobOptions options, std::shared_ptr<Watchdog> watchdog)
       : options_(std::move(options)), watchdog_(std::move(watchdog)) {}
 
-  // `ranks` are distinct ranks of the job, this one among them.
+  // `ranks` are distinct ranks of the job, this one among them. The first
+  // group is the world.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(
       std::string_view name, absl::Span<const int> ranks);
 
@@ -41,6 +43,7 @@ class GroupFactory {
   const JobOptions options_;
   const std::shared_ptr<Watchdog> watchdog_;
 
+  std::atomic<bool> made_world_ = false;
   std::mutex mutex_;
   std::map<uint64_t, int64_t> made_;  // How often, by digest of name and ranks.
 };

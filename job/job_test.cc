@@ -152,8 +152,11 @@ TEST(Job, RankZeroKeepsItsStoreUpUntilTheOthersHaveLeft) {
   Layout layout = Threads("abb");
   layout.rank_zero_serves = true;
   RunJob(layout, [&](Job& job) {
+    // A failure that the program has dealt with makes no difference.
+    const auto doomed = job.Split(job.world(), "doomed", 0).value();
+    EXPECT_FALSE(doomed->Broadcast(Tensor(), job.world().rank()).Wait().ok());
     if (job.world().rank() == 0) return;
-    absl::SleepFor(absl::Milliseconds(200));
+    absl::SleepFor(absl::Seconds(3));
     ASSERT_OK_AND_ASSIGN(const auto rest, job.NewGroup("rest", {1, 2}));
     Trial(*rest, layout, {.count = 9}).Verify();
   });
@@ -230,13 +233,21 @@ TEST(Job, NewGroupChecksItsRanks) {
               FailsWith(kInvalidArgument, "the limit is 256"));
 }
 
-TEST(Job, GroupsComeAndGoWithNoGrowthInKeysDescriptorsOrThreads) {
-  const Layout layout = Threads("aab");
+class Churn : public ::testing::TestWithParam<Layout> {};
+INSTANTIATE_TEST_SUITE_P(
+    , Churn,
+    ::testing::Values(Layout{"Direct", AsThreads, "aab"},
+                      Layout{"Relayed", AsThreads, "aab", "", {}, true}));
+
+TEST_P(Churn, GroupsComeAndGoWithNoGrowthInKeysDescriptorsOrThreads) {
+  const Layout& layout = GetParam();
   std::barrier all(3);
   AsThreads(layout, [&](const JobOptions& options) {
     const auto job = Job::Create(options).value();
     const auto store =
-        TcpStore::Connect({*options.store, options.token}).value();
+        TcpStore::Connect(
+            {layout.relay ? *options.relay : *options.store, options.token})
+            .value();
     const auto census = [&] {
       const auto entries = [](const char* folder) {
         return std::distance(std::filesystem::directory_iterator(folder), {});
@@ -247,7 +258,7 @@ TEST(Job, GroupsComeAndGoWithNoGrowthInKeysDescriptorsOrThreads) {
     const auto churn = [&](int groups) {
       for (int i = 0; i < groups; ++i) {
         const auto group =
-            job->Split(job->world(), absl::StrCat("group ", i % 4), 0).value();
+            job->Split(job->world(), absl::StrCat("group ", i / 2), 0).value();
         Trial(*group, layout, {.count = 3000, .async = true}).Verify();
       }
       all.arrive_and_wait();

@@ -41,6 +41,7 @@ class Communicator final : public MpiRuntime {
 
     const auto buffer = std::make_shared<std::array<char, 1024>>();
     text.copy(buffer->data(), buffer->size() - 1);
+    const mpi::ReturningErrors returning(comm_);
     MPI_Request request;
     int code = MPI_Ibcast(buffer->data(), static_cast<int>(buffer->size()),
                           MPI_CHAR, 0, comm_, &request);

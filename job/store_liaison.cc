@@ -38,11 +38,12 @@ std::vector<int64_t> Numbers(std::string_view text) {
 class StoreLiaison final : public Liaison, private Watchdog::Observer {
  public:
   StoreLiaison(std::shared_ptr<Watchdog> watchdog, const std::string& prefix,
-               std::vector<Member> members, int rank)
+               std::vector<Member> members, int rank, bool is_world)
       : watchdog_(std::move(watchdog)),
         store_(std::make_shared<PrefixStore>(watchdog_->store(), prefix)),
         members_(std::move(members)),
         rank_(rank),
+        is_world_(is_world),
         roll_(members_.size()) {}
 
   ~StoreLiaison() override {
@@ -71,7 +72,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   }
 
   void ReportFailure(const absl::Status& cause) override {
-    watchdog_->NoteFailure();
+    if (is_world_) watchdog_->NoteFailure();
     Post(kFailure, absl::StrCat(cause.raw_code(), " ", cause.message()));
   }
 
@@ -91,7 +92,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
     changed_.wait_until(lock, DeadlineAfter(kAnswerTime), [&] {
       return answers_ == members_.size() || !failure_.ok();
     });
-    if (roll_[rank_]) return roll_;
+    if (roll_[rank_] || !failure_.ok()) return roll_;
+    watchdog_->NoteFailure();
     const StoreLink& link = watchdog_->link();
     return absl::UnavailableError(absl::StrCat(
         link.served_by_rank_zero
@@ -137,7 +139,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
       for (size_t i = 1; i < numbers.size(); i += 2) {
         if (numbers[i] == rank_) farewell.letters = numbers[i + 1];
       }
-      Answer(rank, {numbers[0], numbers[0]});
+      Answer(rank, {.has_left = true});
       if (client_ != nullptr) {
         client_->OnFarewell(static_cast<int>(rank), farewell.collectives,
                             farewell.letters);
@@ -171,7 +173,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   void Fail(const absl::Status& cause) {
     if (!failure_.ok() || cause.ok()) return;
     failure_ = cause;
-    watchdog_->NoteFailure();
+    if (is_world_) watchdog_->NoteFailure();
     if (client_ != nullptr) client_->OnFailure(cause);
     changed_.notify_all();
   }
@@ -180,6 +182,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   const std::shared_ptr<Store> store_;
   const std::vector<Member> members_;
   const int rank_;
+  const bool is_world_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -197,9 +200,9 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
 absl::StatusOr<std::shared_ptr<Liaison>> CreateStoreLiaison(
     std::shared_ptr<Watchdog> watchdog, const std::string& prefix,
-    std::vector<Member> members, int rank) {
-  auto liaison = std::make_shared<StoreLiaison>(std::move(watchdog), prefix,
-                                                std::move(members), rank);
+    std::vector<Member> members, int rank, bool is_world) {
+  auto liaison = std::make_shared<StoreLiaison>(
+      std::move(watchdog), prefix, std::move(members), rank, is_world);
   WEFT_RETURN_IF_ERROR(liaison->Start());
   return liaison;
 }

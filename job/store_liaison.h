@@ -20,7 +20,7 @@ namespace weft {
 // after this has returned, so call it before the group's first rendezvous.
 absl::StatusOr<std::shared_ptr<Liaison>> CreateStoreLiaison(
     std::shared_ptr<Watchdog> watchdog, const std::string& prefix,
-    std::vector<Member> members, int rank);
+    std::vector<Member> members, int rank, bool is_world);
 
 }  // namespace weft
 

@@ -70,7 +70,8 @@ class Watchdog {
   // stopped answering then holds up nobody.
   void InBackground(absl::AnyInvocable<void()> task);
 
-  // After a failure, rank 0 does not keep its store up for stragglers.
+  // Once the world group has failed or the store has gone silent, leaving does
+  // not wait long, and rank 0 does not keep its store up for stragglers.
   void NoteFailure() { failed_ = true; }
 
  private:

@@ -92,6 +92,10 @@ class Backend {
   // will arrive without it, but needs no call from a peer's program.
   virtual void Linger(Deadline /*deadline*/) {}
 
+  // Says that `peer` has left, so that Linger need not wait for it. Does not
+  // block, and may be called from any thread.
+  virtual void Excuse(int /*peer*/) {}
+
   // How many bytes of collective messages to one peer can be sent before their
   // receives are posted. Algorithms run this far ahead to hide a long round
   // trip. It is the same on every rank.

@@ -56,9 +56,13 @@ void Health::Fail(std::string_view operation, const absl::Status& cause) {
 
 void Health::FailWithSymptom(std::string_view operation,
                              const absl::Status& symptom) {
-  if (liaison_ != nullptr) {
+  // A backend that has aborted itself gave the reason to another of its
+  // callers, who must have time to report it.
+  const int delays =
+      (liaison_ != nullptr ? 1 : 0) + (absl::IsAborted(symptom) ? 1 : 0);
+  {
     std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, DeadlineAfter(kNewsDelay),
+    changed_.wait_until(lock, DeadlineAfter(delays * kNewsDelay),
                         [&] { return failed(); });
   }
   Fail(operation, symptom);
@@ -79,28 +83,43 @@ void Health::FailOverdue(const Overdue& call) {
 std::string Health::Blame(
     const Overdue& call,
     const std::vector<std::optional<Progress>>& roll) const {
-  std::vector<std::string> findings;
-  std::vector<int> others;
+  // A silent rank comes first, whoever was awaited: it may be holding that one
+  // up.
+  std::vector<int> suspects;
   for (int rank = 0; rank < std::ssize(roll); ++rank) {
+    if (!roll[rank]) suspects.push_back(rank);
+  }
+  for (int rank = 0; rank < std::ssize(roll); ++rank) {
+    if (!roll[rank] || roll[rank]->has_left) continue;
     const bool awaited =
         call.sequence > 0
-            ? !roll[rank] || roll[rank]->started < call.sequence
+            ? roll[rank]->started < call.sequence
             : rank == call.peer || (call.peer < 0 && rank != backend_.rank());
-    if (!awaited) continue;
-    if (findings.size() == kDescribed) {
-      others.push_back(rank);
-    } else {
-      findings.push_back(
-          absl::StrCat(Describe(members_, rank), " ", Whereabouts(roll[rank])));
-    }
+    if (awaited) suspects.push_back(rank);
   }
-  if (!others.empty()) {
-    findings.push_back(absl::StrCat("also missing: ", ListRanks(others)));
+
+  const auto described = absl::MakeConstSpan(suspects).subspan(0, kDescribed);
+  std::vector<std::string> findings;
+  for (const int rank : described) {
+    findings.push_back(
+        absl::StrCat(Describe(members_, rank), " ", Whereabouts(roll[rank])));
+  }
+  if (suspects.size() > kDescribed) {
+    findings.push_back(
+        absl::StrCat("also missing: ",
+                     ListRanks(absl::MakeSpan(suspects).subspan(kDescribed))));
   }
   if (!findings.empty()) return absl::StrJoin(findings, "; ");
   return call.sequence > 0 ? "every rank is alive and has made the call, so a "
                              "link is cut or too slow for this timeout"
                            : "the group has no other rank";
+}
+
+absl::Status Health::Interrupt(std::string_view operation) {
+  std::lock_guard lock(mutex_);
+  absl::Status error = Annotate(operation, cause_);
+  error_.Update(error);
+  return error;
 }
 
 absl::Status Health::Error(std::string_view operation) {

@@ -55,7 +55,10 @@ class Health {
   // Calls the roll to see who held the call up.
   void FailOverdue(const Overdue& call);
 
-  // The failed group's error. The first operation to ask is named in it.
+  // The error for a call that was in flight when the group failed.
+  absl::Status Interrupt(std::string_view operation);
+
+  // The error for a later call: the first that any call was given.
   absl::Status Error(std::string_view operation);
 
   // Puts the operation and the group in front of a status's message.

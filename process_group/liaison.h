@@ -25,6 +25,7 @@ struct Progress {
   int64_t started = 0;
   int64_t finished = 0;
   Collective last_finished = Collective::kBarrier;
+  bool has_left = false;
 };
 
 // Thread-safe. Only RollCall blocks.

@@ -239,7 +239,7 @@ void Mailbox::Listen() {
   }
   while (!pending_.empty()) {
     const auto& [id, pending] = *pending_.begin();
-    Finish(id, health_.Error(pending.Label()));
+    Finish(id, health_.Interrupt(pending.Label()));
   }
 }
 

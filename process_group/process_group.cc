@@ -8,6 +8,7 @@
 #include "weft/base/alarm.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
+#include "weft/net/fork.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/health.h"
 #include "weft/process_group/liaison.h"
@@ -59,12 +60,12 @@ class ProcessGroup::Parts final : public Liaison::Client {
     }
 
     alarm.Stop();
+    if (!health.failed()) {
+      backend->Linger(DeadlineAfter(std::min(timeout, kLongestLinger)));
+    }
     if (liaison) {
       liaison->Attach(nullptr);
       if (!health.failed()) liaison->SayFarewell(collectives, letters);
-    }
-    if (!health.failed()) {
-      backend->Linger(DeadlineAfter(std::min(timeout, kLongestLinger)));
     }
     backend->Abort();
   }
@@ -74,10 +75,12 @@ class ProcessGroup::Parts final : public Liaison::Client {
   void OnFarewell(int rank, int64_t collectives, int64_t letters) override {
     sequencer.OnFarewell(rank, collectives);
     mailbox.OnFarewell(rank, letters);
+    backend->Excuse(rank);
   }
 
   Progress progress() override { return sequencer.progress(); }
 
+  const net::ForkDetector origin;
   const absl::Duration timeout;
   const std::shared_ptr<Liaison> liaison;
   const std::unique_ptr<Backend> backend;
@@ -108,7 +111,15 @@ ProcessGroup::ProcessGroup(std::unique_ptr<Parts> parts)
       rank_(parts_->backend->rank()),
       size_(parts_->backend->size()) {}
 
-ProcessGroup::~ProcessGroup() { parts_->Leave(); }
+ProcessGroup::~ProcessGroup() {
+  // A forked child has none of the threads, and must not act for its parent.
+  // The parts keep the job's watchdog from being destroyed there too.
+  if (parts_->origin.inherited()) {
+    net::Abandon(std::move(parts_));
+  } else {
+    parts_->Leave();
+  }
+}
 
 const std::string& ProcessGroup::name() const { return parts_->health.group(); }
 

@@ -164,7 +164,7 @@ class ProcessGroup final {
 
   Work Submit(const Request& request, const CallOptions& options);
 
-  const std::unique_ptr<Parts> parts_;
+  std::unique_ptr<Parts> parts_;
   const int rank_;
   const int size_;
 };

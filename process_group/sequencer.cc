@@ -57,13 +57,8 @@ Work Sequencer::Submit(const Request& request, bool async,
   const absl::Status valid = Validate(request, rank_, size_);
   const Collective collective = request.collective;
   std::unique_lock lock(mutex_);
-  if (health_.failed()) {
-    // A call that is running has the better claim to be named.
-    return Work(
-        health_.Error(progress_.started > progress_.finished
-                          ? Label(running_.collective, running_.sequence)
-                          : Label(collective, issued_ + 1)));
-  }
+  if (health_.failed())
+    return Work(health_.Error(Label(collective, issued_ + 1)));
   const Ticket ticket = {++issued_, collective, timeout};
 
   if (!valid.ok()) {
@@ -117,7 +112,7 @@ absl::Status Sequencer::RunInTurn(std::unique_lock<std::mutex>& lock,
     } else {
       health_.FailWithSymptom(label, status);
     }
-    status = health_.Error(label);
+    status = health_.Interrupt(label);
   }
 
   lock.lock();

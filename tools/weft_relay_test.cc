@@ -1,7 +1,9 @@
 #include <csignal>
 #include <fstream>
+#include <list>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -37,6 +39,27 @@ class WeftRelayTest : public ::testing::Test {
         net::WireWriter().U8(relay::kJoin).U32(rank).view(), Never()));
     EXPECT_OK(connection->Receive(Never()));
     return connection;
+  }
+
+  // Returns the relay's exit code. Every rank must say that it has gone.
+  int EndUnderAJob(int signal) {
+    std::list<TestProcess> ranks;
+    for (int rank = 0; rank < 3; ++rank) {
+      ranks.emplace_back(std::vector<std::string>{
+          "WEFT_TOKEN=secret", "WEFT_RELAY=" + endpoint_.ToString(),
+          "WEFT_WORLD_SIZE=3", absl::StrCat("WEFT_RANK=", rank),
+          absl::StrCat("WEFT_CLUSTER=", rank / 2), "tools/weft_bench", "-b",
+          "8M", "-n", "1000000"});
+    }
+    EXPECT_TRUE(
+        launch::Eventually([&] { return !ranks.front().out().empty(); }));
+    kill(relay_.pid(), signal);
+    for (TestProcess& rank : ranks) {
+      EXPECT_EQ(rank.Wait(), 1);
+      EXPECT_THAT(rank.err(),
+                  HasSubstr("lost the relay at " + endpoint_.ToString()));
+    }
+    return relay_.Wait();
   }
 
   int64_t PeakKibibytes() {
@@ -80,17 +103,12 @@ TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
   RecordProperty("peak_kib", PeakKibibytes());
 }
 
-TEST_F(WeftRelayTest, StopsCleanlyOnSigtermAndItsJobSaysSo) {
-  TestProcess rank({"WEFT_TOKEN=secret", "WEFT_RELAY=" + endpoint_.ToString(),
-                    "tools/weft_bench", "--collective", "barrier", "-n",
-                    "1000000000"});
-  ASSERT_TRUE(launch::Eventually([&] { return !rank.out().empty(); }))
-      << rank.err();
-  kill(relay_.pid(), SIGTERM);
-  EXPECT_EQ(relay_.Wait(), 0);
-  EXPECT_EQ(rank.Wait(), 1);
-  EXPECT_THAT(rank.err(),
-              HasSubstr("lost the relay at " + endpoint_.ToString()));
+TEST_F(WeftRelayTest, StopsCleanlyOnSigterm) {
+  EXPECT_EQ(EndUnderAJob(SIGTERM), 0);
+}
+
+TEST_F(WeftRelayTest, IsReportedIfKilled) {
+  EXPECT_EQ(EndUnderAJob(SIGKILL), -SIGKILL);
 }
 
 TEST(WeftRelay, NeedsAnAddressAndAToken) {

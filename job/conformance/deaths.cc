@@ -1,5 +1,8 @@
 // The group's timeout is an hour, so these pass only if the death is seen.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <string>
 #include <thread>
@@ -94,6 +97,47 @@ TEST_P(Deaths, AStoppedRankIsNamedAtTheDeadline) {
                   "(which serves .*)?does not respond");
     });
   }
+}
+
+TEST_P(Deaths, AStoppedRankIsNamedByOneThatWaitsForAnother) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    Meet(job, "start");
+    if (world.rank() == 2) Freeze();
+    std::vector<float> value(1);
+    const Work work =
+        world.rank() == 0
+            ? world.Recv(View(value), 1, {.timeout = absl::Seconds(1)})
+            : world.Recv(View(value), 2);
+    ExpectNames(work.Wait(), kDeadlineExceeded, 2, "does not respond");
+  });
+}
+
+TEST_P(Deaths, ForkedChildrenNeitherDisturbARankNorHideItsDeath) {
+  GetParam().launch(GetParam(), [](const JobOptions& options) {
+    ASSERT_OK_AND_ASSIGN(auto job, Job::Create(options));
+    if (const pid_t child = fork(); child == 0) {
+      job.reset();
+      _exit(0);
+    } else {
+      int status = -1;
+      waitpid(child, &status, 0);
+      EXPECT_EQ(status, 0);
+    }
+    Trial(job->world(), GetParam(), {.count = 70000}).Verify();
+
+    // This one lives until the test's own process has ended.
+    const pid_t test = getppid();
+    if (options.rank == 1 && fork() == 0) {
+      close(STDOUT_FILENO);
+      close(STDERR_FILENO);
+      while (kill(test, 0) == 0) absl::SleepFor(absl::Milliseconds(100));
+      _exit(0);
+    }
+    Meet(*job, "forked");
+    if (options.rank == 1) Die();
+    ExpectNames(job->world().Barrier().Wait(), kUnavailable, 1, "has died");
+  });
 }
 
 TEST_P(Deaths, AHandledSignalChangesNothing) {

@@ -244,6 +244,7 @@ TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
   Run([](Job& job) {
     ProcessGroup& world = job.world();
     const Work receive = world.Recv(Zeros(1), kAnySource, {.async = true});
+    Meet(job, "posted");
     std::jthread aborter;
     if (world.rank() == 1) {
       aborter = std::jthread([&] {
@@ -257,7 +258,8 @@ TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
     while (status.ok())
       status = world.AllReduce(tensor, tensor, ReduceOp::kSum).Wait();
     EXPECT_THAT(status, FailsWith(kAborted, "aborted: out of patience"));
-    EXPECT_EQ(receive.Wait(), status);
+    EXPECT_THAT(receive.Wait(),
+                FailsWith(kAborted, "recv from any rank with tag 0 on"));
   });
 }
 

@@ -6,7 +6,6 @@ namespace {
 using enum BackendKind;
 
 const Layout kOnePlusOne = {"OnePlusOne", AsThreads, "ab"};
-const Layout kOnePlusTwo = {"OnePlusTwo", AsProcesses, "abb"};
 const Layout kTwoPlusThree = {
     "TwoPlusThree", AsProcesses, "aabbb", "", {kGloo, kShm}};
 const Layout kOnePlusFour = {"OnePlusFourOnTwoHosts", AsThreads, "abbbb",
@@ -17,8 +16,9 @@ const Layout kHosts = {"OneClusterOnTwoHosts", AsThreads, "aaa", "010"};
 
 WEFT_CONFORMANCE_SUITE(Results, kOnePlusOne, kTwoPlusThree, kOnePlusFour,
                        kThreeClusters, kInterleaved, kHosts);
-WEFT_CONFORMANCE_SUITE(Errors, kOnePlusFour, kInterleaved);
-WEFT_CONFORMANCE_SUITE(Deaths, kOnePlusTwo, kInterleaved);
+WEFT_CONFORMANCE_SUITE(Errors, kTwoPlusThree, kOnePlusFour, kThreeClusters,
+                       kInterleaved);
+WEFT_CONFORMANCE_SUITE(Deaths, kTwoPlusThree, kInterleaved);
 
 }  // namespace
 }  // namespace weft::testing

@@ -7,6 +7,9 @@ set -euo pipefail
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 export PRTE_MCA_plm=^ssh OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm
+# Open MPI names its files after the launcher's pid, which is the same in every
+# sandbox, so in /dev/shm two tests would read each other's messages.
+export OMPI_MCA_btl_sm_backing_directory=$TEST_TMPDIR
 export UCX_TLS=self,sm FI_PROVIDER=tcp FI_TCP_IFACE=lo HYDRA_IFACE=lo
 export HOME=${HOME:-$TEST_TMPDIR}
 

@@ -9,7 +9,6 @@ Layout Relayed(Layout layout) {
 }
 
 const Layout kOnePlusOne = Relayed({"OnePlusOne", AsThreads, "ab"});
-const Layout kOnePlusTwo = Relayed({"OnePlusTwo", AsProcesses, "abb"});
 const Layout kTwoPlusThree = Relayed({"TwoPlusThree", AsThreads, "aabbb"});
 const Layout kOnePlusFour = Relayed({"OnePlusFour", AsProcesses, "abbbb"});
 const Layout kThreeClusters =
@@ -18,8 +17,9 @@ const Layout kInterleaved = Relayed({"Interleaved", AsThreads, "baba"});
 
 WEFT_CONFORMANCE_SUITE(Results, kOnePlusOne, kTwoPlusThree, kOnePlusFour,
                        kThreeClusters, kInterleaved);
-WEFT_CONFORMANCE_SUITE(Errors, kInterleaved);
-WEFT_CONFORMANCE_SUITE(Deaths, kOnePlusTwo, kThreeClusters);
+WEFT_CONFORMANCE_SUITE(Errors, kTwoPlusThree, kOnePlusFour, kThreeClusters,
+                       kInterleaved);
+WEFT_CONFORMANCE_SUITE(Deaths, kOnePlusFour, kThreeClusters);
 
 }  // namespace
 }  // namespace weft::testing

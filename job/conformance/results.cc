@@ -1,3 +1,5 @@
+#include <array>
+#include <bit>
 #include <cmath>
 #include <deque>
 #include <future>
@@ -41,18 +43,18 @@ TEST_P(Results, EveryCollectiveDTypeAndOperator) {
                                   : op != ReduceOp::kSum) {
             continue;
           }
-          // The first rides with the descriptors, and the second is too long
-          // to.
-          const int size = job.world().size();
-          const size_t bytes = GetParam().size() <= 2 ? 66000 : 33000;
-          for (const size_t count : {size_t{7}, bytes / SizeOf(dtype)}) {
+          const auto check = [&](Form form, size_t count) {
             ++seed;
             Trial(job.world(), GetParam(),
-                  {collective, Form::kEven, dtype, op,
-                   static_cast<int>(seed % size), static_cast<int64_t>(count),
-                   false, seed})
+                  {collective, form, dtype, op,
+                   static_cast<int>(seed % job.world().size()),
+                   static_cast<int64_t>(count), false, seed})
                 .Verify();
-          }
+          };
+          for (const Form form : FormsOf(collective)) check(form, 7);
+          // Too long to ride with the descriptors.
+          check(Form::kEven,
+                (GetParam().size() <= 2 ? 66000 : 33000) / SizeOf(dtype));
         }
       }
     }
@@ -115,11 +117,23 @@ TEST_P(Results, KnownAnswers) {
     const int size = world.size();
     const int rank = world.rank();
     const auto reduce = [&](auto value, ReduceOp op, size_t count) {
-      std::vector values(count, value);
-      EXPECT_OK(world.AllReduce(View(values), View(values), op).Wait());
-      return values.back();
+      // By all-reduce, reduce and reduce-scatter, which must give the same
+      // bits.
+      std::vector in(count * size, value);
+      std::vector all(in.size(), value);
+      std::vector rooted(in.size(), value);
+      std::vector piece(count, value);
+      EXPECT_OK(world.AllReduce(View(in), View(all), op).Wait());
+      EXPECT_OK(world.Reduce(View(in), View(rooted), op, size - 1).Wait());
+      EXPECT_OK(world.ReduceScatter(View(in), View(piece), op).Wait());
+      const auto bits = [](const auto& values) {
+        return std::bit_cast<std::array<uint8_t, sizeof(value)>>(values.back());
+      };
+      EXPECT_EQ(bits(piece), bits(all));
+      EXPECT_EQ(bits(rooted), bits(rank == size - 1 ? all : in));
+      return all.back();
     };
-    for (const size_t count : {1, 50000}) {
+    for (const size_t count : {1, 15000}) {
       // 1, 2, 4, ...: for three ranks, 7/3.
       const int total = (1 << size) - 1;
       EXPECT_EQ(reduce(static_cast<float>(1 << rank), ReduceOp::kAvg, count),

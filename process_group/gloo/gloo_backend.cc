@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -14,6 +15,14 @@
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/process_group/gloo/mesh.h"
+
+#if defined(__SANITIZE_THREAD__)
+// ThreadSanitizer cannot see the atomics with which a prebuilt Gloo orders its
+// own threads.
+extern "C" [[gnu::weak]] const char* __tsan_default_suppressions() {
+  return "race:libgloo.so.0\nmutex:libgloo.so.0\n";
+}
+#endif
 
 namespace weft::gloo {
 namespace {
@@ -64,8 +73,10 @@ class GlooBackend final : public Backend {
     const SigpipeGuard guard;
     return Catching([&] {
       for (const int peer : peers_) {
-        echoes_.push_back(Wrap(BytesOf(kEchoSlot)));
-        echoes_.back()->send(peer, kEchoSlot);
+        Echo& echo = echoes_[peer];
+        echo.offer = Wrap(BytesOf(kEchoSlot));
+        echo.answer = Wrap(BytesOf(echo.heard));
+        echo.offer->send(peer, kEchoSlot);
       }
     });
   }
@@ -109,6 +120,7 @@ class GlooBackend final : public Backend {
       buffer->abortWaitSend();
       buffer->abortWaitRecv();
     }
+    for (const int peer : peers_) Excuse(peer);
   }
 
   // A send is complete once the kernel has it, and closing a socket can discard
@@ -116,16 +128,15 @@ class GlooBackend final : public Backend {
   // the peer's I/O thread answers it unaided, so the echo proves arrival.
   void Linger(Deadline deadline) override {
     const SigpipeGuard guard;
-    std::vector<uint64_t> echoes(peers_.size());
-    std::vector<std::unique_ptr<Buffer>> buffers;
-    for (size_t i = 0; i < peers_.size(); ++i) {
-      Catching([&] {
-        std::unique_ptr<Buffer> buffer = Wrap(BytesOf(echoes[i]));
-        buffer->recv(peers_[i], kEchoSlot);
-        buffers.push_back(std::move(buffer));
-      }).IgnoreError();  // That peer has gone, and needs nothing.
+    std::vector<Buffer*> asked;
+    for (auto& [peer, echo] : echoes_) {
+      const auto ask = [&, peer = peer, buffer = echo.answer.get()] {
+        buffer->recv(peer, kEchoSlot);
+        asked.push_back(buffer);
+      };
+      Catching(ask).IgnoreError();  // That peer has gone, and needs nothing.
     }
-    for (const auto& buffer : buffers) {
+    for (Buffer* buffer : asked) {
       const absl::Duration left = TimeUntil(deadline) + absl::Milliseconds(1);
       Catching([&] {
         buffer->waitRecv(absl::ToChronoMilliseconds(left));
@@ -133,7 +144,19 @@ class GlooBackend final : public Backend {
     }
   }
 
+  // A process that the peer has forked keeps its sockets open, and silent.
+  void Excuse(int peer) override {
+    const auto echo = echoes_.find(peer);
+    if (echo != echoes_.end()) echo->second.answer->abortWaitRecv();
+  }
+
  private:
+  struct Echo {
+    uint64_t heard = 0;
+    std::unique_ptr<Buffer> offer;
+    std::unique_ptr<Buffer> answer;
+  };
+
   struct Posted {
     std::unique_ptr<Buffer> buffer;
     int peer;
@@ -212,7 +235,7 @@ class GlooBackend final : public Backend {
   // Stays posted after Abort, so that leaving need not close the connections.
   std::array<std::byte, kMaxLetterSize> letter_ = {};
   const std::unique_ptr<Buffer> letter_buffer_;
-  std::vector<std::unique_ptr<Buffer>> echoes_;
+  std::map<int, Echo> echoes_;  // By peer.
 
   std::mutex mutex_;
   bool aborted_ = false;

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <list>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -19,14 +20,23 @@
 namespace weft::mpi {
 namespace {
 
-// Live backends, and abandoned requests.
-std::atomic<int> obstacles = 0;
+std::atomic<int> uses = 0;
+
+struct Handler {
+  MPI_Errhandler original;
+  int borrowers = 0;
+};
+std::mutex handlers_mutex;
+std::map<MPI_Comm, Handler>& Handlers() {
+  static auto& handlers = *new std::map<MPI_Comm, Handler>;
+  return handlers;
+}
 
 void FinalizeAtExit(int exit_code, void* owner) {
   int finalized = 0;
   MPI_Finalized(&finalized);
   const bool is_forked_child = *static_cast<pid_t*>(owner) != getpid();
-  if (exit_code == 0 && obstacles == 0 && !finalized && !is_forked_child) {
+  if (exit_code == 0 && uses == 0 && !finalized && !is_forked_child) {
     MPI_Finalize();
   }
 }
@@ -91,7 +101,6 @@ void Abandon(std::shared_ptr<void> memory) {
   static auto& kept = *new std::vector<std::shared_ptr<void>>;
   std::lock_guard lock(mutex);
   kept.push_back(std::move(memory));
-  ++obstacles;
 }
 
 void Retire(MPI_Comm comm) {
@@ -113,7 +122,24 @@ void Retire(MPI_Comm comm) {
   });
 }
 
-Use::Use() { ++obstacles; }
-Use::~Use() { --obstacles; }
+ReturningErrors::ReturningErrors(MPI_Comm comm) : comm_(comm) {
+  std::lock_guard lock(handlers_mutex);
+  Handler& handler = Handlers()[comm];
+  if (handler.borrowers++ > 0) return;
+  MPI_Comm_get_errhandler(comm, &handler.original);
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+}
+
+ReturningErrors::~ReturningErrors() {
+  std::lock_guard lock(handlers_mutex);
+  Handler& handler = Handlers()[comm_];
+  if (--handler.borrowers > 0) return;
+  MPI_Comm_set_errhandler(comm_, handler.original);
+  MPI_Errhandler_free(&handler.original);
+  Handlers().erase(comm_);
+}
+
+Use::Use() { ++uses; }
+Use::~Use() { --uses; }
 
 }  // namespace weft::mpi

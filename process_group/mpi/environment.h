@@ -18,8 +18,8 @@ namespace weft::mpi {
 // case that level is checked. Thread-safe.
 //
 // Weft finalises MPI only if it initialised it, when the process exits. As
-// MPI_Finalize waits for every rank, that is skipped after a failure or with a
-// group still alive, and the launcher then ends the job.
+// MPI_Finalize waits for every rank, that is skipped if the exit code is not 0
+// or a group is still alive, and the launcher then ends the job.
 absl::Status Initialize();
 
 // The status for an MPI return code.
@@ -38,6 +38,19 @@ void Abandon(std::shared_ptr<void> memory);
 // message still addressed to it would turn up in another group. A rank whose
 // group has failed must therefore not retire it, and it is then never freed.
 void Retire(MPI_Comm comm);
+
+// While one of these exists, errors on a communicator of the program's are
+// returned rather than fatal. Thread-safe.
+class ReturningErrors {
+ public:
+  explicit ReturningErrors(MPI_Comm comm);
+  ReturningErrors(const ReturningErrors&) = delete;
+  ReturningErrors& operator=(const ReturningErrors&) = delete;
+  ~ReturningErrors();
+
+ private:
+  MPI_Comm comm_;
+};
 
 // Keeps MPI from being finalised at exit while it exists.
 class Use {

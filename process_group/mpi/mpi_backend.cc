@@ -356,6 +356,7 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     return absl::DataLossError("rank 0 sent a malformed MPI tag");
   }
 
+  const ReturningErrors returning(parent);
   MPI_Group everyone;
   MPI_Group members;
   MPI_Comm comm = MPI_COMM_NULL;
