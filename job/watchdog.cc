@@ -52,7 +52,7 @@ absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
     absl::StatusOr<StoreLink> link = OpenStoreLink(options);
     absl::Status status = link.status();
     if (status.ok()) {
-      const std::shared_ptr<Watchdog> watchdog(
+      std::shared_ptr<Watchdog> watchdog(
           new Watchdog(options, *std::move(link)));
       status = watchdog->Claim();
       if (status.ok()) {

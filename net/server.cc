@@ -52,6 +52,7 @@ struct WatchedSocket {
 
   asio::error_code Register() {
     asio::error_code error;
+    // NOLINTNEXTLINE(bugprone-unused-return-value): it is `error`, or void.
     stream.assign(socket.fd(), error);
     return error;
   }
@@ -158,8 +159,9 @@ class Server::Loop final : public Peers {
   void Accept() {
     const auto again = [this](asio::error_code) { Accept(); };
     absl::StatusOr<Socket> socket = listener_.socket.Accept();
+    const bool can_go_on = socket.ok() || absl::IsNotFound(socket.status());
     if (socket.ok()) Greet(*std::move(socket));
-    if (socket.ok() || absl::IsNotFound(socket.status())) {
+    if (can_go_on) {
       listener_.stream.async_wait(Stream::wait_read, again);
     } else {
       // Most likely out of descriptors. Clients wait in the kernel's queue.

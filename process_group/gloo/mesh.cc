@@ -80,7 +80,7 @@ absl::StatusOr<std::shared_ptr<Context>> ConnectMesh(
     WEFT_RETURN_IF_ERROR(rendezvous.RunInterruptibly(
         what,
         [&] {
-          const absl::Status status =
+          absl::Status status =
               Catching([&] { pair.connect({bytes.begin(), bytes.end()}); });
           if (status.ok()) return status;
           return absl::UnavailableError(
