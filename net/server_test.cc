@@ -255,7 +255,7 @@ TEST(Server, FlushesWhatIsQueuedWhenItStops) {
   ASSERT_OK(client.ReadAll(absl::MakeSpan(head), Patiently()));
 
   std::string echo(message.size(), '\0');
-  const auto stop = std::async(std::launch::async, [&] { server.reset(); });
+  const std::jthread stop([&] { server.reset(); });
   absl::SleepFor(absl::Milliseconds(20));
   // Input that the server never reads turns its close into a reset.
   ASSERT_OK(client.WriteAll("unread", Patiently()));

@@ -158,6 +158,7 @@ TEST_P(Conformance, RacingChangesAreAtomicAndSeenInOneOrder) {
   ASSERT_OK_AND_ASSIGN(const auto watch, other->Watch("n", recorder.watcher()));
   std::atomic<int> wins = 0;
   std::vector<std::thread> threads;
+  threads.reserve(kThreads);
   for (int t = 0; t < kThreads; ++t) {
     threads.emplace_back([&, store = t % 2 ? store_.get() : other.get()] {
       for (int i = 0; i < kRounds; ++i) {

@@ -195,6 +195,7 @@ TEST_F(TcpStoreTest, WaitingTakesNoProcessorTime) {
 TEST_F(TcpStoreTest, HundredsOfClientsMeet) {
   constexpr int kClients = 300;
   std::vector<std::string> keys;
+  keys.reserve(kClients);
   for (int i = 0; i < kClients; ++i) keys.push_back(absl::StrCat("rank/", i));
   auto all = std::async(std::launch::async,
                         [&] { return store_->MultiGet(keys, kPatience); });

@@ -34,7 +34,8 @@ const Step kFetch = {"03" + kKey, "02000000000000006869"};  // "hi"
 class TorchStoreTest : public ::testing::Test {
  protected:
   // The server hangs up at the end of its script.
-  absl::StatusOr<std::unique_ptr<TorchStore>> Play(std::vector<Step> script) {
+  absl::StatusOr<std::unique_ptr<TorchStore>> Play(
+      const std::vector<Step>& script) {
     server_ = std::async(std::launch::async, [this, script] {
       ASSERT_OK_AND_ASSIGN(const net::Socket client,
                            testing::AwaitClient(listener_));
