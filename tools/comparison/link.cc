@@ -5,6 +5,7 @@
 #include <barrier>
 #include <chrono>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <thread>
 
@@ -178,10 +179,11 @@ std::string FormatLink(const std::vector<Series>& all, int64_t bytes) {
       size / (1 << 20), all[0].seconds.size(), 8e-6 * size / bare[0],
       8e-6 * size / bare[1], "operation", "method", "seconds", "range",
       "of link", "wire MiB", "of least");
-  std::vector<Series> sorted = all;
-  std::ranges::stable_sort(sorted, {}, &Series::operation);
-  for (const Series& series : sorted) {
-    const Need need = NeedOf(series.operation);
+  // Not stable_sort: under clang, libstdc++ 12's warns of its own insides.
+  std::multimap<decltype(Series::operation), Series> sorted;
+  for (const Series& series : all) sorted.emplace(series.operation, series);
+  for (const auto& [operation, series] : sorted) {
+    const Need need = NeedOf(operation);
     const double seconds = Median(series.seconds);
     const double wire = Median(series.wire_bytes);
     absl::StrAppendFormat(
