@@ -15,7 +15,8 @@ step() {
   shift
   printf '\n=== %s: %s\n' "$name" "$*"
   "$@" </dev/null 2>&1 | tee "$log"
-  ((PIPESTATUS[0] == 0)) || result=FAILED
+  # Bazel's 4 means no tests, which a part of the tree may well have.
+  [[ ${PIPESTATUS[0]} =~ ^(0${partial:+|4})$ ]] || result=FAILED
 
   # "Executed 5 out of 11 tests: 9 tests pass, 1 fails to build and 1 was skipped."
   summary=$(grep -aE '^Executed [0-9]+ out of [0-9]+ tests?:' "$log" | tail -n 1)

@@ -14,6 +14,7 @@
 #include "weft/job/conformance/launch.h"
 #include "weft/job/conformance/trial.h"
 #include "weft/job/profile.h"
+#include "weft/net/address.h"
 #include "weft/process_group/relay/relay_server.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
@@ -79,7 +80,8 @@ TEST(Job, LabelsIgnoreCaseAndSpaces) {
   });
 }
 
-TEST(Job, WorksOverIpv6AndOnAChosenInterface) {
+TEST(Job, WorksOverIpv6AndOnAChosenInterfaceButNotWithMixedFamilies) {
+  if (!LocalAddressToward("::1").ok()) GTEST_SKIP() << "no IPv6 on loopback";
   const auto server = TcpStoreServer::Start({.endpoint = {"::1", 0}}).value();
   for (const char* interface : {"", "lo", "localhost", "127.0.0.1"}) {
     AsThreads(Threads("ab"), [&](JobOptions options) {
@@ -89,6 +91,10 @@ TEST(Job, WorksOverIpv6AndOnAChosenInterface) {
       JoinAndSum(options);
     });
   }
+  ExpectRefusal(
+      Threads("ab"),
+      "at (::1|127.0.0.1) to rank . at (::1|127.0.0.1): one is IPv4",
+      [](JobOptions& o) { o.interface = o.rank == 0 ? "127.0.0.1" : "::1"; });
 }
 
 TEST(Job, WhatIsMissingOrContradictoryIsNamed) {
@@ -114,10 +120,6 @@ TEST(Job, WhatIsMissingOrContradictoryIsNamed) {
   ExpectRefusal(Threads("aa", "01"),
                 "shm, but rank 1 .* cannot share memory with rank 0",
                 [](JobOptions& o) { o.backend = kShm; });
-  ExpectRefusal(
-      Threads("ab"),
-      "at (::1|127.0.0.1) to rank . at (::1|127.0.0.1): one is IPv4",
-      [](JobOptions& o) { o.interface = o.rank == 0 ? "127.0.0.1" : "::1"; });
   ExpectRefusal(Threads("a"), "the token is wrong",
                 [](JobOptions& o) { o.token = "guess"; });
   ExpectRefusal(Threads("a"), "add @weft//job:mpi",
