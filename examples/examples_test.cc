@@ -52,7 +52,7 @@ TEST(HelloTest, AddsUpTheRanks) {
                                    "[2] rank 2: the ranks add up to 3"));
 }
 
-TEST(GlooTest, TrainLaunchesItselfAsTwoClusters) {
+TEST(TrainTest, LaunchesItselfAsTwoClusters) {
   TestProcess run({"examples/train", "--steps=40"});
   ExpectAllChecksPass(run, 4);
   EXPECT_THAT(run.out(), ContainsRegex("README and docs, over .*shm.*gloo"));
@@ -60,7 +60,7 @@ TEST(GlooTest, TrainLaunchesItselfAsTwoClusters) {
   EXPECT_THAT(run.out(), ContainsRegex("cluster 1, [^\n]*: rank 3\n"));
 }
 
-TEST(GlooTest, TrainFindsAFileFromWhereBazelRunWasTyped) {
+TEST(TrainTest, FindsAFileFromWhereBazelRunWasTyped) {
   const std::filesystem::path file = WriteTempFile(WindowsText());
   TestProcess run({"BUILD_WORKING_DIRECTORY=" + file.parent_path().string(),
                    "examples/train", "--steps=20", "--text", file.filename()});

@@ -137,7 +137,7 @@ absl::Status Health::Annotate(std::string_view operation,
 absl::Status Health::HasLeft(int rank) const {
   return absl::FailedPreconditionError(
       absl::StrCat(Describe(members_, rank),
-                   " has left the group without making this call"));
+                   " has left the group, and a call needs it"));
 }
 
 }  // namespace weft

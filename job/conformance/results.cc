@@ -311,6 +311,7 @@ TEST_P(Results, AFailedGroupsMessagesDoNotReachTheNextOne) {
       ASSERT_OK_AND_ASSIGN(const auto group,
                            job.Split(job.world(), "again", 0));
       Trial(*group, GetParam(), {.count = 3}).Verify();
+      Meet(job, "turn " + std::to_string(turn));
       // Rank 0 leaves as if all were well, and the others go on calling.
       if (group->rank() != 0) {
         EXPECT_FALSE(group->Barrier().Wait().ok());

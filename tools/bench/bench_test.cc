@@ -195,12 +195,12 @@ TEST(ProgramTest, SweepsEverythingOnOneHost) {
   SweepEveryTypeAndOperator("-n 3", "# backend shm");
 }
 
-TEST(GlooTest, SweepsEverythingAcrossClusters) {
+TEST(ProgramTest, SweepsEverythingAcrossClusters) {
   SweepEveryCollectiveAndRoot("--clusters 1,2");
   SweepEveryTypeAndOperator("--clusters 2,3", "# backend heter.* clusters 2");
 }
 
-TEST(GlooTest, SpansNodes) {
+TEST(ProgramTest, SpansNodes) {
   const std::string store = (*TcpStoreServer::Start({}))->endpoint().ToString();
   const auto node = [&](int number) {
     Strings command =
