@@ -311,6 +311,38 @@ HWY_NOINLINE void Combine(Inputs inputs, size_t begin, size_t end, uint8_t* out,
                          divisor);
 }
 
+// The float32 sum. Two inputs leave so little work that testing each group for
+// NaNs shows, so this only notes them, and mends the output if there were any.
+HWY_NOINLINE void SumFloats(Inputs inputs, size_t begin, size_t end,
+                            uint8_t* out, int64_t divisor) {
+  using Float = Plain<float>;
+  const hn::ScalableTag<float> d;
+  constexpr size_t kCount = 4 * hn::MaxLanes(d);
+  if (inputs.size() == 2 && divisor == 1 && end - begin >= kCount) {
+    const size_t count = (end - begin) / kCount * kCount;
+    const auto* a =
+        static_cast<const uint8_t*>(inputs[0]) + begin * Float::kSize;
+    const auto* b =
+        static_cast<const uint8_t*>(inputs[1]) + begin * Float::kSize;
+    auto found = hn::MaskFalse(d);
+    for (size_t at = 0; at < count * Float::kSize; at += 4 * d.MaxBytes()) {
+      hn::Vec<decltype(d)> v[4];
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < 4; ++i) {
+        const size_t offset = at + i * d.MaxBytes();
+        v[i] = hn::Add(LoadBytes(d, a + offset), LoadBytes(d, b + offset));
+        StoreBytes(v[i], out + offset);
+      }
+      found = hn::Or(found, hn::Or(hn::IsEitherNaN(v[0], v[1]),
+                                   hn::IsEitherNaN(v[2], v[3])));
+    }
+    if (!hn::AllFalse(d, found)) Combine<Sum, Float>({out}, 0, count, out, 1);
+    begin += count;
+    out += count * Float::kSize;
+  }
+  if (begin < end) Combine<Sum, Float>(inputs, begin, end, out, divisor);
+}
+
 // To a bitwise operator, integers of any width are so many bytes.
 template <class Op, size_t kSize>
 void CombineBytes(Inputs inputs, size_t begin, size_t end, uint8_t* out,
@@ -369,7 +401,7 @@ constexpr Kernel ArithmeticKernel(DType dtype) {
     case DType::kBFloat16:
       return Combine<Op, BF16, Plain<float>>;
     case DType::kFloat32:
-      return Combine<Op, Plain<float>>;
+      return std::is_same_v<Op, Sum> ? SumFloats : Combine<Op, Plain<float>>;
     case DType::kFloat64:
       return Combine<Op, Plain<double>>;
   }
