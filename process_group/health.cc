@@ -135,9 +135,8 @@ absl::Status Health::Annotate(std::string_view operation,
 }
 
 absl::Status Health::HasLeft(int rank) const {
-  return absl::FailedPreconditionError(
-      absl::StrCat(Describe(members_, rank),
-                   " has left the group, and a call needs it"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      Describe(members_, rank), " has left the group, and a call needs it"));
 }
 
 }  // namespace weft
