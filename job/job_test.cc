@@ -18,10 +18,12 @@
 #include "weft/process_group/relay/relay_server.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
+#include "weft/tools/launch/test_process.h"
 
 namespace weft::testing {
 namespace {
 
+using launch::Eventually;
 using ::testing::ContainsRegex;
 using enum absl::StatusCode;
 using enum BackendKind;
@@ -46,12 +48,6 @@ void ExpectRefusal(const Layout& layout, const std::string& pattern,
     EXPECT_THAT(Job::Create(options).status().ToString(),
                 ContainsRegex(pattern));
   });
-}
-
-bool Eventually(const std::function<bool()>& condition) {
-  for (int i = 0; i < 6000 && !condition(); ++i)
-    absl::SleepFor(absl::Milliseconds(10));
-  return condition();
 }
 
 TEST(Job, ComposesBackendsFromWhereTheRanksAre) {

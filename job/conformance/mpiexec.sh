@@ -13,8 +13,9 @@ export OMPI_MCA_btl_sm_backing_directory=$TEST_TMPDIR
 export UCX_TLS=self,sm FI_PROVIDER=tcp FI_TCP_IFACE=lo HYDRA_IFACE=lo
 export HOME=${HOME:-$TEST_TMPDIR}
 
-# MPI keeps memory to the end, and the ranks must not share one report.
-export ASAN_OPTIONS=detect_leaks=0
+# MPI keeps memory to the end, and Open MPI's hooks overwrite ASan's own.
+export ASAN_OPTIONS=detect_leaks=0 OMPI_MCA_memory=^patcher
+# The ranks must not share one report.
 unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 
 launcher=$(readlink -f "$1")
