@@ -140,6 +140,57 @@ TEST(TrainMoeTest, MatchesOneProcessThroughARelay) {
   ExpectMatchesOneProcess(run);
 }
 
+// Weft's own CUDA and NCCL code, on the fakes of the driver and of NCCL.
+struct Cards {
+  std::string variable;
+  std::string ranks;
+  std::string backend;
+};
+const Cards kCards[] = {
+    {"CUDA_VISIBLE_DEVICES=0", "0 on cuda:0, 1 on cuda:0, 2 on cuda:0",
+     "over heter(shm, gloo):"},
+    {"CUDA_VISIBLE_DEVICES=0,1,2", "0 on cuda:0, 1 on cuda:1, 2 on cuda:2",
+     "over heter(nccl, gloo), with"}};
+
+void ExpectGpusBesideACpu(const TestProcess& run, const Cards& cards) {
+  EXPECT_THAT(run.out(), HasSubstr(cards.backend));
+  EXPECT_THAT(run.out(), HasSubstr(": ranks " + cards.ranks + "\n"));
+  EXPECT_THAT(run.out(), ContainsRegex("cluster 1, [^\n]*: rank 3\n"));
+}
+
+TEST(OnGpusTest, TrainMatchesOneProcessOnOneCardOrMany) {
+  for (const Cards& cards : kCards) {
+    TestProcess run({cards.variable, "examples/train_on_fake", "--steps=40",
+                     "--device", " CUDA"});
+    ExpectAllChecksPass(run, 4);
+    ExpectGpusBesideACpu(run, cards);
+  }
+}
+
+TEST(OnGpusTest, TrainMoeMatchesOneProcessOnOneCardOrMany) {
+  for (const Cards& cards : kCards) {
+    TestProcess run({cards.variable, "examples/train_moe_on_fake", "--steps=60",
+                     "--device=cuda"});
+    ExpectMatchesOneProcess(run);
+    ExpectGpusBesideACpu(run, cards);
+  }
+}
+
+TEST(OnGpusTest, TrainGoesOnWithoutARankKilledOnNcclAlone) {
+  TestProcess run({"tools/weft_run", "-n3", "--keep-going",
+                   "examples/train_on_fake", "--steps=40", "--device=cuda",
+                   "--kill-rank=1"});
+  ExpectAllChecksPass(run, 2);
+  EXPECT_THAT(run.out(), ContainsRegex("2 ranks go on .* over nccl, with"));
+}
+
+TEST(OnGpusTest, SaysWhatIsMissing) {
+  TestProcess run(
+      {"CUDA_VISIBLE_DEVICES=-1", "examples/train_on_fake", "--device=cuda"});
+  EXPECT_NE(run.Wait(), 0);
+  EXPECT_THAT(run.err(), HasSubstr("finds none with CUDA_VISIBLE_DEVICES"));
+}
+
 TEST(TextTest, SamplesAllOfALongFile) {
   const std::string block = Repeat("warp and weft ", 1000);
   ASSERT_OK_AND_ASSIGN(

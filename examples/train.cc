@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "weft/examples/memory.h"
 #include "weft/examples/model.h"
 #include "weft/examples/trainer.h"
 #include "weft/weft.h"
@@ -34,7 +36,8 @@ double Seconds() {
 // One rank's part in the training.
 class Trainee {
  public:
-  Trainee(Job& job, const Lesson& lesson) : job_(job), lesson_(lesson) {}
+  Trainee(Job& job, const Lesson& lesson)
+      : job_(job), lesson_(lesson), memory_(lesson.device) {}
 
   Model& model() { return model_; }
   ProcessGroup& group() { return survivors_ ? *survivors_ : job_.world(); }
@@ -42,7 +45,7 @@ class Trainee {
   absl::Status Train() {
     // Every rank starts from rank 0's weights.
     if (group().rank() == 0) model_.Randomize();
-    WEFT_RETURN_IF_ERROR(group().Broadcast(View(model_.weights()), 0).Wait());
+    WEFT_RETURN_IF_ERROR(Share("weights", model_.weights(), 0));
 
     const double start = Seconds();
     while (step_ < lesson_.steps) {
@@ -65,14 +68,23 @@ class Trainee {
   }
 
  private:
+  absl::Status Share(std::string_view name, std::span<float> values, int root) {
+    WEFT_ASSIGN_OR_RETURN(const Tensor tensor, memory_.Put(name, View(values)));
+    WEFT_RETURN_IF_ERROR(group().Broadcast(tensor, root).Wait());
+    return memory_.Get(tensor, View(values));
+  }
+
   // Each takes its share of the batch. The sum is the whole batch's gradient,
   // with the same bits on every rank, so their weights never drift apart.
   absl::Status Step() {
     double loss =
         model_.Backward(lesson_.text, step_, group().rank(), group().size());
+    WEFT_ASSIGN_OR_RETURN(const Tensor gradient,
+                          memory_.Put("gradient", View(model_.gradient())));
     const double before = Seconds();
-    WEFT_RETURN_IF_ERROR(Sum(group(), View(model_.gradient())));
+    WEFT_RETURN_IF_ERROR(Sum(group(), gradient));
     communicating_ += Seconds() - before;
+    WEFT_RETURN_IF_ERROR(memory_.Get(gradient, View(model_.gradient())));
 
     if (IsReported(step_, lesson_.steps)) {
       WEFT_RETURN_IF_ERROR(Sum(group(), ViewOne(loss)));
@@ -97,10 +109,8 @@ class Trainee {
     const auto furthest = std::ranges::max_element(steps);
     const int root = static_cast<int>(furthest - steps.begin());
     Model copy = model_;  // Another death may tear it.
-    WEFT_RETURN_IF_ERROR(
-        group()
-            .BroadcastList({View(copy.weights()), View(copy.velocity())}, root)
-            .Wait());
+    WEFT_RETURN_IF_ERROR(Share("weights", copy.weights(), root));
+    WEFT_RETURN_IF_ERROR(Share("velocity", copy.velocity(), root));
     model_ = std::move(copy);
     step_ = *furthest;
 
@@ -114,6 +124,7 @@ class Trainee {
 
   Job& job_;
   const Lesson& lesson_;
+  Memory memory_;
   std::unique_ptr<ProcessGroup> survivors_;  // Once a rank has died.
   Model model_;
   int step_ = 0;

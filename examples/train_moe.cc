@@ -9,12 +9,14 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/examples/experts.h"
+#include "weft/examples/memory.h"
 #include "weft/examples/model.h"
 #include "weft/examples/trainer.h"
 #include "weft/moe/moe.h"
@@ -67,11 +69,13 @@ Tensor Matrix(std::vector<T>& values, int64_t width) {
                        {std::ssize(values) / width, width});
 }
 
-const float* Floats(const Tensor& tensor) {
-  return static_cast<const float*>(tensor.data());
+absl::StatusOr<Rows> Read(Memory& memory, const Tensor& tensor) {
+  Rows values(tensor.numel());
+  WEFT_RETURN_IF_ERROR(memory.Get(tensor, View(values)));
+  return values;
 }
 
-void AddTo(Rows& sums, const float* terms) {
+void AddTo(Rows& sums, const Rows& terms) {
   for (size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
 }
 
@@ -88,53 +92,72 @@ void ForEachRow(const moe::Plan& plan, std::vector<Expert>& experts,
 
 // Finds the gradients of the whole batch, and returns its loss.
 absl::StatusOr<double> ParallelStep(ProcessGroup& world,
-                                    moe::Dispatcher& dispatcher, Network& net,
-                                    const Model::Batch& share) {
-  Rows tokens = net.model.Embed(share);
-  Gate::Choice choice = net.gate.Choose(tokens);
-  const Tensor weights = Matrix(choice.weights, kTopK);
+                                    moe::Dispatcher& dispatcher, Memory& memory,
+                                    Network& net, const Model::Batch& share) {
+  Rows embedded = net.model.Embed(share);
+  Gate::Choice choice = net.gate.Choose(embedded);
+  WEFT_ASSIGN_OR_RETURN(const Tensor tokens,
+                        memory.Put("tokens", Matrix(embedded, kHidden)));
+  WEFT_ASSIGN_OR_RETURN(const Tensor ids,
+                        memory.Put("ids", Matrix(choice.ids, kTopK)));
+  WEFT_ASSIGN_OR_RETURN(const Tensor weights,
+                        memory.Put("weights", Matrix(choice.weights, kTopK)));
 
   // Forward: to the experts, through them, and back.
-  WEFT_ASSIGN_OR_RETURN(
-      const moe::Dispatched in,
-      dispatcher.Dispatch(Matrix(tokens, kHidden), Matrix(choice.ids, kTopK),
-                          {.count = kExperts}));
-  Rows outputs(in.rows.numel());
+  WEFT_ASSIGN_OR_RETURN(const moe::Dispatched in,
+                        dispatcher.Dispatch(tokens, ids, {.count = kExperts}));
+  WEFT_ASSIGN_OR_RETURN(const Rows rows, Read(memory, in.rows));
+  Rows answers(rows.size());
   ForEachRow(in.plan, net.experts, [&](const Expert& expert, size_t at) {
-    expert.Forward(Floats(in.rows) + at, &outputs[at]);
+    expert.Forward(&rows[at], &answers[at]);
   });
-  WEFT_ASSIGN_OR_RETURN(
-      const Tensor mixed,
-      dispatcher.Combine(Matrix(outputs, kHidden), weights, in.plan));
-  Rows hidden = tokens;
-  AddTo(hidden, Floats(mixed));
+  WEFT_ASSIGN_OR_RETURN(const Tensor outputs,
+                        memory.Put("outputs", Matrix(answers, kHidden)));
+  WEFT_ASSIGN_OR_RETURN(const Tensor mixed,
+                        dispatcher.Combine(outputs, weights, in.plan));
+  WEFT_ASSIGN_OR_RETURN(Rows hidden, Read(memory, mixed));
+  AddTo(hidden, embedded);
   Rows blame;
   double loss = net.model.Predict(share, hidden, blame);
 
   // Backward: the same way with the same plan.
+  WEFT_ASSIGN_OR_RETURN(const Tensor of_mixed,
+                        memory.Put("of mixed", Matrix(blame, kHidden)));
   WEFT_ASSIGN_OR_RETURN(
-      const moe::CombineGradients out_blame,
-      dispatcher.CombineBackward(Matrix(blame, kHidden),
-                                 Matrix(outputs, kHidden), weights, in.plan));
-  Rows in_blame(outputs.size());
+      const moe::CombineGradients of_combine,
+      dispatcher.CombineBackward(of_mixed, outputs, weights, in.plan));
+  WEFT_ASSIGN_OR_RETURN(const Rows out_blame,
+                        Read(memory, of_combine.expert_outputs));
+  WEFT_ASSIGN_OR_RETURN(const Rows weight_blame,
+                        Read(memory, of_combine.weights));
+  Rows in_blame(rows.size());
   ForEachRow(in.plan, net.experts, [&](Expert& expert, size_t at) {
-    expert.Backward(Floats(in.rows) + at, &outputs[at],
-                    Floats(out_blame.expert_outputs) + at, &in_blame[at]);
+    expert.Backward(&rows[at], &answers[at], &out_blame[at], &in_blame[at]);
   });
-  WEFT_ASSIGN_OR_RETURN(
-      const Tensor token_blame,
-      dispatcher.DispatchBackward(Matrix(in_blame, kHidden), in.plan));
-  AddTo(blame, Floats(token_blame));
-  const float* const weight_blame = Floats(out_blame.weights);
-  net.gate.Backward(tokens, choice,
-                    {weight_blame, weight_blame + weights.numel()}, blame);
-  net.model.BlameEmbeddings(share, tokens, blame);
+  WEFT_ASSIGN_OR_RETURN(const Tensor of_rows,
+                        memory.Put("of rows", Matrix(in_blame, kHidden)));
+  WEFT_ASSIGN_OR_RETURN(const Tensor of_tokens,
+                        dispatcher.DispatchBackward(of_rows, in.plan));
+  WEFT_ASSIGN_OR_RETURN(const Rows token_blame, Read(memory, of_tokens));
+  WEFT_RETURN_IF_ERROR(dispatcher.Wait());
+  AddTo(blame, token_blame);
+  net.gate.Backward(embedded, choice, weight_blame, blame);
+  net.model.BlameEmbeddings(share, embedded, blame);
 
   // Each expert has met all of its tokens already. The rest is data-parallel.
-  const Tensor shared[] = {View(net.model.gradient()),
-                           View(net.gate.gradient()), ViewOne(loss)};
+  const std::pair<const char*, Tensor> own[] = {
+      {"of model", View(net.model.gradient())},
+      {"of gate", View(net.gate.gradient())},
+      {"loss", ViewOne(loss)}};
+  std::vector<Tensor> shared;
+  for (const auto& [name, values] : own) {
+    WEFT_ASSIGN_OR_RETURN(shared.emplace_back(), memory.Put(name, values));
+  }
   WEFT_RETURN_IF_ERROR(
       world.AllReduceList(shared, shared, ReduceOp::kSum).Wait());
+  for (size_t i = 0; i < shared.size(); ++i) {
+    WEFT_RETURN_IF_ERROR(memory.Get(shared[i], own[i].second));
+  }
   return loss;
 }
 
@@ -212,11 +235,12 @@ absl::Status TrainAndCheck(Job& job, const Lesson& lesson) {
   const std::string_view text = lesson.text;
   const int steps = lesson.steps;
   Network net(world.rank(), world.size());
+  Memory memory(lesson.device);
   moe::Dispatcher dispatcher(world);
   WEFT_ASSIGN_OR_RETURN(
       Outcome parallel, Train(net, steps, world.rank() == 0, [&](int step) {
         return ParallelStep(
-            world, dispatcher, net,
+            world, dispatcher, memory, net,
             Model::Draw(text, step, world.rank(), world.size()));
       }));
   Rows& of_experts = parallel.first_gradients.back();

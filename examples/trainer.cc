@@ -6,14 +6,18 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <system_error>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "weft/examples/text.h"
 #include "weft/tools/launch/command_line.h"
+#include "weft/tools/launch/devices.h"
 #include "weft/tools/launch/launch.h"
 
 namespace weft::examples {
@@ -25,6 +29,10 @@ Trains %s on two clusters, and checks the outcome.
 
   --text FILE    what to learn from (Weft's README and docs)
   --steps N      how many batches to learn from (600)
+  --device NAME  where the communicated tensors are: host, cuda, ..., or auto
+                 for what WEFT_DEVICE gives each rank (host)
+  --cpu-cluster NAME
+                 a cluster that keeps them on the host all the same
 %s)";
 constexpr char kKillUsage[] =
     "  --kill-rank R  kill that rank half way, and go on without it\n";
@@ -36,6 +44,8 @@ struct Settings {
   std::string text_path;
   int steps = 600;
   int kill_rank = -1;
+  std::optional<DeviceChoice> device;
+  std::optional<std::string> cpu_cluster;
 };
 
 absl::Status CheckVictim(int rank, int size) {
@@ -59,10 +69,15 @@ absl::StatusOr<Text> ShareText(ProcessGroup& world, const std::string& path) {
   return text;
 }
 
-void Introduce(const ProcessGroup& world, const Text& text) {
-  std::map<std::pair<std::string, std::string>, std::vector<int>> places;
+void Introduce(const ProcessGroup& world, const Text& text,
+               const std::vector<std::string>& devices) {
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>>
+      places;
   for (const Member& member : world.members()) {
-    places[{member.cluster, member.host}].push_back(member.job_rank);
+    const std::string& device = devices[member.job_rank];
+    places[{member.cluster, member.host}].push_back(
+        absl::StrCat(member.job_rank,
+                     device == Device::Host().name() ? "" : " on " + device));
   }
   absl::PrintF("Training on %d bytes of %s, over %s:\n", text.bytes.size(),
                text.description, world.backend_name());
@@ -75,12 +90,19 @@ void Introduce(const ProcessGroup& world, const Text& text) {
   absl::PrintF("\n");
 }
 
-absl::Status RunRank(const Trainer& trainer, const Settings& settings) {
-  WEFT_ASSIGN_OR_RETURN(const auto job, Job::FromEnvironment());
+absl::Status RunRank(const Trainer& trainer, const Settings& settings,
+                     std::string_view cluster) {
+  const std::optional<DeviceChoice> choice =
+      cluster == settings.cpu_cluster ? DeviceChoice{"host"} : settings.device;
+  WEFT_ASSIGN_OR_RETURN(const auto job, launch::JoinOn(choice));
   ProcessGroup& world = job->world();
+  Device& device = choice ? job->device() : Device::Host();
   WEFT_ASSIGN_OR_RETURN(const Text text, ShareText(world, settings.text_path));
-  if (world.rank() == 0) Introduce(world, text);
-  return trainer.train(*job, {text.bytes, settings.steps, settings.kill_rank});
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> devices,
+                        launch::GatherDeviceNames(world, device));
+  if (world.rank() == 0) Introduce(world, text, devices);
+  return trainer.train(
+      *job, {text.bytes, settings.steps, settings.kill_rank, device});
 }
 
 // Returns the exit code.
@@ -93,12 +115,15 @@ absl::StatusOr<int> Run(const Trainer& trainer, const Settings& settings,
   WEFT_RETURN_IF_ERROR(
       CheckVictim(settings.kill_rank, is_rank ? job.world_size : kOwnRanks));
   if (is_rank) {
-    WEFT_RETURN_IF_ERROR(RunRank(trainer, settings));
+    WEFT_RETURN_IF_ERROR(RunRank(trainer, settings, job.cluster));
     return 0;
   }
 
   // A bad text gets one message here, rather than one from each rank.
   WEFT_RETURN_IF_ERROR(LoadText(settings.text_path).status());
+  if (settings.device && !settings.cpu_cluster) {
+    arguments.insert(arguments.begin(), "--cpu-cluster=1");
+  }
   std::error_code error;
   arguments.insert(arguments.begin(),
                    std::filesystem::read_symlink("/proc/self/exe", error));
@@ -126,6 +151,12 @@ int Main(const Trainer& trainer, const std::vector<std::string>& arguments) {
   std::vector<launch::Flag> flags = {
       {"text", 0, launch::ReadPath(settings.text_path)},
       {"steps", 0, launch::ReadInt(settings.steps, 1, 100'000)},
+      {"device", 0, launch::Read(settings.device, DeviceChoice::Parse)},
+      {"cpu-cluster", 0,
+       [&](std::string_view name) {
+         settings.cpu_cluster = absl::StripAsciiWhitespace(name);
+         return absl::OkStatus();
+       }},
       {"help", 'h', &help}};
   if (trainer.survives_deaths) {
     flags.push_back({"kill-rank", 0,

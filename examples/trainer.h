@@ -18,6 +18,7 @@ struct Lesson {
   std::string_view text;
   int steps = 0;
   int kill_rank = -1;  // The rank that is to die half way, if any.
+  Device& device;      // Where this rank keeps what it communicates.
 };
 
 struct Trainer {
@@ -28,8 +29,9 @@ struct Trainer {
   bool survives_deaths = false;
 };
 
-// Started alone, launches four copies of the program as two unequal clusters.
-// Under a launcher, is one rank of that job. Returns the exit code.
+// Started alone, launches four copies of the program as two unequal clusters,
+// of which the second never takes a GPU. Under a launcher, is one rank of that
+// job. Returns the exit code.
 int Main(const Trainer& trainer, const std::vector<std::string>& arguments);
 
 template <typename Container>

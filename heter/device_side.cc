@@ -21,7 +21,7 @@ class DeviceSide final : public DeviceBackend {
         inner_(inner),
         cross_(cross),
         pipeline_(topology, inner, cross, courier, &inner.device()),
-        staged_(host, host.rank(), host.size(), &inner.device(), shuttle_) {}
+        staged_(host, host.rank(), host.size(), &inner.device()) {}
 
   std::string name() const override {
     return absl::StrCat("heter(", inner_.name(), ", ", cross_.name(), ")");
@@ -81,15 +81,20 @@ class DeviceSide final : public DeviceBackend {
     return staged_.Exchange(out.across, in.across);
   }
 
-  bool Reaches(int peer, bool sends) const override {
+  bool Reaches(int peer) const override {
     return topology_.part_of(peer) == part_ &&
-           inner_.Reaches(topology_.local_rank(peer), sends);
+           inner_.Reaches(topology_.local_rank(peer));
   }
-  absl::Status SendParcel(int peer, Bytes data) override {
-    return inner_.SendParcel(topology_.local_rank(peer), data);
+  Reservation Reserve() override { return inner_.Reserve(); }
+  absl::Status SendParcel(int peer, Bytes data,
+                          Reservation reservation) override {
+    return inner_.SendParcel(topology_.local_rank(peer), data,
+                             std::move(reservation));
   }
-  absl::Status ReceiveParcel(int peer, MutableBytes data) override {
-    return inner_.ReceiveParcel(topology_.local_rank(peer), data);
+  absl::Status ReceiveParcel(int peer, MutableBytes data,
+                             Reservation reservation) override {
+    return inner_.ReceiveParcel(topology_.local_rank(peer), data,
+                                std::move(reservation));
   }
 
   void Abort() override { inner_.Abort(); }
@@ -101,7 +106,6 @@ class DeviceSide final : public DeviceBackend {
   DeviceBackend& inner_;
   Backend& cross_;
   Pipeline pipeline_;
-  Shuttle shuttle_;
   Staging staged_;
 };
 

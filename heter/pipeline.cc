@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "weft/base/status_macros.h"
+#include "weft/tensor/device/buffer_pool.h"
 
 namespace weft::heter {
 namespace {
@@ -159,7 +160,9 @@ absl::Status Pipeline::Run(Plan& plan) {
   for (int64_t step = 0; status.ok() && step <= steps + queued; ++step) {
     status = run_step(step);
   }
-  return courier_.Join(status);
+  status = courier_.Join(status);
+  staging_ = {};
+  return status;
 }
 
 absl::Status Pipeline::Reserve(Plan& plan) {
@@ -171,8 +174,9 @@ absl::Status Pipeline::Reserve(Plan& plan) {
     return absl::OkStatus();
   }
   WEFT_ASSIGN_OR_RETURN(
-      const MutableBytes pinned,
-      shuttle_.Prepare(*device_, partials + chunk * plan.in_flight()));
+      staging_,
+      StagingBuffer::Take(*device_, partials + chunk * plan.in_flight()));
+  const MutableBytes pinned = staging_.bytes();
   plan.partials = pinned.first(partials);
   plan.crossings = pinned.subspan(partials);
   return absl::OkStatus();
@@ -182,7 +186,9 @@ absl::StatusOr<MutableBytes> Pipeline::Workspace() {
   const size_t size = PieceSize(nullptr) * kWorkspacePieces;
   if (device_ == nullptr) return workspace_.Get(size);
   if (device_workspace_ == nullptr) {
-    WEFT_ASSIGN_OR_RETURN(device_workspace_, device_->Allocate(size));
+    WEFT_ASSIGN_OR_RETURN(
+        device_workspace_,
+        BufferPool::Of(*device_)->Take(BufferPool::Memory::kDevice, size));
   }
   return MutableBytes(static_cast<std::byte*>(device_workspace_.get()), size);
 }
@@ -201,9 +207,9 @@ absl::Status Pipeline::Load(const Plan& plan, int64_t chunk) {
     const int owner = waves_[wave][local_rank_];
     const bool here = plan.source < 0 ? wave == 0 : plan.source == part_;
     if (owner < 0 || !here) continue;
-    shuttle_.Copy(plan.out(chunk, owner), Crossing(plan, chunk, wave).data());
+    staging_.Copy(plan.out(chunk, owner), Crossing(plan, chunk, wave).data());
   }
-  return shuttle_.Finish();
+  return staging_.Finish();
 }
 
 absl::Status Pipeline::Store(const Plan& plan, int64_t chunk) {
@@ -213,9 +219,9 @@ absl::Status Pipeline::Store(const Plan& plan, int64_t chunk) {
     const bool arrived =
         wave == 0 ? plan.reduction || plan.source >= 0 : plan.spreads;
     if (owner < 0 || !arrived) continue;
-    shuttle_.Copy(Crossing(plan, chunk, wave), plan.out(chunk, owner).data());
+    staging_.Copy(Crossing(plan, chunk, wave), plan.out(chunk, owner).data());
   }
-  return shuttle_.Finish();
+  return staging_.Finish();
 }
 
 MutableBytes Pipeline::Partial(const Plan& plan, int64_t chunk, size_t wave,
@@ -255,8 +261,8 @@ absl::Status Pipeline::ReduceInside(const Plan& plan, int64_t chunk) {
     WEFT_RETURN_IF_ERROR(
         inner_.ReduceScatter(inner_in_, result, {op, wide, wide}));
     if (device_ == nullptr) continue;
-    shuttle_.Copy(result, partial.data());
-    WEFT_RETURN_IF_ERROR(shuttle_.Finish());
+    staging_.Copy(result, partial.data());
+    WEFT_RETURN_IF_ERROR(staging_.Finish());
   }
   return absl::OkStatus();
 }

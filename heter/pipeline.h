@@ -30,7 +30,7 @@
 #include "weft/heter/courier.h"
 #include "weft/heter/topology.h"
 #include "weft/process_group/backend.h"
-#include "weft/process_group/shuttle.h"
+#include "weft/tensor/device/staging_buffer.h"
 
 namespace weft::heter {
 
@@ -101,7 +101,7 @@ class Pipeline {
   Scratch widened_;
   Scratch workspace_;
   std::shared_ptr<void> device_workspace_;
-  Shuttle shuttle_;
+  StagingBuffer staging_;  // During a call.
   std::vector<Bytes> inner_in_;
   std::vector<MutableBytes> inner_out_;
   // The courier's.

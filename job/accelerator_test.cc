@@ -1,5 +1,6 @@
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -7,22 +8,30 @@
 #include "weft/job/conformance/launch.h"
 #include "weft/job/job.h"
 #include "weft/job/vendors.h"
-#include "weft/process_group/ccl/simulated/stand_in_nccl.h"
+#include "weft/testing/fakes/nccl.h"
+#include "weft/testing/fakes/vendor.h"
 
 namespace weft::testing {
 namespace {
 
-using ::testing::Each;
 using ::testing::ElementsAre;
 using enum absl::StatusCode;
 
-// "device, backend" for each rank, when each host has `cards` of them.
+std::shared_ptr<ccl::Vendor> Gpus(std::vector<int> gpus) {
+  return std::make_shared<fake::Nvidia>(std::move(gpus));
+}
+
+// "device, backend" for each rank, when its host has the next `cards` GPUs.
 std::vector<std::string> Choices(
     const Layout& layout, int cards,
     const std::function<void(JobOptions&)>& edit = [](JobOptions&) {}) {
   std::vector<std::string> choices(layout.size());
   AsThreads(layout, [&](JobOptions options) {
-    options.vendor = std::make_shared<SimulatedVendor>(cards, options.host);
+    std::vector<int> gpus(cards);
+    const int host = layout.hosts.empty() ? layout.clusters[options.rank] - 'a'
+                                          : layout.hosts[options.rank] - '0';
+    std::iota(gpus.begin(), gpus.end(), host * cards);
+    options.vendor = Gpus(gpus);
     options.device = {};
     edit(options);
     ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
@@ -35,14 +44,14 @@ std::vector<std::string> Choices(
 TEST(Accelerator, TheRanksOfAHostTakeItsDevicesInTurn) {
   EXPECT_THAT(
       Choices({.clusters = "aaa", .hosts = "010"}, 2),
-      ElementsAre("sim:0, nccl, with heter(shm, gloo) for host memory",
-                  "sim:0, nccl, with heter(solo, gloo) for host memory",
-                  "sim:1, nccl, with heter(shm, gloo) for host memory"));
+      ElementsAre("cuda:0, nccl, with heter(shm, gloo) for host memory",
+                  "cuda:2, nccl, with heter(solo, gloo) for host memory",
+                  "cuda:1, nccl, with heter(shm, gloo) for host memory"));
 }
 
 TEST(Accelerator, RanksThatShareACardStage) {
   EXPECT_THAT(Choices({.clusters = "aaa"}, 2),
-              ElementsAre("sim:0, shm", "sim:1, shm", "sim:0, shm"));
+              ElementsAre("cuda:0, shm", "cuda:1, shm", "cuda:0, shm"));
 }
 
 TEST(Accelerator, AClusterWithARankOnTheHostStagesAndAnotherNeedNot) {
@@ -52,38 +61,51 @@ TEST(Accelerator, AClusterWithARankOnTheHostStagesAndAnotherNeedNot) {
                 if (options.rank == 0) options.device.kind = "host";
               }),
       ElementsAre(
-          "host, heter(shm, gloo)", "sim:0, heter(shm, gloo)",
-          "sim:1, heter(nccl, gloo), with heter(solo, gloo) for host memory"));
+          "host, heter(shm, gloo)", "cuda:0, heter(shm, gloo)",
+          "cuda:3, heter(nccl, gloo), with heter(solo, gloo) for host memory"));
 }
 
 TEST(Accelerator, ABackendThatIsNamedIsTheOneUsed) {
   EXPECT_THAT(Choices({.clusters = "aa", .backends = {BackendKind::kGloo}}, 2),
-              ElementsAre("sim:0, gloo", "sim:1, gloo"));
-  EXPECT_THAT(Choices({.clusters = "aa", .backends = {BackendKind::kNccl}}, 1),
-              Each("sim:0, nccl, with shm for host memory"));
+              ElementsAre("cuda:0, gloo", "cuda:1, gloo"));
+  // So NCCL gets to say itself that it refuses two ranks on one card.
+  AsThreads({.clusters = "aa", .backends = {BackendKind::kNccl}},
+            [](JobOptions options) {
+              options.vendor = Gpus({0});
+              options.device = {};
+              EXPECT_THAT(Job::Create(options),
+                          FailsWith(kInternal, "ncclCommInitRank failed"));
+            });
+}
+
+// NCCL takes them for one card, though each has a UUID of its own.
+TEST(Accelerator, TheMigSlicesOfOneCardStage) {
+  EXPECT_THAT(
+      Choices({.clusters = "aa"}, 2,
+              [](JobOptions& options) { options.vendor = Gpus({6, 7}); }),
+      ElementsAre("cuda:6, shm", "cuda:7, shm"));
 }
 
 TEST(Accelerator, WhatIsMissingIsAnErrorOnlyIfItWasAskedFor) {
-  const auto none = std::make_shared<SimulatedVendor>(0);
-  const auto one = std::make_shared<SimulatedVendor>(1);
+  const auto none = Gpus({});
+  const auto one = Gpus({0});
   ASSERT_OK_AND_ASSIGN(const auto job, Job::Create({.vendor = none}));
   EXPECT_EQ(&job->device(), &Device::Host());
-  EXPECT_THAT(
-      Job::Create({.device = {"gpu"}, .vendor = none}),
-      FailsWith(kFailedPrecondition,
-                "WEFT_DEVICE asks for gpu, but there is no simulated card"));
+  EXPECT_THAT(Job::Create({.device = {"gpu"}, .vendor = none}),
+              FailsWith(kFailedPrecondition,
+                        "WEFT_DEVICE asks for gpu, but there is no GPU"));
   EXPECT_THAT(
       Job::Create({.backend = BackendKind::kNccl, .vendor = none}),
       FailsWith(kFailedPrecondition, "WEFT_BACKEND is nccl, but there is no"));
   EXPECT_THAT(Job::Create({.device = {"gpu", 3}, .vendor = one}),
-              FailsWith(kOutOfRange, "no sim:3"));
+              FailsWith(kOutOfRange, "no such GPU"));
 
-  stand_in::SetVersion(2708);
+  fake::SetVersion(2708);
   EXPECT_THAT(Job::Create({.backend = BackendKind::kNccl, .vendor = one}),
               FailsWith(kFailedPrecondition, "is NCCL 2.7.8"));
   ASSERT_OK_AND_ASSIGN(const auto staging, Job::Create({.vendor = one}));
   EXPECT_EQ(staging->world().backend_name(), "solo");
-  stand_in::SetVersion(22907);
+  fake::SetVersion(22907);
 }
 
 TEST(Accelerator, AVendorThatWasLeftOutSaysHowToBuildWithIt) {
@@ -104,9 +126,8 @@ TEST(Accelerator, ABackendAndADeviceMustBeOneVendors) {
       Job::Create({.backend = BackendKind::kHccl, .device = {"mlu"}}),
       FailsWith(kInvalidArgument,
                 "WEFT_BACKEND is hccl, but WEFT_DEVICE is mlu, not npu"));
-  EXPECT_THAT(Job::Create({.backend = BackendKind::kHccl,
-                           .vendor = std::make_shared<SimulatedVendor>()}),
-              FailsWith(kInvalidArgument, "the library for sim:0 is nccl"));
+  EXPECT_THAT(Job::Create({.backend = BackendKind::kHccl, .vendor = Gpus({0})}),
+              FailsWith(kInvalidArgument, "the library for cuda:0 is nccl"));
 }
 
 TEST(Accelerator, IsNamedAsPeopleTypeIt) {

@@ -12,11 +12,10 @@
 namespace weft::moe {
 namespace {
 
-absl::StatusOr<Tensor> OnHost(const Tensor& tensor, const RunOptions& options,
-                              Pool& pool) {
+absl::StatusOr<Tensor> OnHost(const Tensor& tensor, const RunOptions& options) {
   if (tensor.on_host()) return tensor;
   WEFT_ASSIGN_OR_RETURN(const auto workspace,
-                        Workspace::Create(tensor.device(), options, pool));
+                        Workspace::Create(tensor.device(), options));
   WEFT_ASSIGN_OR_RETURN(Tensor copy, workspace->Download(tensor));
   workspace->Settle();
   return copy;
@@ -58,11 +57,10 @@ absl::Status CheckIdType(const Tensor& ids) {
 }
 
 absl::StatusOr<std::vector<int32_t>> ReadIds(const Tensor& ids, int64_t experts,
-                                             const RunOptions& options,
-                                             Pool& pool) {
+                                             const RunOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckExperts(experts));
   WEFT_RETURN_IF_ERROR(CheckIdType(ids));
-  WEFT_ASSIGN_OR_RETURN(const Tensor host, OnHost(ids, options, pool));
+  WEFT_ASSIGN_OR_RETURN(const Tensor host, OnHost(ids, options));
   const bool wide = ids.dtype() == DType::kInt64;
   std::vector<int32_t> values(ids.numel());
   for (int64_t i = 0; i < ids.numel(); ++i) {
@@ -84,13 +82,9 @@ absl::StatusOr<std::vector<int64_t>> ReadSizes(std::string_view name,
   if (sizes.dtype() != DType::kInt64) {
     return Wrong(name, sizes, "it must be int64");
   }
-  // Not through pinned memory of its own: freeing that waits for the device.
-  Pool unused;
-  WEFT_ASSIGN_OR_RETURN(const auto workspace,
-                        Workspace::Create(sizes.device(), options, unused));
+  WEFT_ASSIGN_OR_RETURN(const Tensor host, OnHost(sizes, options));
   std::vector<int64_t> values(sizes.numel());
-  WEFT_RETURN_IF_ERROR(workspace->AwaitStream());
-  WEFT_RETURN_IF_ERROR(Copy(sizes, View(values)));
+  WEFT_RETURN_IF_ERROR(Copy(host, View(values)));
   for (int64_t i = 0; i < sizes.numel(); ++i) {
     if (values[i] >= 0) continue;
     return absl::InvalidArgumentError(absl::StrCat(
@@ -115,9 +109,8 @@ absl::StatusOr<std::vector<int64_t>> ReadCounts(std::string_view name,
 
 absl::StatusOr<Tensor> CopyLike(const Tensor& model, const Tensor& values,
                                 const RunOptions& options) {
-  Pool pool;
   WEFT_ASSIGN_OR_RETURN(const auto workspace,
-                        Workspace::Create(model.device(), options, pool));
+                        Workspace::Create(model.device(), options));
   WEFT_ASSIGN_OR_RETURN(const Tensor copy, workspace->Deliver(values));
   WEFT_RETURN_IF_ERROR(workspace->Finish());
   WEFT_RETURN_IF_ERROR(workspace->Wait());

@@ -9,7 +9,6 @@
 
 #include "absl/status/statusor.h"
 #include "weft/moe/options.h"
-#include "weft/moe/pool.h"
 #include "weft/tensor/tensor.h"
 
 namespace weft::moe {
@@ -34,8 +33,7 @@ absl::Status CheckIdType(const Tensor& ids);
 // The elements of `ids`, once they are known to be experts or kDropped. Waits
 // for the stream if they are on an accelerator.
 absl::StatusOr<std::vector<int32_t>> ReadIds(const Tensor& ids, int64_t experts,
-                                             const RunOptions& options,
-                                             Pool& pool);
+                                             const RunOptions& options);
 
 // Likewise for sizes, which must be int64 and not negative.
 absl::StatusOr<std::vector<int64_t>> ReadSizes(std::string_view name,

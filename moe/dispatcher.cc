@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -11,7 +12,6 @@
 #include "weft/moe/arguments.h"
 #include "weft/moe/plan_data.h"
 #include "weft/moe/planner.h"
-#include "weft/moe/pool.h"
 #include "weft/moe/terms.h"
 #include "weft/moe/trip.h"
 #include "weft/moe/workspace.h"
@@ -154,7 +154,7 @@ class Dispatcher::Impl {
   absl::StatusOr<Plan> MakePlan(const Tensor& ids, const Experts& experts,
                                 const RunOptions& options) {
     WEFT_RETURN_IF_ERROR(Reap());
-    return NegotiatePlan(group_, ids, experts, serial_, options, pool_);
+    return NegotiatePlan(group_, ids, experts, serial_, Timed(options));
   }
 
   absl::StatusOr<Dispatched> Dispatch(const Tensor& tokens, const Plan& plan,
@@ -259,9 +259,16 @@ class Dispatcher::Impl {
     return status;
   }
 
-  void Trim() { pool_.Trim(); }
+  void Trim() {
+    for (const auto& [device, pool] : pools_) pool->Trim();
+  }
 
  private:
+  RunOptions Timed(RunOptions options) const {
+    options.timeout = options.timeout.value_or(group_.timeout());
+    return options;
+  }
+
   // Lets go of the trips that are over.
   absl::Status Reap() {
     // Each holds its buffers, so the host must not run far ahead of the stream.
@@ -288,8 +295,10 @@ class Dispatcher::Impl {
       return absl::InvalidArgumentError(
           "the plan was not made by this Dispatcher");
     }
-    WEFT_ASSIGN_OR_RETURN(auto workspace,
-                          Workspace::Create(rows.device(), options, pool_));
+    std::shared_ptr<BufferPool>& pool = pools_[&rows.device()];
+    if (pool == nullptr) pool = BufferPool::Of(rows.device());
+    WEFT_ASSIGN_OR_RETURN(
+        auto workspace, Workspace::Create(rows.device(), Timed(options), pool));
     return std::make_unique<Trip>(group_, plan, std::move(workspace),
                                   options.timeout);
   }
@@ -314,14 +323,17 @@ class Dispatcher::Impl {
 
   ProcessGroup& group_;
   const int64_t serial_ = NextSerial();
-  Pool pool_;
+  std::map<const Device*, std::shared_ptr<BufferPool>> pools_;
   std::deque<std::unique_ptr<Trip>> queued_;
 };
 
 Dispatcher::Dispatcher(ProcessGroup& group)
     : impl_(std::make_unique<Impl>(group)) {}
 
-Dispatcher::~Dispatcher() { impl_->Wait().IgnoreError(); }
+Dispatcher::~Dispatcher() {
+  impl_->Wait().IgnoreError();
+  impl_->Trim();
+}
 
 absl::StatusOr<Plan> Dispatcher::MakePlan(const Tensor& ids,
                                           const Experts& experts,

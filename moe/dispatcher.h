@@ -17,8 +17,8 @@
 // a call is done on return. On an accelerator it is queued on the stream, after
 // one wait for the ids if it makes a plan; Wait() then says how it ended.
 //
-// Results that the caller does not supply come from the dispatcher's own
-// memory, which it uses again once they are dropped. They may outlive it.
+// Results that the caller does not supply come from a pool, which uses their
+// memory again once they are dropped. They may outlive the dispatcher.
 //
 // One thread uses a dispatcher at a time, and nothing else makes collectives on
 // its group during a call. docs/moe.md has the full contract.
@@ -81,7 +81,7 @@ class Dispatcher {
   // `group` must outlive it.
   explicit Dispatcher(ProcessGroup& group);
 
-  // Waits for what is queued.
+  // Waits for what is queued, and then calls Trim.
   ~Dispatcher();
 
   // `ids` is int32 or int64, [tokens, top_k], with -1 in a slot to drop.
@@ -123,7 +123,7 @@ class Dispatcher {
   // first error among them. Without it, a later call returns that error.
   absl::Status Wait();
 
-  // Frees the memory that is kept for reuse.
+  // Frees the memory that is kept for reuse on the devices that it has used.
   void Trim();
 
  private:

@@ -29,19 +29,29 @@ struct Prepared {
 
 enum class Direction { kScatter, kGather };
 
-RunOptions RunOptionsOf(const CallOptions& options) {
-  return {.stream = options.stream, .timeout = options.timeout};
+// The accelerator that a call is for, or null.
+const Device* DeviceOf(const Tensor& tensor, const CallOptions& options) {
+  const Device& device = tensor.on_host() && options.stream != nullptr
+                             ? options.stream->device()
+                             : tensor.device();
+  return &device == &Device::Host() ? nullptr : &device;
 }
 
-absl::StatusOr<std::vector<int64_t>> ReadRankCounts(
-    std::string_view name, const Tensor& counts, int ranks,
-    const CallOptions& options) {
+RunOptions RunOptionsOf(const ProcessGroup& group, const CallOptions& options) {
+  return {.stream = options.stream,
+          .timeout = options.timeout.value_or(group.timeout())};
+}
+
+absl::StatusOr<std::vector<int64_t>> ReadRankCounts(std::string_view name,
+                                                    const Tensor& counts,
+                                                    int ranks,
+                                                    const RunOptions& options) {
   if (counts.numel() == 0 || counts.numel() % ranks != 0) {
     return Wrong(name, counts,
                  absl::StrCat("it needs a count for each expert of each of ",
                               ranks, " ranks"));
   }
-  return ReadCounts(name, counts, RunOptionsOf(options));
+  return ReadCounts(name, counts, options);
 }
 
 // Lays the slices out back to back, taking every `stride`th in turn.
@@ -91,7 +101,7 @@ absl::Status ChooseOutput(const Tensor& in, OutputRef out, Prepared& prepared) {
 absl::StatusOr<Prepared> Prepare(Direction direction, int ranks,
                                  const Tensor& in, const Tensor& local_count,
                                  const Tensor& global_count, OutputRef out,
-                                 const CallOptions& options) {
+                                 const RunOptions& options) {
   WEFT_ASSIGN_OR_RETURN(
       const auto local,
       ReadRankCounts("local_count", local_count, ranks, options));
@@ -123,10 +133,12 @@ Work Exchange(Direction direction, const GroupRef& ref, const Tensor& in,
               OutputRef out, const CallOptions& options) {
   const std::string_view call =
       direction == Direction::kScatter ? "global_scatter" : "global_gather";
-  if (!ref.get().ok()) return Work(During(call, ref.get().status()));
-  ProcessGroup& group = **ref.get();
-  const absl::StatusOr<Prepared> prepared = Prepare(
-      direction, group.size(), in, local_count, global_count, out, options);
+  const auto found = ref.get(DeviceOf(in, options));
+  if (!found.ok()) return Work(During(call, found.status()));
+  ProcessGroup& group = **found;
+  const absl::StatusOr<Prepared> prepared =
+      Prepare(direction, group.size(), in, local_count, global_count, out,
+              RunOptionsOf(group, options));
   if (!prepared.ok()) return group.Refuse(During(call, prepared.status()));
   Work work = group.AllToAllSlices(
       in, prepared->out,
@@ -139,26 +151,31 @@ Work Exchange(Direction direction, const GroupRef& ref, const Tensor& in,
 
 }  // namespace
 
-GroupRef::GroupRef(ProcessGroup& group)
-    : group_(std::shared_ptr<ProcessGroup>(std::shared_ptr<void>(), &group)) {}
+GroupRef::GroupRef(ProcessGroup& group) : group_(&group) {}
 
-GroupRef::GroupRef(const ccl::CommRegistry& registry, int ring_id)
-    : group_(registry.GetGroup(ring_id)) {}
+absl::StatusOr<std::shared_ptr<ProcessGroup>> GroupRef::get(
+    const Device* device) const {
+  if (group_ != nullptr) {
+    return std::shared_ptr<ProcessGroup>(std::shared_ptr<void>(), group_);
+  }
+  return registry_->GroupFor(ring_id_, device_ != nullptr ? device_ : device);
+}
 
 absl::StatusOr<Tensor> GlobalCount(const GroupRef& group,
                                    const Tensor& local_count,
                                    const CallOptions& options) {
   constexpr std::string_view kCall = "global_count";
-  WEFT_RETURN_IF_ERROR(During(kCall, group.get().status()));
-  ProcessGroup& ranks = **group.get();
-  auto counts =
-      ReadRankCounts("local_count", local_count, ranks.size(), options);
+  const auto found = group.get(DeviceOf(local_count, options));
+  WEFT_RETURN_IF_ERROR(During(kCall, found.status()));
+  ProcessGroup& ranks = **found;
+  const RunOptions run = RunOptionsOf(ranks, options);
+  auto counts = ReadRankCounts("local_count", local_count, ranks.size(), run);
   if (!counts.ok()) return ranks.Refuse(During(kCall, counts.status())).Wait();
   const Tensor in_place = View(*counts);
   WEFT_RETURN_IF_ERROR(During(
       kCall,
       ranks.AllToAll(in_place, in_place, {.timeout = options.timeout}).Wait()));
-  return CopyLike(local_count, in_place, RunOptionsOf(options));
+  return CopyLike(local_count, in_place, run);
 }
 
 Work GlobalScatter(const GroupRef& group, const Tensor& in,

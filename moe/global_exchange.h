@@ -30,18 +30,24 @@ class CommRegistry;
 
 namespace weft::moe {
 
-// An argument that is a group, or {registry, ring_id}.
+// An argument that is a group, or {registry, ring_id} for any ring of a
+// registry. Where the ring has several devices in this process, the call is
+// that of its tensors' device or its stream's, unless a third member names one.
 class GroupRef {
  public:
   GroupRef(ProcessGroup& group);  // NOLINT(google-explicit-constructor)
-  GroupRef(const ccl::CommRegistry& registry, int ring_id);
+  GroupRef(const ccl::CommRegistry& registry, int ring_id,
+           const Device* device = nullptr)
+      : registry_(&registry), ring_id_(ring_id), device_(device) {}
 
-  const absl::StatusOr<std::shared_ptr<ProcessGroup>>& get() const {
-    return group_;
-  }
+  // `device` is that of the call, or null if it has none.
+  absl::StatusOr<std::shared_ptr<ProcessGroup>> get(const Device* device) const;
 
  private:
-  absl::StatusOr<std::shared_ptr<ProcessGroup>> group_;
+  ProcessGroup* group_ = nullptr;
+  const ccl::CommRegistry* registry_ = nullptr;
+  int ring_id_ = 0;
+  const Device* device_ = nullptr;
 };
 
 // An argument that is the output, or a pointer to a Tensor which the call sets,

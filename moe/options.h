@@ -20,8 +20,8 @@ struct RunOptions {
   // For an accelerator that Weft has no kernels for. Without any, the work is
   // done in host memory.
   const Kernels* kernels = nullptr;
-  // Bounds each wait. By default, the group's timeout bounds those for other
-  // ranks, and ten minutes those for the stream.
+  // Bounds each wait. By default it is the group's timeout, or WEFT_TIMEOUT
+  // for a call that has no group.
   std::optional<absl::Duration> timeout = std::nullopt;
 };
 

@@ -81,12 +81,12 @@ int64_t NextSerial() {
 
 absl::StatusOr<Plan> NegotiatePlan(ProcessGroup& group, const Tensor& ids,
                                    const Experts& experts, int64_t maker,
-                                   const RunOptions& options, Pool& pool) {
+                                   const RunOptions& options) {
   WEFT_RETURN_IF_ERROR(Check(ids, experts, group.size()));
   auto plan = std::make_shared<Plan::Data>();
   plan->maker = maker;
   plan->top_k = AsMatrix(ids).width;
-  WEFT_ASSIGN_OR_RETURN(plan->ids, ReadIds(ids, experts.count, options, pool));
+  WEFT_ASSIGN_OR_RETURN(plan->ids, ReadIds(ids, experts.count, options));
 
   const CallOptions call = {.timeout = options.timeout};
   const Terms terms = {.call = Call::kMakePlan,

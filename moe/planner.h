@@ -8,7 +8,6 @@
 #include "absl/status/statusor.h"
 #include "weft/moe/options.h"
 #include "weft/moe/plan.h"
-#include "weft/moe/pool.h"
 #include "weft/process_group/process_group.h"
 
 namespace weft::moe {
@@ -19,7 +18,7 @@ int64_t NextSerial();
 // After an error, the other ranks have yet to be told of it.
 absl::StatusOr<Plan> NegotiatePlan(ProcessGroup& group, const Tensor& ids,
                                    const Experts& experts, int64_t maker,
-                                   const RunOptions& options, Pool& pool);
+                                   const RunOptions& options);
 
 }  // namespace weft::moe
 

@@ -20,9 +20,8 @@ absl::StatusOr<Tensor> Tally(Wanted wanted, const Tensor& ids, int64_t experts,
                              const RunOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckExperts(experts));
   WEFT_RETURN_IF_ERROR(CheckIdType(ids));
-  Pool pool;
   WEFT_ASSIGN_OR_RETURN(const auto workspace,
-                        Workspace::Create(ids.device(), options, pool));
+                        Workspace::Create(ids.device(), options));
   const Kernels& kernels = workspace->kernels();
   Stream& stream = workspace->stream();
   WEFT_ASSIGN_OR_RETURN(const Tensor in, workspace->Read(ids));
@@ -54,7 +53,7 @@ absl::StatusOr<Tensor> Tally(Wanted wanted, const Tensor& ids, int64_t experts,
   WEFT_RETURN_IF_ERROR(workspace->Wait());
 
   if (ReadAt<int64_t>(unplaced.data(), view.invalid_bin() - experts) > 0) {
-    WEFT_RETURN_IF_ERROR(ReadIds(ids, experts, options, pool).status());
+    WEFT_RETURN_IF_ERROR(ReadIds(ids, experts, options).status());
     return absl::DataLossError("the ids changed while they were counted");
   }
   if (wanted == Wanted::kCounts) return counts.Slice(0, experts);
@@ -78,10 +77,8 @@ absl::StatusOr<Tensor> Limited(const Tensor& counts, const Tensor& capacity,
 
 absl::StatusOr<Tensor> Pruned(const Tensor& ids, const Tensor& counts,
                               const RunOptions& options) {
-  Pool pool;
   WEFT_ASSIGN_OR_RETURN(auto room, ReadSizes("counts", counts, options));
-  WEFT_ASSIGN_OR_RETURN(auto values,
-                        ReadIds(ids, counts.numel(), options, pool));
+  WEFT_ASSIGN_OR_RETURN(auto values, ReadIds(ids, counts.numel(), options));
   Prune(values, std::move(room));
   if (ids.dtype() == DType::kInt32) return CopyLike(ids, View(values), options);
   std::vector<int64_t> wide(values.begin(), values.end());

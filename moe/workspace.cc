@@ -1,9 +1,9 @@
 #include "weft/moe/workspace.h"
 
-#include "absl/base/no_destructor.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/timeout.h"
 #include "weft/moe/builtin_kernels.h"
 #include "weft/moe/host_kernels.h"
 #include "weft/tensor/copy.h"
@@ -11,7 +11,20 @@
 namespace weft::moe {
 namespace {
 
-constexpr absl::Duration kStreamTimeout = absl::Minutes(10);
+absl::Span<std::byte> BytesIn(const Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.data()), tensor.nbytes()};
+}
+
+absl::StatusOr<size_t> CountBytes(DType dtype, Workspace::Shape shape) {
+  size_t bytes = SizeOf(dtype);
+  for (const int64_t extent : shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes) || bytes >> 62 != 0) {
+      return absl::ResourceExhaustedError(
+          "a buffer would take 2^62 bytes or more; check the shapes");
+    }
+  }
+  return bytes;
+}
 
 absl::Status CheckAligned(const Tensor& tensor) {
   const auto address = reinterpret_cast<uintptr_t>(tensor.data());
@@ -26,10 +39,14 @@ absl::Status CheckAligned(const Tensor& tensor) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(
-    Device& device, const RunOptions& options, Pool& pool) {
+    Device& device, const RunOptions& options,
+    std::shared_ptr<BufferPool> pool) {
   Stream* stream = &device.default_stream();
   const Kernels* kernels = BuiltinKernels(device);
+  absl::Duration timeout = absl::ZeroDuration();  // The host waits for nothing.
   if (&device != &Device::Host()) {
+    WEFT_ASSIGN_OR_RETURN(
+        timeout, options.timeout ? *options.timeout : TimeoutFromEnvironment());
     if (options.stream != nullptr) stream = options.stream;
     if (options.kernels != nullptr) kernels = options.kernels;
   }
@@ -38,26 +55,35 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(
         absl::StrCat("the tensors are on ", device.name(),
                      ", but the stream belongs to ", stream->device().name()));
   }
-  return absl::WrapUnique(new Workspace(
-      *stream, kernels, options.timeout.value_or(kStreamTimeout), pool));
+  WEFT_RETURN_IF_ERROR(stream->CheckNotCapturing());
+  if (pool == nullptr) pool = BufferPool::Of(device);
+  return absl::WrapUnique(
+      new Workspace(*stream, kernels, timeout, std::move(pool)));
 }
 
 Workspace::Workspace(Stream& stream, const Kernels* kernels,
-                     absl::Duration timeout, Pool& pool)
+                     absl::Duration timeout, std::shared_ptr<BufferPool> pool)
     : stream_(stream),
       staged_(kernels == nullptr),
       kernels_(staged_ ? &HostKernels() : kernels),
       timeout_(timeout),
-      pool_(pool) {}
+      pool_(std::move(pool)) {}
 
 Workspace::~Workspace() {
   if (held_.empty()) return;
+  const absl::Duration timeout = timed_out_ ? absl::ZeroDuration() : timeout_;
   const absl::Status status =
-      end_ ? end_->Wait(timeout_) : stream_.Synchronize(timeout_);
+      end_ ? end_->Wait(timeout) : stream_.Synchronize(timeout);
   if (absl::IsDeadlineExceeded(status)) {
     // The stream may yet get to this memory, so it can never be freed.
-    const absl::NoDestructor<std::vector<Tensor>> abandoned(std::move(held_));
+    BufferPool::Abandon(
+        std::make_shared<std::vector<Tensor>>(std::move(held_)));
   }
+}
+
+absl::Status Workspace::Note(absl::Status waited) {
+  if (absl::IsDeadlineExceeded(waited)) timed_out_ = true;
+  return waited;
 }
 
 Tensor Workspace::Hold(const Tensor& tensor) {
@@ -65,32 +91,33 @@ Tensor Workspace::Hold(const Tensor& tensor) {
   return tensor;
 }
 
-absl::StatusOr<Tensor> Workspace::Take(DType dtype, Shape shape, bool pinned) {
-  size_t bytes = SizeOf(dtype);
-  for (const int64_t extent : shape) {
-    if (__builtin_mul_overflow(bytes, extent, &bytes) || bytes >> 62 != 0) {
-      return absl::ResourceExhaustedError(
-          "a buffer would take 2^62 bytes or more; check the shapes");
-    }
-  }
-  Device& device = stream_.device();
-  WEFT_ASSIGN_OR_RETURN(
-      std::shared_ptr<void> memory,
-      pool_.Take({&device, stream_.native_handle(), pinned}, bytes));
-  void* const data = memory.get();
+absl::StatusOr<Workspace::Pinned> Workspace::TakePinned(DType dtype,
+                                                        Shape shape) {
+  WEFT_ASSIGN_OR_RETURN(const size_t bytes, CountBytes(dtype, shape));
+  WEFT_ASSIGN_OR_RETURN(StagingBuffer buffer,
+                        StagingBuffer::Take(stream_, bytes));
   WEFT_ASSIGN_OR_RETURN(const Tensor tensor,
-                        Tensor::Wrap(data, dtype, shape,
-                                     {.device = pinned ? nullptr : &device,
-                                      .owner = std::move(memory)}));
-  return Hold(tensor);
+                        Tensor::Wrap(buffer.bytes().data(), dtype, shape,
+                                     {.owner = buffer.owner()}));
+  return Pinned{std::move(buffer), Hold(tensor)};
 }
 
 absl::StatusOr<Tensor> Workspace::Scratch(DType dtype, Shape shape) {
-  return Take(dtype, shape, /*pinned=*/staged_);
+  if (!staged_) return NewOutput(dtype, shape);
+  WEFT_ASSIGN_OR_RETURN(const Pinned pinned, TakePinned(dtype, shape));
+  return pinned.tensor;
 }
 
 absl::StatusOr<Tensor> Workspace::NewOutput(DType dtype, Shape shape) {
-  return Take(dtype, shape, /*pinned=*/false);
+  WEFT_ASSIGN_OR_RETURN(const size_t bytes, CountBytes(dtype, shape));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> memory,
+                        pool_->TakeFor(stream_, bytes));
+  void* const data = memory.get();
+  WEFT_ASSIGN_OR_RETURN(
+      const Tensor tensor,
+      Tensor::Wrap(data, dtype, shape,
+                   {.device = &stream_.device(), .owner = std::move(memory)}));
+  return Hold(tensor);
 }
 
 absl::StatusOr<Tensor> Workspace::Read(const Tensor& tensor) {
@@ -101,9 +128,10 @@ absl::StatusOr<Tensor> Workspace::Read(const Tensor& tensor) {
 
 absl::StatusOr<Tensor> Workspace::Write(const Tensor& tensor) {
   if (!staged_) return Read(tensor);
-  WEFT_ASSIGN_OR_RETURN(Tensor twin, Scratch(tensor.dtype(), tensor.shape()));
-  copies_out_.emplace_back(twin, Hold(tensor));
-  return twin;
+  WEFT_ASSIGN_OR_RETURN(Pinned twin,
+                        TakePinned(tensor.dtype(), tensor.shape()));
+  copies_out_.emplace_back(std::move(twin.buffer), Hold(tensor));
+  return twin.tensor;
 }
 
 absl::StatusOr<Tensor> Workspace::Upload(const Tensor& values) {
@@ -113,27 +141,33 @@ absl::StatusOr<Tensor> Workspace::Upload(const Tensor& values) {
 
 absl::StatusOr<Tensor> Workspace::Download(const Tensor& tensor) {
   if (tensor.on_host()) return tensor;
-  WEFT_ASSIGN_OR_RETURN(Tensor copy,
-                        Take(tensor.dtype(), tensor.shape(), /*pinned=*/true));
-  WEFT_RETURN_IF_ERROR(Copy(Hold(tensor), copy, stream_));
+  WEFT_ASSIGN_OR_RETURN(Pinned copy,
+                        TakePinned(tensor.dtype(), tensor.shape()));
+  copy.buffer.Copy(BytesIn(Hold(tensor)), copy.buffer.bytes().data());
+  WEFT_RETURN_IF_ERROR(copy.buffer.status());
   WEFT_RETURN_IF_ERROR(AwaitStream());
-  return copy;
+  return copy.tensor;
 }
 
 absl::StatusOr<Tensor> Workspace::Deliver(const Tensor& values) {
-  // Only from pinned memory does a copy go on without the caller.
-  WEFT_ASSIGN_OR_RETURN(Tensor pinned,
-                        Take(values.dtype(), values.shape(), /*pinned=*/true));
-  WEFT_RETURN_IF_ERROR(Copy(values, pinned));
-  if (&stream_.device() == &Device::Host()) return pinned;
   WEFT_ASSIGN_OR_RETURN(Tensor copy, NewOutput(values.dtype(), values.shape()));
-  WEFT_RETURN_IF_ERROR(Copy(pinned, copy, stream_));
+  if (serves_host()) {
+    WEFT_RETURN_IF_ERROR(Copy(values, copy));
+    return copy;
+  }
+  // The caller's values need not outlive the call, so they are copied now.
+  WEFT_ASSIGN_OR_RETURN(Pinned pinned,
+                        TakePinned(values.dtype(), values.shape()));
+  WEFT_RETURN_IF_ERROR(Copy(values, pinned.tensor));
+  pinned.buffer.Copy(pinned.buffer.bytes(), BytesIn(copy).data());
+  WEFT_RETURN_IF_ERROR(pinned.buffer.status());
   return copy;
 }
 
 absl::Status Workspace::Finish() {
-  for (const auto& [from, to] : std::exchange(copies_out_, {})) {
-    WEFT_RETURN_IF_ERROR(Copy(from, to, stream_));
+  for (auto& [from, to] : std::exchange(copies_out_, {})) {
+    from.Copy(from.bytes(), BytesIn(to).data());
+    WEFT_RETURN_IF_ERROR(from.status());
   }
   if (held_.empty()) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(end_, stream_.Record());
@@ -148,7 +182,7 @@ absl::StatusOr<bool> Workspace::IsDone() {
 }
 
 absl::Status Workspace::Wait() {
-  if (end_ != nullptr) WEFT_RETURN_IF_ERROR(end_->Wait(timeout_));
+  if (end_ != nullptr) WEFT_RETURN_IF_ERROR(Note(end_->Wait(timeout_)));
   Settle();
   return absl::OkStatus();
 }

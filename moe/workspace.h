@@ -16,7 +16,8 @@
 #include "absl/types/span.h"
 #include "weft/moe/kernels.h"
 #include "weft/moe/options.h"
-#include "weft/moe/pool.h"
+#include "weft/tensor/device/buffer_pool.h"
+#include "weft/tensor/device/staging_buffer.h"
 #include "weft/tensor/tensor.h"
 
 namespace weft::moe {
@@ -25,9 +26,11 @@ class Workspace {
  public:
   using Shape = absl::Span<const int64_t>;
 
-  // For a call whose tensors are on `device`. `pool` must outlive it.
+  // For a call whose tensors are on `device`. `pool` is that device's, and by
+  // default BufferPool::Of() it.
   static absl::StatusOr<std::unique_ptr<Workspace>> Create(
-      Device& device, const RunOptions& options, Pool& pool);
+      Device& device, const RunOptions& options,
+      std::shared_ptr<BufferPool> pool = nullptr);
 
   // Waits for what the stream has yet to do.
   ~Workspace();
@@ -62,7 +65,7 @@ class Workspace {
   absl::StatusOr<Tensor> Deliver(const Tensor& values);
 
   // Waits for all that the caller has queued.
-  absl::Status AwaitStream() { return stream_.Synchronize(timeout_); }
+  absl::Status AwaitStream() { return Note(stream_.Synchronize(timeout_)); }
 
   // Ends the call, without waiting.
   absl::Status Finish();
@@ -77,9 +80,18 @@ class Workspace {
 
  private:
   Workspace(Stream& stream, const Kernels* kernels, absl::Duration timeout,
-            Pool& pool);
+            std::shared_ptr<BufferPool> pool);
 
-  absl::StatusOr<Tensor> Take(DType dtype, Shape shape, bool pinned);
+  // A tensor in pinned memory, which is held, and the buffer that it lies in.
+  struct Pinned {
+    StagingBuffer buffer;
+    Tensor tensor;
+  };
+  absl::StatusOr<Pinned> TakePinned(DType dtype, Shape shape);
+
+  // Remembers a wait that timed out, so that the destructor makes no second.
+  absl::Status Note(absl::Status waited);
+
   // Keeps the tensor alive, if the stream can run late.
   Tensor Hold(const Tensor& tensor);
 
@@ -87,10 +99,11 @@ class Workspace {
   const bool staged_;
   const Kernels* const kernels_;
   const absl::Duration timeout_;
-  Pool& pool_;
+  const std::shared_ptr<BufferPool> pool_;
   std::vector<Tensor> held_;
-  std::vector<std::pair<Tensor, Tensor>> copies_out_;
+  std::vector<std::pair<StagingBuffer, Tensor>> copies_out_;
   std::unique_ptr<Event> end_;
+  bool timed_out_ = false;
 };
 
 // The first elements of `tensor`, which has enough, under another shape.

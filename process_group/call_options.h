@@ -23,7 +23,8 @@ struct CallOptions {
   // this stream so far. Null means the device's default stream.
   Stream* stream = nullptr;
   // Run on `stream` itself rather than on the group's own, so that what is
-  // queued there later comes after the call.
+  // queued there later comes after the call. Even an async call then waits as
+  // Work::OrderBefore does.
   bool run_on_stream = false;
 };
 

@@ -30,12 +30,14 @@ class Launcher {
 
   // Queues `body` behind `ready` and behind all earlier launches: on `stream`,
   // or on the launcher's own if that is null. `ready` may be null too. Returns
-  // the event at its end. If that is there, errors are left for Await.
+  // the event at its end. If that is there, errors are left for Await, and by
+  // then `results` hold either the call's results or poison.
   virtual absl::StatusOr<std::shared_ptr<Event>> Launch(
-      Stream* stream, std::shared_ptr<Event> ready, Body body) = 0;
+      Stream* stream, std::shared_ptr<Event> ready, Body body,
+      Stream::Ranges results) = 0;
 
-  // Returns once the device has let go of the launch's buffers. A backend's
-  // launches are awaited in order, by the thread that runs its collectives.
+  // Returns once the device has let go of the launch's buffers. Each launch is
+  // awaited once, in order. It does not use the host's backend.
   virtual absl::Status Await(Event& end) = 0;
 
  protected:
@@ -56,10 +58,16 @@ class DeviceBackend : public Collectives {
   // Null if the collectives have steps on the host.
   virtual Launcher* launcher() = 0;
 
-  // The device's own parcel channel, to and from the peers that it reaches now.
-  virtual bool Reaches(int peer, bool sends) const = 0;
-  virtual absl::Status SendParcel(int peer, Bytes data) = 0;
-  virtual absl::Status ReceiveParcel(int peer, MutableBytes data) = 0;
+  // The device's own parcel channel. A parcel takes it only if both ends hold a
+  // reservation, which holds up the device's other launches until it is used or
+  // dropped. Reserve does not block, and gives null if the device is busy.
+  using Reservation = std::shared_ptr<void>;
+  virtual bool Reaches(int peer) const = 0;
+  virtual Reservation Reserve() = 0;
+  virtual absl::Status SendParcel(int peer, Bytes data,
+                                  Reservation reservation) = 0;
+  virtual absl::Status ReceiveParcel(int peer, MutableBytes data,
+                                     Reservation reservation) = 0;
 
   // As Backend's.
   virtual void Abort() = 0;

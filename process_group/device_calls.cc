@@ -1,68 +1,58 @@
 #include "weft/process_group/device_calls.h"
 
 #include <algorithm>
-#include <atomic>
-#include <bit>
 #include <condition_variable>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/process_group/results.h"
 
 namespace weft {
+namespace {
 
-class DeviceCalls::Call final : public Task {
+Stream& StreamOf(const CallOptions& options, Device& device) {
+  return options.stream != nullptr ? *options.stream : device.default_stream();
+}
+
+}  // namespace
+
+class DeviceCalls::Call : public Task {
  public:
-  // `launcher` is null if the host drives the call.
-  Call(DeviceCalls& calls, const Request& request, Placement placement,
-       Launcher* launcher, bool eager, std::shared_ptr<Event> ready,
-       Completion completion)
-      : calls_(calls),
-        request_(std::make_unique<SavedRequest>(request)),
-        placement_(placement),
-        launcher_(launcher),
-        eager_(eager),
-        ready_(std::move(ready)),
-        completion_(std::move(completion)) {}
-
-  // Whether it may be launched before its check.
-  bool eager() const { return eager_; }
-
-  // Does nothing if the call has been settled.
-  void Launch(Stream* stream) {
-    if (claimed_.exchange(true)) return;
-    absl::StatusOr<std::shared_ptr<Event>> end =
-        launcher_->Launch(stream, ready_, [&](Collectives& collectives) {
-          return calls_.Queue(request_->get(), collectives);
-        });
-    if (end.ok()) completion_.Launched(*placement_.device, *end);
-    std::lock_guard lock(mutex_);
-    end_ = std::move(end);
-    launched_.notify_all();
+  void Settle() override {
+    calls_.reaper_.Post([request = std::move(request_)] {}).IgnoreError();
   }
+
+ protected:
+  Call(DeviceCalls& calls, const Request& request, std::shared_ptr<Event> ready)
+      : calls_(calls),
+        ready_(std::move(ready)),
+        request_(std::make_unique<SavedRequest>(request)) {}
+
+  const Request& request() const { return request_->get(); }
+
+  DeviceCalls& calls_;
+  const std::shared_ptr<Event> ready_;
+
+ private:
+  std::unique_ptr<SavedRequest> request_;
+};
+
+class DeviceCalls::DrivenCall final : public Call {
+ public:
+  DrivenCall(DeviceCalls& calls, const Request& request,
+             std::shared_ptr<Event> ready, Placement placement)
+      : Call(calls, request, std::move(ready)), placement_(placement) {}
 
   absl::Status Run(Runner& runner) override {
-    if (launcher_ == nullptr) {
-      WEFT_RETURN_IF_ERROR(AwaitInputs());
-      WEFT_RETURN_IF_ERROR(runner.Run(request_->get(), placement_));
-      calls_.Release();
-      return absl::OkStatus();
-    }
-    WEFT_RETURN_IF_ERROR(runner.Check(request_->get()));
-    if (!eager_) {
-      Launch(nullptr);
-      calls_.Release();
-    }
-    return AwaitDevice();
-  }
-
-  void Settle() override {
-    if (claimed_.exchange(true) && !awaited_) {
-      AwaitDevice().IgnoreError();  // The call has failed already.
-    }
-    calls_.reaper_.Post([request = std::move(request_)] {}).IgnoreError();
+    WEFT_RETURN_IF_ERROR(AwaitInputs());
+    WEFT_RETURN_IF_ERROR(runner.Run(request(), placement_));
+    --calls_.held_;
+    return absl::OkStatus();
   }
 
  private:
@@ -74,29 +64,86 @@ class DeviceCalls::Call final : public Task {
     return BackendAborted();
   }
 
-  absl::Status AwaitDevice() {
-    awaited_ = true;
-    {
-      std::unique_lock lock(mutex_);
-      launched_.wait(lock, [&] { return end_.has_value(); });
-    }
-    WEFT_RETURN_IF_ERROR(end_->status());
-    return launcher_->Await(***end_);
+  const Placement placement_;
+};
+
+// One thread at a time launches and checks it, and then the worker takes over.
+class DeviceCalls::LaunchedCall final : public Call {
+ public:
+  // `stream` is the one to run on, or null for the launcher's own.
+  LaunchedCall(DeviceCalls& calls, const Request& request,
+               std::shared_ptr<Event> ready, Launcher& launcher, Stream* stream,
+               Completion completion)
+      : Call(calls, request, std::move(ready)),
+        launcher_(launcher),
+        stream_(stream),
+        completion_(std::move(completion)) {}
+
+  void Launch() {
+    end_ = launcher_.Launch(
+        stream_, ready_,
+        [&](Collectives& on) { return calls_.Queue(request(), on); },
+        ResultsOf(request(), calls_.backend_.rank()));
   }
 
-  DeviceCalls& calls_;
-  std::unique_ptr<SavedRequest> request_;
-  const Placement placement_;
-  Launcher* const launcher_;
-  const bool eager_;
-  std::atomic<bool> claimed_ = false;  // By Launch or by Settle.
-  bool awaited_ = false;
-  const std::shared_ptr<Event> ready_;
+  // If the ranks agree, launches it unless that is done, and releases the
+  // streams. A failure waits for the call's turn, to spare the earlier calls.
+  void Check(int64_t sequence) {
+    absl::Status status =
+        calls_.sequencer_.RunAhead(sequence, [&](Runner& runner) {
+          const Descriptor descriptor = runner.DescribeLaunch(request());
+          Tell([&] { descriptor_ = descriptor; });
+          WEFT_RETURN_IF_ERROR(runner.Check(descriptor));
+          if (!end_) {
+            Launch();
+            --calls_.held_;
+          }
+          return end_->status();
+        });
+    if (status.ok()) {
+      completion_.Launched(calls_.backend_.device_backend()->device(), **end_);
+    }
+    Tell([&] { checked_ = std::move(status); });
+  }
+
+  absl::Status Run(Runner& runner) override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return descriptor_ || checked_; });
+    if (descriptor_) runner.Record(*descriptor_);
+    changed_.wait(lock, [&] { return checked_.has_value(); });
+    WEFT_RETURN_IF_ERROR(*checked_);
+    return AwaitDevice();
+  }
+
+  void Settle() override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return checked_.has_value(); });
+    if (end_ && end_->ok()) AwaitDevice().IgnoreError();  // It has failed.
+    Call::Settle();
+  }
+
+ private:
+  void Tell(absl::FunctionRef<void()> change) {
+    const std::lock_guard lock(mutex_);
+    change();
+    changed_.notify_all();
+  }
+
+  absl::Status AwaitDevice() {
+    const std::shared_ptr<Event> end = **std::exchange(end_, std::nullopt);
+    return launcher_.Await(*end);
+  }
+
+  Launcher& launcher_;
+  Stream* const stream_;
   const Completion completion_;
+  // From the launch until it is awaited.
+  std::optional<absl::StatusOr<std::shared_ptr<Event>>> end_;
 
   std::mutex mutex_;
-  std::condition_variable launched_;
-  std::optional<absl::StatusOr<std::shared_ptr<Event>>> end_;
+  std::condition_variable changed_;
+  std::optional<Descriptor> descriptor_;
+  std::optional<absl::Status> checked_;
 };
 
 DeviceCalls::DeviceCalls(Backend& backend, Health& health, Sequencer& sequencer,
@@ -121,6 +168,7 @@ absl::StatusOr<Placement> DeviceCalls::Locate(
   if (options.stream != nullptr && &options.stream->device() != device) {
     return misplaced("the stream", options.stream->device());
   }
+  WEFT_RETURN_IF_ERROR(StreamOf(options, *device).CheckNotCapturing());
 
   const DeviceBackend* const carrier = backend_.device_backend();
   if (carrier == nullptr) return Placement{Place::kStaged, device};
@@ -135,26 +183,33 @@ absl::StatusOr<Placement> DeviceCalls::Locate(
   return Placement{carried ? Place::kDevice : Place::kStaged, device};
 }
 
-bool DeviceCalls::IsFamiliar(const Request& request) {
-  size_t bytes = 0;
-  // A library picks its own algorithms by size, but has one way to send.
-  if (request.collective != Collective::kAllToAll) {
-    for (const Tensor& tensor : request.in) bytes += tensor.nbytes();
+// A library chooses its algorithms, and so what it must connect, by all of
+// these, at thresholds that are its own.
+bool DeviceCalls::IsRepeated(const Request& request) {
+  constexpr size_t kMostRemembered = 4096;
+  absl::InlinedVector<int64_t, 16> words = {
+      static_cast<int64_t>(request.collective),
+      static_cast<int64_t>(request.form), static_cast<int64_t>(request.op),
+      request.root};
+  for (const absl::Span<const Tensor> side : {request.in, request.out}) {
+    for (const Tensor& tensor : side) {
+      words.push_back(static_cast<int64_t>(tensor.dtype()));
+      words.push_back(tensor.numel());
+    }
   }
-  return !familiar_
-              .emplace(request.collective, request.form, std::bit_width(bytes))
-              .second;
-}
-
-void DeviceCalls::Release() {
-  std::unique_lock lock(held_mutex_);
-  for (held_.pop_front(); !held_.empty() && held_.front()->eager();
-       held_.pop_front()) {
-    const std::shared_ptr<Call> next = held_.front();
-    lock.unlock();
-    next->Launch(nullptr);
-    lock.lock();
+  for (const auto counts : {request.in_counts, request.out_counts}) {
+    words.insert(words.end(), counts.begin(), counts.end());
   }
+  if (const Slicing* const slicing = request.slicing) {
+    words.push_back(slicing->row);
+    for (const auto side : {slicing->sends, slicing->receives}) {
+      for (const Slice& slice : side) words.push_back(slice.count);
+    }
+  }
+  if (signatures_.size() == kMostRemembered) signatures_.clear();
+  const std::string_view bytes(reinterpret_cast<const char*>(words.data()),
+                               words.size() * sizeof(int64_t));
+  return !signatures_.insert(std::hash<std::string_view>()(bytes)).second;
 }
 
 absl::Status DeviceCalls::Queue(const Request& request,
@@ -181,53 +236,69 @@ Work DeviceCalls::Submit(const Request& request, const CallOptions& options,
   if (placement->place == Place::kHost) {
     return sequencer_.Submit(request, options.async, timeout);
   }
-  Stream& stream = options.stream != nullptr
-                       ? *options.stream
-                       : placement->device->default_stream();
+  Stream& stream = StreamOf(options, *placement->device);
   Launcher* const launcher = placement->place == Place::kDevice
                                  ? backend_.device_backend()->launcher()
                                  : nullptr;
+  const Work work = launcher != nullptr
+                        ? Launch(request, options, *launcher, stream, timeout)
+                        : Drive(request, *placement, stream, timeout);
 
-  if (health_.failed()) {
-    // That gives the first error, and nothing more is held.
-    return sequencer_.Refuse(request.collective, BackendAborted(), timeout);
+  // Errors of the call stay in the work.
+  if (options.run_on_stream && !work.OrderBefore(stream).ok()) {
+    work.Wait().IgnoreError();
+    stream.Poison(ResultsOf(request, backend_.rank())).IgnoreError();
   }
+  if (!options.async) work.Wait().IgnoreError();
+  return work;
+}
 
-  std::unique_lock lock(mutex_);
-  const bool eager = launcher != nullptr && IsFamiliar(request);
-  std::unique_lock holding(held_mutex_);
-  const bool held = !eager || !held_.empty();
-  const bool on_stream = options.run_on_stream && !held;
-  absl::StatusOr<std::unique_ptr<Event>> ready =
-      on_stream ? std::unique_ptr<Event>() : stream.Record();
+Work DeviceCalls::Drive(const Request& request, Placement placement,
+                        Stream& stream, absl::Duration timeout) {
+  absl::StatusOr<std::unique_ptr<Event>> ready = stream.Record();
   if (!ready.ok()) {
     return sequencer_.Refuse(request.collective, ready.status(), timeout);
   }
   const Completion completion;
-  const auto call =
-      std::make_shared<Call>(*this, request, *placement, launcher, eager,
-                             *std::move(ready), completion);
-  if (held) held_.push_back(call);
-  holding.unlock();
+  const auto call = std::make_shared<DrivenCall>(*this, request,
+                                                 *std::move(ready), placement);
+  const std::lock_guard lock(mutex_);
+  ++held_;
+  const absl::Status status =
+      sequencer_.Enqueue(request.collective, timeout, call, completion);
+  return status.ok() ? completion.work() : Work(status);
+}
 
+Work DeviceCalls::Launch(const Request& request, const CallOptions& options,
+                         Launcher& launcher, Stream& stream,
+                         absl::Duration timeout) {
+  absl::StatusOr<std::unique_ptr<Event>> ready =
+      options.run_on_stream ? std::unique_ptr<Event>() : stream.Record();
+  if (!ready.ok()) {
+    return sequencer_.Refuse(request.collective, ready.status(), timeout);
+  }
+  const Completion completion;
+  const auto call = std::make_shared<LaunchedCall>(
+      *this, request, *std::move(ready), launcher,
+      options.run_on_stream ? &stream : nullptr, completion);
+  const bool waits = !options.async || options.run_on_stream;
+
+  std::unique_lock lock(mutex_);
+  const bool early = IsRepeated(request) && !waits && held_ == 0;
+  if (!early) ++held_;
   // The worker gets the call first, so that a launch that blocks has a
   // deadline.
-  if (absl::Status status =
-          sequencer_.Enqueue(request.collective, timeout, call, completion);
-      !status.ok()) {
-    call->Settle();
-    return Work(std::move(status));
+  int64_t sequence = 0;
+  const absl::Status status = sequencer_.Enqueue(request.collective, timeout,
+                                                 call, completion, &sequence);
+  if (!status.ok()) return Work(status);
+  if (early) call->Launch();
+  const auto check = [call, sequence] { call->Check(sequence); };
+  if (waits || !checker_.Post(check).ok()) {
+    lock.unlock();
+    check();
   }
-  if (!held) call->Launch(on_stream ? &stream : nullptr);
-  lock.unlock();
-
-  // Errors of the call stay in the work.
-  const Work& work = completion.work();
-  if (!options.async ||
-      (options.run_on_stream && !on_stream && !work.OrderBefore(stream).ok())) {
-    work.Wait().IgnoreError();
-  }
-  return work;
+  return completion.work();
 }
 
 }  // namespace weft

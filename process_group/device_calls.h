@@ -1,24 +1,24 @@
 // A group's collectives on an accelerator's tensors. They take one of two ways.
 //
-// Launched: a vendor's library carries the whole call, which the caller's
-// thread queues on a stream. Beside that, the worker checks over the host that
-// the ranks agree, and then waits for the device.
+// Launched: a vendor's library carries the whole call, queued on a stream. The
+// ranks check over the host that they agree, and no stream is released until
+// they have. That check waits for no earlier call's work on the device: only
+// the worker does, in the call's turn.
 //
 // Driven by the host: the worker waits for the inputs, and runs the call, which
 // is staged or crosses between clusters.
 //
 // A library connects ranks in the first call that needs it, and that launch
-// waits for the peers and cannot safely be aborted. So the first call of each
-// kind is launched by the worker, once the ranks are known to agree.
+// waits for the peers and cannot safely be aborted. So a call is launched after
+// its check, unless it is async and the very same was launched before.
 
 #ifndef WEFT_PROCESS_GROUP_DEVICE_CALLS_H_
 #define WEFT_PROCESS_GROUP_DEVICE_CALLS_H_
 
-#include <deque>
-#include <memory>
+#include <atomic>
+#include <cstddef>
 #include <mutex>
-#include <set>
-#include <tuple>
+#include <unordered_set>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -47,34 +47,40 @@ class DeviceCalls {
 
  private:
   class Call;
+  class DrivenCall;
+  class LaunchedCall;
 
   absl::StatusOr<Placement> Locate(const Request& request,
                                    const CallOptions& options) const;
 
-  // Whether a call of this kind and about this size was made before.
-  bool IsFamiliar(const Request& request);
+  // Both return once the call has its number. `stream` is the caller's.
+  Work Drive(const Request& request, Placement placement, Stream& stream,
+             absl::Duration timeout);
+  // Unless the call is async on the group's stream, it is also checked by then.
+  Work Launch(const Request& request, const CallOptions& options,
+              Launcher& launcher, Stream& stream, absl::Duration timeout);
+
+  // Whether a call with the same types, sizes and peers was made before.
+  bool IsRepeated(const Request& request);
 
   // Queues the request's data moves. One at a time, in the group's order.
   absl::Status Queue(const Request& request, Collectives& collectives);
-
-  // Ends the hold of the first held call, and launches those that only waited
-  // for it.
-  void Release();
 
   Backend& backend_;
   Health& health_;
   Sequencer& sequencer_;
   SerialExecutor& reaper_;
 
-  // Makes the order of launches that of the sequence numbers.
+  // Makes the order of launches and of checks that of the sequence numbers.
   std::mutex mutex_;
-  std::set<std::tuple<Collective, Form, int>> familiar_;
+  std::unordered_set<size_t> signatures_;
   Pieces pieces_;
 
-  // The calls that the worker has yet to run or to launch. A later call may
-  // need their results, so it joins them.
-  std::mutex held_mutex_;
-  std::deque<std::shared_ptr<Call>> held_;
+  // The calls that are yet to be launched, or driven to their end. A later call
+  // may need their results, so none is launched early while there are any.
+  std::atomic<int> held_ = 0;
+
+  SerialExecutor checker_{"weft-checker"};
 };
 
 }  // namespace weft

@@ -145,15 +145,15 @@ Work Mailbox::Post(absl::Span<const Message> sends,
 }
 
 void Mailbox::StartSend(Id id) {
-  const Pending& send = pending_[id];
+  Pending& send = pending_[id];
   const Message& message = send.message;
+  send.direct = CanGoDirect(backend_, message.tensor, message.peer);
   const Bytes payload = BytesIn(message.tensor);
   const bool to_self = message.peer == backend_.rank();
   const Letter offer = {.kind = Letter::kOffer,
                         .dtype = message.tensor.dtype(),
                         .rides = to_self || send.Rides(),
-                        .direct = CanGoDirect(backend_, message.tensor,
-                                              message.peer, /*sends=*/true),
+                        .direct = send.direct,
                         .tag = message.tag,
                         .count = message.tensor.numel(),
                         .send = id};
@@ -204,12 +204,11 @@ void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
     return;
   }
   receive.matched = true;
-  const Letter acceptance = {
-      .kind = Letter::kAccept,
-      .direct =
-          letter.direct && CanGoDirect(backend_, tensor, peer, /*sends=*/false),
-      .send = letter.send,
-      .receive = id};
+  receive.direct = letter.direct && CanGoDirect(backend_, tensor, peer);
+  const Letter acceptance = {.kind = Letter::kAccept,
+                             .direct = receive.direct,
+                             .send = letter.send,
+                             .receive = id};
   const auto accept = [this, peer, acceptance, rides = letter.rides] {
     if (peer != backend_.rank()) Send(peer, acceptance, {});
     if (rides) Finish(acceptance.receive, absl::OkStatus());
@@ -249,20 +248,81 @@ void Mailbox::WhenReady(std::shared_ptr<Event> ready,
   ++errands_;
 }
 
-void Mailbox::SendParcels(int peer, Letter letter, Device& device, Bytes rest) {
+Mailbox::Pending* Mailbox::Find(Id id, bool is_send, int peer) {
+  const auto found = pending_.find(id);
+  return found != pending_.end() && found->second.is_send == is_send &&
+                 found->second.message.peer == peer
+             ? &found->second
+             : nullptr;
+}
+
+absl::Status Mailbox::OnAccept(int peer, const Letter& letter) {
+  Pending* const send = Find(letter.send, /*is_send=*/true, peer);
+  if (send == nullptr || send->matched || (letter.direct && !send->direct)) {
+    return Malformed(peer);
+  }
+  send->matched = true;
+  if (send->Rides()) {
+    Finish(letter.send, absl::OkStatus());
+  } else if (send->ready == nullptr) {
+    StartParcels(peer, letter);
+  } else {
+    WhenReady(send->ready, [=, this] {
+      std::lock_guard lock(mutex_);
+      StartParcels(peer, letter);
+      return absl::OkStatus();
+    });
+  }
+  return absl::OkStatus();
+}
+
+void Mailbox::StartParcels(int peer, Letter letter) {
+  Pending& send = pending_[letter.send];
+  if (letter.direct) send.reservation = backend_.device_backend()->Reserve();
+  if (send.reservation == nullptr) return SendParcels(peer, letter, 0);
+  letter.kind = Letter::kReserve;
+  Send(peer, letter, {});
+}
+
+absl::Status Mailbox::OnReserve(int peer, Letter letter) {
+  Pending* const receive = Find(letter.receive, /*is_send=*/false, peer);
+  if (receive == nullptr || !std::exchange(receive->direct, false)) {
+    return Malformed(peer);
+  }
+  receive->reservation = backend_.device_backend()->Reserve();
+  letter.kind = Letter::kReserved;
+  letter.direct = receive->reservation != nullptr;
+  Send(peer, letter, {});
+  return absl::OkStatus();
+}
+
+absl::Status Mailbox::OnReserved(int peer, const Letter& letter) {
+  Pending* const send = Find(letter.send, /*is_send=*/true, peer);
+  if (send == nullptr || send->reservation == nullptr) return Malformed(peer);
+  if (!letter.direct) send->reservation = nullptr;
+  SendParcels(peer, letter, 0);
+  return absl::OkStatus();
+}
+
+void Mailbox::SendParcels(int peer, Letter letter, size_t sent) {
+  Pending& send = pending_[letter.send];
   letter.kind = Letter::kParcel;
-  Send(peer, letter, {}, [=, this, &device]() -> absl::Status {
-    const Bytes parcel = rest.subspan(0, ParcelSize(letter.direct));
-    WEFT_RETURN_IF_ERROR(
-        SendParcel(backend_, peer, device, parcel, letter.direct));
-    std::lock_guard lock(mutex_);
-    if (rest.size() > parcel.size()) {
-      SendParcels(peer, letter, device, rest.subspan(parcel.size()));
-    } else {
-      Finish(letter.send, absl::OkStatus());
-    }
-    return absl::OkStatus();
-  });
+  letter.direct = send.reservation != nullptr;
+  Send(peer, letter, {},
+       [=, this, &device = send.message.tensor.device(),
+        all = BytesIn(send.message.tensor),
+        reservation = std::move(send.reservation)]() mutable -> absl::Status {
+         const Bytes parcel = all.subspan(sent, ParcelSize(letter.direct));
+         WEFT_RETURN_IF_ERROR(SendParcel(backend_, peer, device, parcel,
+                                         std::move(reservation)));
+         std::lock_guard lock(mutex_);
+         if (sent + parcel.size() < all.size()) {
+           SendParcels(peer, letter, sent + parcel.size());
+         } else {
+           Finish(letter.send, absl::OkStatus());
+         }
+         return absl::OkStatus();
+       });
 }
 
 void Mailbox::Send(int peer, const Letter& letter, Bytes payload,
@@ -335,11 +395,7 @@ absl::Status Mailbox::Read(int peer, Bytes bytes) {
   if (bytes.size() < sizeof(letter)) return Malformed(peer);
   std::memcpy(&letter, bytes.data(), sizeof(letter));
   bytes.remove_prefix(sizeof(letter));
-  if (letter.kind > Letter::kParcel ||
-      (letter.kind != Letter::kOffer && letter.direct &&
-       backend_.device_backend() == nullptr)) {
-    return Malformed(peer);
-  }
+  if (letter.kind > Letter::kReserved) return Malformed(peer);
   if (letter.kind == Letter::kParcel) {
     WEFT_RETURN_IF_ERROR(TakeParcel(peer, letter));
   }
@@ -352,26 +408,11 @@ absl::Status Mailbox::Read(int peer, Bytes bytes) {
     if (letter.rides && size > bytes.size()) return Malformed(peer);
     OnOffer(peer, letter, letter.rides ? bytes.first(size) : Bytes());
   } else if (letter.kind == Letter::kAccept) {
-    const auto found = pending_.find(letter.send);
-    if (found == pending_.end()) return Malformed(peer);
-    Pending& send = found->second;
-    if (!send.is_send || send.matched || send.message.peer != peer) {
-      return Malformed(peer);
-    }
-    send.matched = true;
-    const Bytes payload = BytesIn(send.message.tensor);
-    Device& device = send.message.tensor.device();
-    if (send.Rides()) {
-      Finish(letter.send, absl::OkStatus());
-    } else if (send.ready == nullptr) {
-      SendParcels(peer, letter, device, payload);
-    } else {
-      WhenReady(send.ready, [=, this, &device] {
-        std::lock_guard lock(mutex_);
-        SendParcels(peer, letter, device, payload);
-        return absl::OkStatus();
-      });
-    }
+    WEFT_RETURN_IF_ERROR(OnAccept(peer, letter));
+  } else if (letter.kind == Letter::kReserve) {
+    WEFT_RETURN_IF_ERROR(OnReserve(peer, letter));
+  } else if (letter.kind == Letter::kReserved) {
+    WEFT_RETURN_IF_ERROR(OnReserved(peer, letter));
   }
   ++peers_[peer].letters_received;
   NoteIfGone(peer);
@@ -381,12 +422,13 @@ absl::Status Mailbox::Read(int peer, Bytes bytes) {
 absl::Status Mailbox::TakeParcel(int peer, const Letter& letter) {
   const Id id = letter.receive;
   std::unique_lock lock(mutex_);
-  const auto found = pending_.find(id);
-  if (found == pending_.end()) return Malformed(peer);
-  Pending& receive = found->second;
-  if (receive.is_send || !receive.matched || receive.message.peer != peer) {
+  Pending* const found = Find(id, /*is_send=*/false, peer);
+  if (found == nullptr || !found->matched ||
+      (letter.direct != 0) != (found->reservation != nullptr)) {
     return Malformed(peer);
   }
+  Pending& receive = *found;
+  DeviceBackend::Reservation reservation = std::move(receive.reservation);
   const MutableBytes all = BytesIn(receive.message.tensor);
   const MutableBytes parcel =
       all.subspan(receive.received, ParcelSize(letter.direct));
@@ -394,7 +436,7 @@ absl::Status Mailbox::TakeParcel(int peer, const Letter& letter) {
 
   lock.unlock();
   WEFT_RETURN_IF_ERROR(
-      ReceiveParcel(backend_, peer, device, parcel, letter.direct));
+      ReceiveParcel(backend_, peer, device, parcel, std::move(reservation)));
   lock.lock();
 
   receive.received += parcel.size();

@@ -11,7 +11,11 @@
 // holding up another, and why backends need to know nothing of tags.
 //
 // For a tensor on an accelerator, a third thread holds back the acceptance, or
-// the parcels, until the caller's stream has reached the call.
+// the parcels, until the caller's stream has reached the call. If the vendor's
+// library may carry it, two more letters come before the parcels:
+//
+//   reserve, once it has its own            -> tries to reserve its device
+//                                           <- reserved, or not
 
 #ifndef WEFT_PROCESS_GROUP_MAILBOX_H_
 #define WEFT_PROCESS_GROUP_MAILBOX_H_
@@ -34,6 +38,7 @@
 #include "weft/base/thread.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/call_options.h"
+#include "weft/process_group/device_backend.h"
 #include "weft/process_group/health.h"
 #include "weft/process_group/journal.h"
 #include "weft/process_group/match_queue.h"
@@ -71,7 +76,7 @@ class Mailbox {
   using Id = uint64_t;
 
   struct Letter {
-    enum Kind : uint8_t { kOffer, kAccept, kParcel };
+    enum Kind : uint8_t { kOffer, kAccept, kParcel, kReserve, kReserved };
     Kind kind = kOffer;
     DType dtype = DType::kUint8;
     uint8_t rides = 0;   // The payload follows this offer.
@@ -99,6 +104,8 @@ class Mailbox {
     bool is_send = false;
     std::shared_ptr<Event> ready;  // Null if its memory is ready now.
     bool matched = false;
+    bool direct = false;  // Whether this end has said that it can be.
+    DeviceBackend::Reservation reservation;
     size_t received = 0;
     int64_t entry = 0;  // In the journal.
     std::shared_ptr<Batch> batch;
@@ -135,7 +142,14 @@ class Mailbox {
   void StartReceive(Id id);
   void OnOffer(int peer, const Letter& letter, Bytes payload);
   void Match(Id id, int peer, const Letter& letter, Bytes payload);
-  void SendParcels(int peer, Letter letter, Device& device, Bytes rest);
+  absl::Status OnAccept(int peer, const Letter& letter);
+  absl::Status OnReserve(int peer, Letter letter);
+  absl::Status OnReserved(int peer, const Letter& letter);
+  // Null unless it is a message to or from `peer`, as `is_send` says.
+  Pending* Find(Id id, bool is_send, int peer);
+  // Once the acceptance in `letter` has come, and the data is ready.
+  void StartParcels(int peer, Letter letter);
+  void SendParcels(int peer, Letter letter, size_t sent);
   // Runs `then`, without the lock, once `ready` is reached.
   void WhenReady(std::shared_ptr<Event> ready,
                  absl::AnyInvocable<absl::Status()> then);

@@ -6,6 +6,8 @@
 namespace weft {
 
 std::string Describe(const Member& member, int rank) {
+  if (member.host.empty() && member.pid == 0)
+    return absl::StrCat("rank ", rank);
   return absl::StrCat("rank ", rank, " (",
                       member.job_rank == rank
                           ? ""

@@ -21,6 +21,7 @@ struct Member {
 };
 
 // For errors: "rank 2 (node-b, pid 8812)", with the job rank too if it differs.
+// Only "rank 2" if nothing else is known.
 std::string Describe(const Member& member, int rank);
 inline std::string Describe(absl::Span<const Member> members, int rank) {
   return Describe(members[rank], rank);

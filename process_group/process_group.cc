@@ -28,6 +28,16 @@ namespace {
 // Ample to empty a socket's buffer. Only a stopped peer takes this long.
 constexpr absl::Duration kLongestLinger = absl::Seconds(30);
 
+// So that what follows on the stream does not take them for messages.
+void Poison(absl::Span<const Message> receives, Stream* stream) {
+  for (const auto& [tensor, peer, tag] : receives) {
+    Stream& on = stream != nullptr ? *stream : tensor.device().default_stream();
+    if (tensor.on_host() || tensor.read_only()) continue;
+    if (&on.device() != &tensor.device()) continue;
+    on.Poison({BytesIn(tensor)}).IgnoreError();
+  }
+}
+
 }  // namespace
 
 // Wires the parts of a group together, and takes them apart in a safe order.
@@ -160,6 +170,8 @@ ProcessGroup::~ProcessGroup() {
 
 const std::string& ProcessGroup::name() const { return parts_->health.group(); }
 
+absl::Duration ProcessGroup::timeout() const { return parts_->timeout; }
+
 absl::Span<const Member> ProcessGroup::members() const {
   return parts_->health.members();
 }
@@ -220,6 +232,9 @@ Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
   // The host matches messages, so only a finished one is in its stream's order.
   if (!options.async || options.run_on_stream) {
     work.Wait().IgnoreError();  // It stays in the work.
+  }
+  if (options.run_on_stream && !work.Wait().ok() && parts_->health.failed()) {
+    Poison(receives, options.stream);
   }
   return work;
 }

@@ -33,6 +33,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "weft/base/timeout.h"
 #include "weft/process_group/call_options.h"
 #include "weft/process_group/member.h"
 #include "weft/process_group/work.h"
@@ -48,8 +49,6 @@ class Communicator;
 class Backend;
 class Liaison;
 struct Request;
-
-inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(10);
 
 enum class HistoryFormat : uint8_t {
   kJson,
@@ -74,6 +73,9 @@ class ProcessGroup final {
   int rank() const { return rank_; }
   int size() const { return size_; }
   const std::string& name() const;
+
+  // Of each call that gives none of its own.
+  absl::Duration timeout() const;
 
   // The host and cluster of each rank.
   absl::Span<const Member> members() const;

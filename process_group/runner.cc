@@ -1,17 +1,49 @@
 #include "weft/process_group/runner.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "weft/base/status_macros.h"
 #include "weft/process_group/agreement.h"
 #include "weft/process_group/device_backend.h"
 #include "weft/process_group/staging.h"
+#include "weft/tensor/device/staging_buffer.h"
 
 namespace weft {
 namespace {
 
 // The most that is packed at once, to fuse a list or to fold local inputs.
 constexpr size_t kPackingSize = 1 << 20;
+
+// Host memory for packing tensors, and the copies between it and them, which
+// are complete after Finish.
+class PackingRoom {
+ public:
+  // `device` is null for tensors on the host, which are packed in `scratch`.
+  static absl::StatusOr<PackingRoom> Take(Device* device, Scratch& scratch,
+                                          size_t size) {
+    PackingRoom room;
+    if (device == nullptr) {
+      room.bytes_ = scratch.Get(size);
+      return room;
+    }
+    WEFT_ASSIGN_OR_RETURN(room.staging_, StagingBuffer::Take(*device, size));
+    room.bytes_ = room.staging_->bytes();
+    return room;
+  }
+
+  MutableBytes bytes() const { return bytes_; }
+  void Copy(Bytes from, std::byte* to) {
+    staging_ ? staging_->Copy(from, to) : CopyBytes(from, to);
+  }
+  absl::Status Finish() {
+    return staging_ ? staging_->Finish() : absl::OkStatus();
+  }
+
+ private:
+  MutableBytes bytes_;
+  std::optional<StagingBuffer> staging_;
+};
 
 }  // namespace
 
@@ -27,12 +59,16 @@ Runner::Runner(Backend& backend, absl::Span<const Member> members,
       pieces_(rank_, size_),
       inputs_(size_) {}
 
-inline absl::Status Runner::Agree(const Descriptor& descriptor, Bytes payload) {
-  journal_.Describe(descriptor);
+absl::Status Runner::Check(const Descriptor& descriptor, Bytes payload) {
   WEFT_RETURN_IF_ERROR(
       backend_.Open({descriptor, payload}, absl::MakeSpan(greetings_)));
   if (AreAllEvenAndEqual(greetings_)) return absl::OkStatus();
   return CheckAgreement(greetings_, sizes_, members_, backend_, slice_noun_);
+}
+
+inline absl::Status Runner::Agree(const Descriptor& descriptor, Bytes payload) {
+  Record(descriptor);
+  return Check(descriptor, payload);
 }
 
 absl::Status Runner::Refuse(Collective collective, std::string_view reason) {
@@ -88,10 +124,10 @@ Descriptor Runner::Describe(const Request& request) {
   return descriptor;
 }
 
-absl::Status Runner::Check(const Request& request) {
+Descriptor Runner::DescribeLaunch(const Request& request) {
   Descriptor descriptor = Describe(request);
   descriptor.place = Place::kDevice;
-  return Agree(descriptor, {});
+  return descriptor;
 }
 
 absl::Status Runner::Run(const Request& request, Placement placement) {
@@ -171,22 +207,8 @@ absl::Status Runner::FinishOnBackend(const Descriptor& descriptor,
     return pieces_.Move(carrier, descriptor, longest);
   }
   Staging staging(carrier, rank_, size_,
-                  descriptor.place == Place::kStaged ? device_ : nullptr,
-                  shuttle_);
+                  descriptor.place == Place::kStaged ? device_ : nullptr);
   return pieces_.Move(staging, descriptor, longest);
-}
-
-absl::StatusOr<MutableBytes> Runner::PackingRoom(size_t size) {
-  if (device_ == nullptr) return packed_.Get(size);
-  return shuttle_.Prepare(*device_, size);
-}
-
-void Runner::Copy(Bytes from, std::byte* to) {
-  device_ == nullptr ? CopyBytes(from, to) : shuttle_.Copy(from, to);
-}
-
-absl::Status Runner::FinishCopies() {
-  return device_ == nullptr ? absl::OkStatus() : shuttle_.Finish();
 }
 
 // Neighbours of one dtype are fused into buckets. Every bucket's descriptor has
@@ -245,23 +267,24 @@ absl::Status Runner::RunBucket(Descriptor descriptor, const Request& request,
   const size_t piece = descriptor.count * SizeOf(descriptor.dtype);
   const size_t in_size = piece * PiecesOf(uses.in, size_);
   WEFT_ASSIGN_OR_RETURN(
-      const MutableBytes room,
-      PackingRoom(in_size + piece * PiecesOf(uses.out, size_)));
-  const MutableBytes in = room.first(in_size);
-  const MutableBytes out = room.subspan(in_size);
+      PackingRoom room,
+      PackingRoom::Take(device_, packed_,
+                        in_size + piece * PiecesOf(uses.out, size_)));
+  const MutableBytes in = room.bytes().first(in_size);
+  const MutableBytes out = room.bytes().subspan(in_size);
   for_each_piece(
       request.in, uses.in, in,
-      [&](size_t, Bytes data, std::byte* place) { Copy(data, place); });
-  WEFT_RETURN_IF_ERROR(FinishCopies());
+      [&](size_t, Bytes data, std::byte* place) { room.Copy(data, place); });
+  WEFT_RETURN_IF_ERROR(room.Finish());
   descriptor.place = Place::kHost;
   WEFT_RETURN_IF_ERROR(RunEven({descriptor, in, out}));
   for_each_piece(request.out, uses.out, out,
                  [&](size_t i, MutableBytes data, const std::byte* place) {
                    // Only the unchanged source of a broadcast is read-only.
                    if (request.out[i].read_only()) return;
-                   Copy({place, data.size()}, data.data());
+                   room.Copy({place, data.size()}, data.data());
                  });
-  return FinishCopies();
+  return room.Finish();
 }
 
 absl::Status Runner::RunJoined(const Descriptor& descriptor,
@@ -306,15 +329,16 @@ absl::Status Runner::RunFolded(const Descriptor& descriptor,
     const size_t count = result.size() / SizeOf(narrow);
     // From an accelerator, the inputs come here, and the result goes back.
     WEFT_ASSIGN_OR_RETURN(
-        const MutableBytes copies,
-        device_ ? shuttle_.Prepare(*device_, result.size() * inputs)
-                : absl::StatusOr<MutableBytes>(MutableBytes()));
+        PackingRoom room,
+        PackingRoom::Take(device_, packed_,
+                          device_ ? result.size() * inputs : 0));
+    const MutableBytes copies = room.bytes();
     for (size_t i = 0; i < inputs; ++i) {
       const Bytes in = BytesIn(request.in[i]).subspan(offset, step);
       inputs_[i] = device_ ? &copies[i * in.size()] : in.data();
-      if (device_) Copy(in, &copies[i * in.size()]);
+      if (device_) room.Copy(in, &copies[i * in.size()]);
     }
-    WEFT_RETURN_IF_ERROR(FinishCopies());
+    WEFT_RETURN_IF_ERROR(room.Finish());
 
     const MutableBytes partial = packed_.Get(count * SizeOf(wide));
     Reduce({request.op, narrow, wide}, {inputs_.data(), inputs}, partial.data(),
@@ -324,8 +348,8 @@ absl::Status Runner::RunFolded(const Descriptor& descriptor,
     std::byte* const rounded = device_ ? copies.data() : result.data();
     Reduce({request.op, wide, narrow, total_inputs}, {partial.data()}, rounded,
            count);
-    Copy({rounded, result.size()}, result.data());
-    WEFT_RETURN_IF_ERROR(FinishCopies());
+    room.Copy({rounded, result.size()}, result.data());
+    WEFT_RETURN_IF_ERROR(room.Finish());
   }
   return absl::OkStatus();
 }

@@ -17,7 +17,6 @@
 #include "weft/process_group/pieces.h"
 #include "weft/process_group/plain.h"
 #include "weft/process_group/request.h"
-#include "weft/process_group/shuttle.h"
 
 namespace weft {
 
@@ -39,8 +38,12 @@ class Runner {
   // For a plain call.
   absl::Status Run(const EvenCall& call);
 
-  // The agreement check alone, for a request that a Launcher carries.
-  absl::Status Check(const Request& request);
+  // The agreement check alone, for a request that a Launcher carries. These two
+  // may come before the call's turn. Record notes it in the journal in its
+  // turn, and may run beside them.
+  Descriptor DescribeLaunch(const Request& request);
+  absl::Status Check(const Descriptor& descriptor, Bytes payload = {});
+  void Record(const Descriptor& descriptor) { journal_.Describe(descriptor); }
 
   // Takes part in a collective only to say why this rank cannot. Returns OK if
   // every other rank refused too.
@@ -70,12 +73,6 @@ class Runner {
 
   bool Rides(const Descriptor& descriptor) const;
 
-  // Host memory for packing tensors, and copies between it and them. The copies
-  // are complete after FinishCopies.
-  absl::StatusOr<MutableBytes> PackingRoom(size_t size);
-  void Copy(Bytes from, std::byte* to);
-  absl::Status FinishCopies();
-
   Backend& backend_;
   const absl::Span<const Member> members_;
   Journal& journal_;
@@ -95,7 +92,6 @@ class Runner {
   std::vector<Bytes> joined_in_;
   std::vector<MutableBytes> joined_out_;
   Scratch packed_;
-  Shuttle shuttle_;
 };
 
 }  // namespace weft

@@ -174,6 +174,22 @@ absl::Status Sequencer::Enqueue(Collective collective, absl::Duration timeout,
   return RunInTurn(ticket, timeout, /*brief=*/false, [&] { return posted; });
 }
 
+absl::Status Sequencer::RunAhead(
+    int64_t sequence, absl::FunctionRef<absl::Status(Runner&)> check) {
+  std::unique_lock lock(mutex_);
+  turn_.wait(lock, [&] {
+    return std::max<int64_t>(finished_.load().sequence, checked_) >=
+           sequence - 1;
+  });
+  lock.unlock();
+  absl::Status status = health_.failed() ? BackendAborted() : check(runner_);
+  if (!status.ok()) return status;
+  lock.lock();
+  checked_ = sequence;
+  turn_.notify_all();
+  return status;
+}
+
 void Sequencer::CheckQuorum() {
   std::lock_guard lock(mutex_);
   const Ticket running = started_.load();

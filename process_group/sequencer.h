@@ -18,6 +18,7 @@
 #include <mutex>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "weft/base/alarm.h"
@@ -64,6 +65,13 @@ class Sequencer {
   absl::Status Enqueue(Collective collective, absl::Duration timeout,
                        std::shared_ptr<Task> task, Completion completion,
                        int64_t* sequence = nullptr);
+
+  // Runs `check`, the only step of an enqueued collective that uses the
+  // backend, on this thread and ahead of its turn: once those before it are
+  // over, or have passed such a check. Its task waits for the result, and fails
+  // with it.
+  absl::Status RunAhead(int64_t sequence,
+                        absl::FunctionRef<absl::Status(Runner&)> check);
 
   // Waits for every collective so far, and returns how many there were.
   int64_t Drain();
@@ -125,6 +133,7 @@ class Sequencer {
 
   std::mutex mutex_;
   std::condition_variable turn_;
+  int64_t checked_ = 0;  // The last collective that RunAhead passed.
   // The rank that left earliest, and its last collective.
   int leaver_ = -1;
   std::atomic<int64_t> last_possible_ = std::numeric_limits<int64_t>::max();

@@ -7,6 +7,7 @@
 
 #include "absl/time/time.h"
 #include "weft/base/status_macros.h"
+#include "weft/tensor/device/staging_buffer.h"
 
 namespace weft {
 namespace {
@@ -42,8 +43,9 @@ absl::Status Staging::RunStaged(size_t windows, Cut cut, Carry carry) {
   const size_t out_size = Total(first.out);
   const size_t slot_size = in_size + out_size;
   WEFT_ASSIGN_OR_RETURN(
-      const MutableBytes pinned,
-      shuttle_.Prepare(*device_, slot_size * std::min<size_t>(windows, 2)));
+      StagingBuffer buffer,
+      StagingBuffer::Take(*device_, slot_size * std::min<size_t>(windows, 2)));
+  const MutableBytes pinned = buffer.bytes();
 
   // Windows take turns in two slots. The stream runs in order, so once a window
   // is loaded, the one that had the slot before has been stored.
@@ -58,13 +60,13 @@ absl::Status Staging::RunStaged(size_t windows, Cut cut, Carry carry) {
     MutableBytes in = pinned.subspan(window % 2 * slot_size, in_size);
     MutableBytes out = pinned.subspan(window % 2 * slot_size + in_size);
     for (const Bytes piece : slot.device.in) {
-      shuttle_.Copy(piece, in.data());
+      buffer.Copy(piece, in.data());
       slot.host.in.push_back(TakeFront(in, piece.size()));
     }
     for (const Bytes piece : slot.device.out) {
       slot.host.out.push_back(TakeFront(out, piece.size()));
     }
-    WEFT_ASSIGN_OR_RETURN(slot.loaded, shuttle_.Mark());
+    WEFT_ASSIGN_OR_RETURN(slot.loaded, buffer.Mark());
     return absl::OkStatus();
   };
   const auto run = [&](size_t window) -> absl::Status {
@@ -73,7 +75,7 @@ absl::Status Staging::RunStaged(size_t windows, Cut cut, Carry carry) {
     WEFT_RETURN_IF_ERROR(slot.loaded->Wait(absl::InfiniteDuration()));
     WEFT_RETURN_IF_ERROR(carry(window, slot.host));
     for (size_t i = 0; i < slot.host.out.size(); ++i) {
-      shuttle_.Copy(slot.host.out[i], slot.device.out[i].data());
+      buffer.Copy(slot.host.out[i], slot.device.out[i].data());
     }
     return absl::OkStatus();
   };
@@ -82,7 +84,7 @@ absl::Status Staging::RunStaged(size_t windows, Cut cut, Carry carry) {
   for (size_t window = 0; status.ok() && window < windows; ++window) {
     status = run(window);
   }
-  status.Update(shuttle_.Finish());
+  status.Update(buffer.Finish());
   return status;
 }
 

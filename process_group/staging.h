@@ -13,7 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "weft/process_group/collectives.h"
-#include "weft/process_group/shuttle.h"
+#include "weft/tensor/device.h"
 
 namespace weft {
 
@@ -21,13 +21,8 @@ namespace weft {
 class Staging final : public Collectives {
  public:
   // With a null `device`, memory goes to `next` as it is.
-  Staging(Collectives& next, int rank, int size, Device* device,
-          Shuttle& shuttle)
-      : next_(next),
-        rank_(rank),
-        size_(size),
-        device_(device),
-        shuttle_(shuttle) {}
+  Staging(Collectives& next, int rank, int size, Device* device)
+      : next_(next), rank_(rank), size_(size), device_(device) {}
 
   absl::Status Copy(Bytes from, std::byte* to) override;
   absl::Status Broadcast(MutableBytes data, int root) override;
@@ -63,7 +58,6 @@ class Staging final : public Collectives {
   const int rank_;
   const int size_;
   Device* const device_;
-  Shuttle& shuttle_;
 };
 
 }  // namespace weft

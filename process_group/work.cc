@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/deadline.h"
+#include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/net/fork.h"
 #include "weft/tensor/device.h"
@@ -67,6 +68,7 @@ absl::Status Work::Wait(absl::Duration timeout) const {
 
 absl::Status Work::OrderBefore(Stream& stream) const {
   if (!state_ || state_->origin.inherited()) return Wait();
+  WEFT_RETURN_IF_ERROR(stream.CheckNotCapturing());
   std::unique_lock lock(state_->mutex);
   state_->finished.wait(
       lock, [&] { return state_->done || state_->device == &stream.device(); });

@@ -44,9 +44,10 @@ class [[nodiscard]] Work {
   absl::Status Wait(absl::Duration timeout) const;
 
   // Holds back what is queued on `stream` from now on until the call's data is
-  // ready. For a collective that NCCL carries alone, this waits for neither the
-  // device nor the peers, and the call may yet fail: see docs/gpus.md. Any
-  // other call has steps on the host, and this is Wait().
+  // ready. For a collective that NCCL carries alone, this waits until the ranks
+  // have agreed, but not for the device. If the call fails after that, the
+  // stream finds its outputs poisoned: see docs/gpus.md. Any other call has
+  // steps on the host, and this is Wait().
   absl::Status OrderBefore(Stream& stream) const;
 
   // Calls `callback` once with the result: here and now if the call is done,
@@ -80,7 +81,8 @@ class Completion {
   // Whether a thread is blocked on the work.
   bool awaited() const;
 
-  // Says that the call's data is ready when `device` reaches `end`.
+  // Says that the ranks agree, and that the call's data is ready when `device`
+  // reaches `end`.
   void Launched(Device& device, std::shared_ptr<Event> end) const;
 
   // Called once. The work's callbacks run on `callbacks`.

@@ -1,20 +1,19 @@
 #include "weft/tensor/copy.h"
 
-#include <future>
 #include <vector>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
-#include "weft/tensor/simulated/simulated_device.h"
+#include "weft/tensor/cnrt/device.h"
+#include "weft/testing/fakes/gpu.h"
 
 namespace weft {
 namespace {
 
 using ::testing::ElementsAre;
 using ::weft::testing::FailsWith;
-using ::weft::testing::SimulatedDevice;
-using ::weft::testing::SimulatedStream;
+namespace fake = ::weft::testing::fake;
 
 auto IsRefused(const char* reason) {
   return FailsWith(absl::StatusCode::kInvalidArgument, reason);
@@ -27,7 +26,7 @@ class CopyTest : public ::testing::Test {
   }
 
   std::vector<int32_t> values_ = {1, 2, 3, 4, 5};
-  SimulatedDevice accelerator_{"sim:0"};
+  Device& accelerator_ = fake::Gpu();
   const Tensor remote_ =
       Tensor::Empty(DType::kInt32, {2, 1}, accelerator_).value();
 };
@@ -75,27 +74,23 @@ TEST_F(CopyTest, TheAcceleratorCopiesBothWays) {
 
 TEST_F(CopyTest, AStreamCopiesLater) {
   ASSERT_OK_AND_ASSIGN(const auto stream, accelerator_.NewStream());
-  std::promise<absl::Status> gate;
-  SimulatedStream::Of(*stream).Launch(
-      [opened = gate.get_future().share()](SimulatedDevice&) {
-        return opened.get();
-      });
+  fake::Gate gate(*stream);
   ASSERT_OK(Copy(Part(0, 2), remote_, *stream));
   ASSERT_OK(Copy(remote_, Part(3, 2), *stream));
   EXPECT_THAT(values_, ElementsAre(1, 2, 3, 4, 5));
-  gate.set_value(absl::OkStatus());
+  gate.Open();
   ASSERT_OK(stream->Synchronize(absl::Minutes(1)));
   EXPECT_THAT(values_, ElementsAre(1, 2, 3, 1, 2));
 }
 
 TEST_F(CopyTest, RefusesDevicesThatCannotReachEachOther) {
-  SimulatedDevice other("sim:1");
+  Device& other = *cnrt::Devices().Get(1).value();
   ASSERT_OK_AND_ASSIGN(const Tensor far,
                        Tensor::Empty(DType::kInt32, {2}, other));
   EXPECT_THAT(Copy(remote_, far), IsRefused("through the host"));
   ASSERT_OK_AND_ASSIGN(const auto stream, other.NewStream());
   EXPECT_THAT(Copy(Part(0, 2), remote_, *stream),
-              IsRefused("belongs to sim:1; use one of sim:0"));
+              IsRefused("belongs to mlu:1; use one of cuda:0"));
 }
 
 }  // namespace

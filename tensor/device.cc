@@ -1,7 +1,9 @@
 #include "weft/tensor/device.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <string>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
@@ -80,6 +82,23 @@ class HostDevice final : public Device {
 absl::Status Stream::Synchronize(absl::Duration timeout) {
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Event> end, Record());
   return end->Wait(timeout);
+}
+
+absl::Status Stream::Poison(Ranges ranges) {
+  static const absl::NoDestructor<std::string> ones(1 << 20, '\xff');
+  for (const absl::Span<std::byte> range : ranges) {
+    for (size_t done = 0; done < range.size(); done += ones->size()) {
+      WEFT_RETURN_IF_ERROR(Copy(ones->data(), range.data() + done,
+                                std::min(ones->size(), range.size() - done)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Stream::PoisonUnless(const uint64_t* /*word*/,
+                                  uint64_t /*expected*/, Ranges /*ranges*/) {
+  return absl::UnimplementedError(
+      absl::StrCat("Weft has no kernels for ", device().name()));
 }
 
 Device& Device::Host() {

@@ -13,6 +13,7 @@
 #define WEFT_TENSOR_DEVICE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
@@ -20,6 +21,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 
 namespace weft {
 
@@ -45,6 +47,8 @@ class Event {
 // the call that queues it returns.
 class Stream {
  public:
+  using Ranges = absl::Span<const absl::Span<std::byte>>;
+
   virtual ~Stream() = default;
 
   virtual Device& device() const = 0;
@@ -66,6 +70,19 @@ class Stream {
 
   // Blocks until all that was queued so far has finished, as Event::Wait().
   absl::Status Synchronize(absl::Duration timeout);
+
+  // FailedPrecondition while the stream is being captured into a graph, when
+  // what is queued on it does not run.
+  virtual absl::Status CheckNotCapturing() const { return absl::OkStatus(); }
+
+  // Queues a write of ones to every bit of the device's memory in `ranges`.
+  // That is NaN in each floating type, so it marks a result that never came.
+  virtual absl::Status Poison(Ranges ranges);
+
+  // Likewise, unless the device's `word` equals `expected` when the stream gets
+  // there. Ranges may be pinned memory too. See Device::CanPoisonUnless().
+  virtual absl::Status PoisonUnless(const uint64_t* word, uint64_t expected,
+                                    Ranges ranges);
 };
 
 class Device {
@@ -103,6 +120,9 @@ class Device {
 
   // Whether each of the two accelerators can copy to and from the other.
   virtual bool IsPeer(const Device& /*other*/) const { return false; }
+
+  // Whether its streams have PoisonUnless(), which takes a kernel.
+  virtual bool CanPoisonUnless() const { return false; }
 
   // It runs independently of every other stream, the default one included.
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream() = 0;

@@ -2,19 +2,17 @@
 
 #include <cstdint>
 #include <cstring>
-#include <future>
 #include <string>
 
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
-#include "weft/tensor/simulated/simulated_device.h"
+#include "weft/testing/fakes/gpu.h"
 
 namespace weft {
 namespace {
 
 using ::weft::testing::FailsWith;
-using ::weft::testing::SimulatedDevice;
-using ::weft::testing::SimulatedStream;
+namespace fake = ::weft::testing::fake;
 
 TEST(HostDeviceTest, AllocatesAlignedMemory) {
   for (const auto allocate : {&Device::Allocate, &Device::AllocatePinned}) {
@@ -52,19 +50,14 @@ TEST(HostDeviceTest, StreamsRunAtOnce) {
 }
 
 TEST(HostDeviceTest, StreamsDoNotPretendToWaitForAnAccelerator) {
-  SimulatedDevice accelerator("sim:0");
+  Device& accelerator = fake::Gpu();
   ASSERT_OK_AND_ASSIGN(const auto busy, accelerator.NewStream());
-  std::promise<absl::Status> gate;
-  SimulatedStream::Of(*busy).Launch(
-      [opened = gate.get_future().share()](SimulatedDevice&) {
-        return opened.get();
-      });
+  const fake::Gate gate(*busy);
   ASSERT_OK_AND_ASSIGN(const auto pending, busy->Record());
 
   ASSERT_OK_AND_ASSIGN(const auto stream, Device::Host().NewStream());
   EXPECT_THAT(stream->WaitFor(*pending),
               FailsWith(absl::StatusCode::kInvalidArgument, "call Wait()"));
-  gate.set_value(absl::OkStatus());
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ DLDevice Describe(const Device& device) {
   int index = 0;
   if (!absl::SimpleAtoi(name.substr(colon + 1), &index)) index = 0;
   if (kind == "cuda") return {kDLCUDA, index};
-  return {kind == "rocm" ? kDLROCM : kDLExtDev, index};
+  return {kind == "hip" ? kDLROCM : kDLExtDev, index};
 }
 
 absl::StatusOr<DType> FindDType(DLDataType type) {

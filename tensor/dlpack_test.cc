@@ -12,14 +12,16 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
-#include "weft/tensor/simulated/simulated_device.h"
+#include "weft/tensor/cnrt/device.h"
+#include "weft/tensor/hip/device.h"
+#include "weft/testing/fakes/gpu.h"
 
 namespace weft {
 namespace {
 
 using ::testing::ElementsAre;
 using ::weft::testing::FailsWith;
-using ::weft::testing::SimulatedDevice;
+namespace fake = ::weft::testing::fake;
 
 auto IsRefused(const char* reason) {
   return FailsWith(absl::StatusCode::kInvalidArgument, reason);
@@ -191,8 +193,9 @@ TEST(DLPackTest, AnyShapeSurvivesARoundTrip) {
 }
 
 TEST(DLPackTest, AnAcceleratorIsFoundByItsIndexAndChecked) {
-  SimulatedDevice cuda("cuda:3");
-  SimulatedDevice other("sim:3");
+  Device& cuda = fake::Gpu(3);
+  Device& amd = *hip::Devices().Get(3).value();
+  Device& other = *cnrt::Devices().Get(3).value();
   const auto only = [](Device& device) {
     return [&device](int index) -> absl::StatusOr<Device*> {
       EXPECT_EQ(index, 3);
@@ -200,12 +203,13 @@ TEST(DLPackTest, AnAcceleratorIsFoundByItsIndexAndChecked) {
     };
   };
   for (const auto& [device, type] :
-       {std::tuple(&cuda, kDLCUDA), std::tuple(&other, kDLExtDev)}) {
+       {std::tuple(&cuda, kDLCUDA), std::tuple(&amd, kDLROCM),
+        std::tuple(&other, kDLExtDev)}) {
     DLManagedTensorVersioned* const exported =
         ToDLPack(Tensor::Empty(DType::kInt8, {5}, *device).value());
     EXPECT_EQ(exported->dl_tensor.device.device_type, type);
     EXPECT_EQ(&FromDLPack(exported, only(*device)).value().device(), device);
-    EXPECT_EQ(device->allocated_bytes(), 0u);
+    EXPECT_EQ(fake::AllocatedBytes(*device), 0u);
   }
 
   Foreign<DLManagedTensor> foreign;

@@ -6,10 +6,10 @@
 //
 // A thread that had a current device has the same one after any call.
 //
-// These runtimes keep a stream's order only for memory that their copy engines
-// reach. So Stream::Copy() blocks until the copy is done if it involves host
-// memory that is not from AllocatePinned(), or host memory alone. No two
-// devices are peers.
+// A runtime keeps a stream's order only for memory that its copy engines reach,
+// so other memory goes through pinned buffers. Without host functions, which
+// only CUDA has, Stream::Copy() then blocks until the copy is done, as it does
+// for a copy within the host.
 
 #ifndef WEFT_TENSOR_RUNTIME_DEVICES_H_
 #define WEFT_TENSOR_RUNTIME_DEVICES_H_

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
+#include <utility>
 
-#include "absl/status/statusor.h"
+#include "absl/cleanup/cleanup.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
 
@@ -43,6 +43,10 @@ size_t ChunkBytes(size_t bytes, size_t buffer_bytes) {
                   buffer_bytes);
 }
 
+size_t RingBytes(size_t bytes, size_t buffer_bytes) {
+  return std::min(bytes, kBuffers * ChunkBytes(bytes, buffer_bytes)) + kPage;
+}
+
 // Where in a block's first page its ring starts: half a page from `pageable`.
 // On some processors memcpy is many times slower if its target is a few bytes
 // past its source, modulo a page, as a large malloc() block is past a pinned
@@ -55,7 +59,7 @@ size_t RingOffset(const std::byte* block, const void* pageable) {
 }
 
 // One stream fills the ring's buffers in turn and the other drains them, each
-// waiting for the other's event on a buffer.
+// waiting for the other's event on a buffer. They may be the same.
 absl::Status Pipeline(StagedCopier::Direction direction, const void* from,
                       void* to, size_t bytes, Stream& host, Stream& engine,
                       std::byte* block, size_t buffer_bytes) {
@@ -70,11 +74,12 @@ absl::Status Pipeline(StagedCopier::Direction direction, const void* from,
     if (event != nullptr) WEFT_RETURN_IF_ERROR(stream.WaitFor(*event));
     WEFT_RETURN_IF_ERROR(
         stream.Copy(source, target, std::min(chunk, bytes - index * chunk)));
+    if (&host == &engine) return absl::OkStatus();
     WEFT_ASSIGN_OR_RETURN(event, stream.Record());
     return absl::OkStatus();
   };
   const auto buffer = [&](size_t index) {
-    return ring + index % kBuffers * buffer_bytes;
+    return ring + index % kBuffers * chunk;
   };
 
   // The host's steps may block, so the engine gets its work as early as it can.
@@ -95,6 +100,7 @@ absl::Status Pipeline(StagedCopier::Direction direction, const void* from,
 }
 
 absl::Status Order(Stream& earlier, Stream& later) {
+  if (&earlier == &later) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Event> end, earlier.Record());
   return later.WaitFor(*end);
 }
@@ -103,51 +109,99 @@ absl::Status Order(Stream& earlier, Stream& later) {
 
 StagedCopier::StagedCopier(Device& device, ParallelCopier& host_copier,
                            const StagingOptions& options)
-    : host_copier_(host_copier),
+    : device_(device),
+      pool_(BufferPool::Of(device)),
+      host_copier_(host_copier),
       buffer_bytes_(std::max<size_t>(options.buffer_bytes, 1)),
-      blocking_(device, kBuffers * buffer_bytes_ + kPage,
-                std::max<size_t>(options.blocking_rings, 1)),
-      queued_(device, kBuffers * buffer_bytes_ + kPage, options.queued_rings) {}
+      queued_rings_(options.queued_rings),
+      blocking_rings_(std::max<ptrdiff_t>(options.blocking_rings, 1)) {}
+
+absl::Status StagedCopier::Reserve() {
+  return StagingBuffer::Take(device_, RingBytes(SIZE_MAX, buffer_bytes_))
+      .status();
+}
 
 absl::Status StagedCopier::Copy(Direction direction, const void* from, void* to,
                                 size_t bytes) {
   if (bytes == 0) return absl::OkStatus();
-  // Never null, since no ring goes back to this pool with work pending.
-  WEFT_ASSIGN_OR_RETURN(PinnedPool::Block* const ring,
-                        blocking_.Acquire(nullptr));
-  CallingThread host(host_copier_);
-  const absl::Status queued =
-      Pipeline(direction, from, to, bytes, host, ring->stream(), ring->data(),
-               buffer_bytes_);
+  blocking_rings_.acquire();
+  const absl::Cleanup release = [&] { blocking_rings_.release(); };
+  WEFT_ASSIGN_OR_RETURN(
+      StagingBuffer ring,
+      StagingBuffer::Take(device_, RingBytes(bytes, buffer_bytes_)));
+  CallingThread thread(host_copier_);
+  Stream& host = direction == Direction::kWithinDevice ? ring.stream() : thread;
+  absl::Status status =
+      Pipeline(direction, from, to, bytes, host, ring.stream(),
+               ring.bytes().data(), buffer_bytes_);
   // After an error too: the caller is about to take its buffers back.
-  const absl::Status finished = ring->stream().Synchronize(kLongestTimeout);
-  if (finished.ok()) {
-    blocking_.Release(*ring, nullptr);
-  } else {
-    blocking_.Release(*ring, finished);
-  }
-  return queued.ok() ? finished : queued;
+  status.Update(ring.Finish());
+  return status;
 }
 
 absl::Status StagedCopier::Enqueue(Direction direction, const void* from,
                                    void* to, size_t bytes, Stream& stream) {
   if (bytes == 0) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(PinnedPool::Block* const ring,
-                        queued_.Acquire(&stream));
-  if (ring == nullptr) {
+  WEFT_RETURN_IF_ERROR(stream.CheckNotCapturing());
+  std::unique_ptr<Event> last_use;
+  WEFT_ASSIGN_OR_RETURN(const auto pending, RingFor(stream, last_use));
+  if (pending == pending_.end()) {
     WEFT_RETURN_IF_ERROR(stream.Synchronize(kLongestTimeout));
     return Copy(direction, from, to, bytes);
   }
-  Stream& host = ring->stream();
-  absl::Status status = Order(stream, host);
+
+  // A new stream may have the handle of one that was destroyed.
+  absl::Status status = last_use ? stream.WaitFor(*last_use) : absl::OkStatus();
+  // A second stream serves to overlap the host's chunks with the engine's.
+  const bool overlaps = direction != Direction::kWithinDevice &&
+                        bytes > ChunkBytes(bytes, buffer_bytes_);
+  Stream& host = overlaps ? pending->ring.stream() : stream;
+  if (status.ok()) status = Order(stream, host);
   if (status.ok()) {
-    status = Pipeline(direction, from, to, bytes, host, stream, ring->data(),
-                      buffer_bytes_);
+    status = Pipeline(direction, from, to, bytes, host, stream,
+                      pending->ring.bytes().data(), buffer_bytes_);
   }
   // After an error too, so that the end of `stream` covers all that was queued.
-  const absl::Status joined = Order(host, stream);
-  queued_.Release(*ring, joined.ok() ? stream.Record() : joined);
-  return status.ok() ? joined : status;
+  status.Update(Order(host, stream));
+  absl::StatusOr<std::unique_ptr<Event>> end = stream.Record();
+  status.Update(end.status());
+
+  const std::lock_guard lock(mutex_);
+  if (status.ok()) {
+    pending->end = *std::move(end);
+  } else {
+    pending->ring.Abandon();
+    pending_.erase(pending);
+  }
+  return status;
+}
+
+// Prefers the ring that `stream` holds up anyway, which leaves the rest to
+// other streams.
+absl::StatusOr<StagedCopier::Rings::iterator> StagedCopier::RingFor(
+    const Stream& stream, std::unique_ptr<Event>& last_use) {
+  const std::lock_guard lock(mutex_);
+  for (auto each = pending_.begin(); each != pending_.end();) {
+    if (each->end != nullptr && each->stream == stream.native_handle()) {
+      last_use = std::move(each->end);
+      return each;
+    }
+    const bool idle = each->end && each->end->Reached().value_or(false);
+    each = idle ? pending_.erase(each) : std::next(each);
+  }
+  if (pending_.size() >= queued_rings_) return pending_.end();
+  WEFT_ASSIGN_OR_RETURN(
+      StagingBuffer ring,
+      StagingBuffer::Take(device_, RingBytes(SIZE_MAX, buffer_bytes_)));
+  return pending_.insert(pending_.end(),
+                         {std::move(ring), stream.native_handle()});
+}
+
+void StagedCopier::Reclaim(const Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  pending_.remove_if([&](const Pending& pending) {
+    return pending.end != nullptr && pending.stream == stream.native_handle();
+  });
 }
 
 }  // namespace weft

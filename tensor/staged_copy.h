@@ -5,24 +5,31 @@
 // another. A Device's Copy() and its streams' hand such copies to this class.
 //
 // The device's streams must be able to queue copies between pinned and device
-// memory, and between any two buffers on the host.
+// memory. To Enqueue() a copy to or from the host, they must also queue them
+// between any two buffers there.
 
 #ifndef WEFT_TENSOR_STAGED_COPY_H_
 #define WEFT_TENSOR_STAGED_COPY_H_
 
 #include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <semaphore>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "weft/tensor/device.h"
+#include "weft/tensor/device/buffer_pool.h"
+#include "weft/tensor/device/staging_buffer.h"
 #include "weft/tensor/parallel_copy.h"
-#include "weft/tensor/pinned_pool.h"
 
 namespace weft {
 
 // By default, it pins about 128 MiB at most.
 struct StagingOptions {
-  // The largest chunk. A ring has four buffers of this size.
-  size_t buffer_bytes = 4 << 20;
+  // The largest chunk. A ring has four buffers of this size, and a spare page.
+  size_t buffer_bytes = (4 << 20) - 4096;
   // How many blocking copies run at once; more wait for their turn.
   size_t blocking_rings = 2;
   // How many streams can have copies pending at once.
@@ -32,13 +39,14 @@ struct StagingOptions {
 // Thread-safe. It must outlive the copies that it has queued.
 class StagedCopier {
  public:
-  enum class Direction { kToDevice, kToHost };
+  // The last is for a copy that the engine cannot make in one step.
+  enum class Direction { kToDevice, kToHost, kWithinDevice };
 
   StagedCopier(Device& device, ParallelCopier& host_copier,
                const StagingOptions& options = {});
 
-  // Allocates what Copy() needs, which its first calls would do otherwise.
-  absl::Status Reserve() { return blocking_.Fill(); }
+  // Pins a ring, which the first large copy would do otherwise.
+  absl::Status Reserve();
 
   // As Device::Copy(). No stream can hold it up.
   absl::Status Copy(Direction direction, const void* from, void* to,
@@ -50,12 +58,32 @@ class StagedCopier {
   absl::Status Enqueue(Direction direction, const void* from, void* to,
                        size_t bytes, Stream& stream);
 
+  // Takes back the ring of a stream on which nothing will run any more. If the
+  // stream was stopped, its events would never be reached.
+  void Reclaim(const Stream& stream);
+
  private:
+  // A ring that queued copies use.
+  struct Pending {
+    StagingBuffer ring;
+    const void* stream = nullptr;  // The native handle of theirs.
+    std::unique_ptr<Event> end;    // Null while a call is queuing one.
+  };
+  using Rings = std::list<Pending>;
+
+  // `pending_.end()` if other streams occupy every ring.
+  absl::StatusOr<Rings::iterator> RingFor(const Stream& stream,
+                                          std::unique_ptr<Event>& last_use);
+
+  Device& device_;
+  const std::shared_ptr<BufferPool> pool_;  // Keeps the rings between copies.
   ParallelCopier& host_copier_;
   const size_t buffer_bytes_;
-  // Apart, so that a stream that is stuck holds nothing that Copy() needs.
-  PinnedPool blocking_;
-  PinnedPool queued_;
+  const size_t queued_rings_;
+  std::counting_semaphore<> blocking_rings_;
+
+  std::mutex mutex_;
+  Rings pending_;
 };
 
 }  // namespace weft

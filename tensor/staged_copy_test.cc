@@ -13,16 +13,15 @@
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
-#include "weft/tensor/simulated/simulated_device.h"
 #include "weft/tensor/test_bytes.h"
+#include "weft/testing/fakes/gpu.h"
 
 namespace weft {
 namespace {
 
 using ::weft::testing::FailsWith;
 using ::weft::testing::RandomBytes;
-using ::weft::testing::SimulatedDevice;
-using ::weft::testing::SimulatedStream;
+namespace fake = ::weft::testing::fake;
 using enum StagedCopier::Direction;
 
 constexpr absl::Duration kLong = absl::Minutes(1);
@@ -46,7 +45,8 @@ class StagedCopyTest : public ::testing::Test {
       const size_t bytes = (1 + random() % 12) * kBuffer - 1 + random() % 3;
       SCOPED_TRACE(::testing::Message() << "seed " << seed << ", " << bytes);
       const std::string content = RandomBytes(bytes, random());
-      const auto remote = device_.Allocate(bytes).value();
+      const auto remote =
+          pool_->Take(BufferPool::Memory::kDevice, bytes).value();
       ASSERT_OK(copy(kToDevice, content.data(), remote.get(), bytes));
       std::string back(bytes, '#');
       ASSERT_OK(device_.Copy(remote.get(), back.data(), bytes));
@@ -60,13 +60,14 @@ class StagedCopyTest : public ::testing::Test {
 
   // Holds `stream` up until `gate_` is set.
   void Hold(Stream& stream) {
-    SimulatedStream::Of(stream).Launch([opened = opened_](SimulatedDevice&) {
+    EXPECT_OK(fake::Launch(stream, [opened = opened_] {
       opened.wait();
       return absl::OkStatus();
-    });
+    }));
   }
 
-  SimulatedDevice device_;
+  Device& device_ = fake::Gpu();
+  const std::shared_ptr<BufferPool> pool_ = BufferPool::Of(device_);
   ParallelCopier host_copier_{1};
   StagedCopier copier_{
       device_,
@@ -102,7 +103,7 @@ TEST_F(StagedCopyTest, TheHostsMemoryIsTouchedInTheStreamsOrder) {
                             *stream_));
   ASSERT_OK(
       copier_.Enqueue(kToHost, remote_.get(), back_.data(), size_, *stream_));
-  // Long enough for a simulated stream to run whatever is not held back.
+  // Long enough for a fake stream to run whatever is not held back.
   absl::SleepFor(absl::Milliseconds(300));
   content_.copy(source.data(), size_);
   gate_.set_value();
@@ -139,12 +140,31 @@ TEST_F(StagedCopyTest, AStuckStreamHoldsUpNoOther) {
 }
 
 TEST_F(StagedCopyTest, ReportsTheDevicesError) {
-  const auto small = device_.Allocate(size_ - 1).value();
-  const auto faulted = FailsWith(absl::StatusCode::kInternal, "illegal access");
-  EXPECT_THAT(copier_.Copy(kToHost, small.get(), back_.data(), size_), faulted);
-  ASSERT_OK(copier_.Enqueue(kToDevice, content_.data(), small.get(), size_,
-                            *stream_));
-  EXPECT_THAT(stream_->Synchronize(kLong), faulted);
+  const auto small = device_.Allocate(size_ - 2).value();
+  const auto refused =
+      FailsWith(absl::StatusCode::kInvalidArgument, "cuMemcpyAsync failed");
+  EXPECT_THAT(copier_.Copy(kToHost, small.get(), back_.data(), size_), refused);
+  EXPECT_THAT(
+      copier_.Enqueue(kToDevice, content_.data(), small.get(), size_, *stream_),
+      refused);
+  EXPECT_OK(stream_->Synchronize(kLong));
+  RoundTrips(8, 5);
+
+  // A fault ends a GPU's use for the whole process, so this takes another.
+  Device& lost = fake::Gpu(1);
+  StagedCopier copier(lost, host_copier_);
+  const auto remote = lost.Allocate(size_).value();
+  Stream& stream = lost.default_stream();
+  fake::Gate gate(stream);
+  ASSERT_OK(
+      fake::Launch(stream, [] { return absl::InternalError("a fault"); }));
+  ASSERT_OK(
+      copier.Enqueue(kToDevice, content_.data(), remote.get(), size_, stream));
+  ASSERT_OK_AND_ASSIGN(const auto end, stream.Record());
+  gate.Open();
+  const auto faulted = FailsWith(absl::StatusCode::kInternal, "lost the GPU");
+  EXPECT_THAT(end->Wait(kLong), faulted);
+  EXPECT_THAT(copier.Copy(kToHost, remote.get(), back_.data(), size_), faulted);
 }
 
 }  // namespace

@@ -6,14 +6,13 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
-#include "weft/tensor/simulated/simulated_device.h"
+#include "weft/testing/fakes/gpu.h"
 
 namespace weft {
 namespace {
 
 using ::testing::ElementsAre;
 using ::weft::testing::FailsWith;
-using ::weft::testing::SimulatedDevice;
 
 constexpr int64_t kMax = std::numeric_limits<int64_t>::max();
 
@@ -149,11 +148,11 @@ TEST(TensorTest, AsSpanRefusesUnsafeAccess) {
 }
 
 TEST(TensorTest, RemembersItsAccelerator) {
-  SimulatedDevice accelerator("sim:0");
+  Device& accelerator = testing::fake::Gpu();
   ASSERT_OK_AND_ASSIGN(const Tensor tensor,
                        Tensor::Empty(DType::kFloat32, {4}, accelerator));
   EXPECT_FALSE(tensor.on_host());
-  EXPECT_EQ(tensor.ToString(), "float32[4] on sim:0");
+  EXPECT_EQ(tensor.ToString(), "float32[4] on cuda:0");
   EXPECT_EQ(&tensor.Slice(1, 2).value().device(), &accelerator);
   EXPECT_THAT(tensor.AsSpan<float>(), IsRefused("copy it to the host"));
 }

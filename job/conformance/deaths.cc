@@ -3,9 +3,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -50,6 +52,40 @@ TEST_P(Deaths, SurvivorsNameARankKilledInMidTransfer) {
                   kUnavailable, victim, "has died");
     });
   }
+}
+
+// No rank looks at a call's status before it queues the next reader.
+TEST_P(Deaths, AStreamReadsEachCallsWholeResultOrPoison) {
+  if (!GetParam().vendor) GTEST_SKIP() << "it takes an accelerator";
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    constexpr int64_t kCount = 300000;
+    constexpr int32_t kPoison = -1;
+    const int32_t sum = world.size() * 0x01010101;
+    const Tensor ones = Filled(kCount, DType::kInt32, 1);
+    std::jthread killer;
+    absl::Status status;
+    while (status.ok()) {
+      Values out(std::vector<int32_t>(kCount, 7));
+      const Work work = world.AllReduce(ones, out, ReduceOp::kSum,
+                                        {.async = true, .run_on_stream = true});
+      const std::vector<int32_t>& seen = out.Read();
+      status = work.Wait();
+      if (out.tensor().on_host()) continue;
+      EXPECT_EQ(std::ranges::count(seen, seen[0]), kCount);
+      EXPECT_TRUE(seen[0] == sum || (seen[0] == kPoison && !status.ok()));
+      if (world.rank() > 0 || killer.joinable()) continue;
+      killer = std::jthread([] {
+        absl::SleepFor(absl::Milliseconds(40));
+        Die();
+      });
+    }
+    ExpectNames(status, kUnavailable, 0, "has died");
+
+    Values message(std::vector<int32_t>(3, 7));
+    EXPECT_FALSE(world.Recv(message, 0, {.run_on_stream = true}).Wait().ok());
+    EXPECT_EQ(message.Read()[2], message.tensor().on_host() ? 7 : kPoison);
+  });
 }
 
 TEST_P(Deaths, OnlyTheGroupsOfTheDeadRankFail) {

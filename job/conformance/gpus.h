@@ -17,6 +17,12 @@ int CountGpus();
 // Rank r takes GPU r modulo their number.
 Layout WithGpus(Layout layout, std::string ranks);
 
+// One cluster on NCCL, of ranks that are processes. NCCL refuses two ranks on
+// one card of one host, so if there are too few each rank claims a host of its
+// own, and they meet through NCCL's sockets. NCCL does not support that, so a
+// failure in such a layout alone may be NCCL's.
+Layout OnNccl(int size);
+
 }  // namespace weft::testing
 
 #endif  // WEFT_JOB_CONFORMANCE_GPUS_H_

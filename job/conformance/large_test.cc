@@ -1,4 +1,4 @@
-#include "weft/job/conformance/simulated.h"
+#include "weft/job/conformance/fake_gpus.h"
 #include "weft/job/conformance/suite.h"
 
 namespace weft::testing {
@@ -7,8 +7,8 @@ namespace {
 WEFT_CONFORMANCE_SUITE(Large, Layout{"Shm", AsThreads, "aa"},
                        Layout{"Gloo", AsThreads, "aa", "01"},
                        Layout{"Heter", AsThreads, "abb"},
-                       WithCards({"Nccl", AsThreads, "aa"}, "xy"),
-                       WithCards({"Staged", AsThreads, "aa"}, "x-"));
+                       WithFakeGpus({"Nccl", AsThreads, "aa"}, "01"),
+                       WithFakeGpus({"Staged", AsThreads, "aa"}, "0-"));
 
 }  // namespace
 }  // namespace weft::testing

@@ -18,6 +18,12 @@ void AsThreads(const Layout& layout, const RankBody& body);
 // ended.
 void AsProcesses(const Layout& layout, const RankBody& body);
 
+// Runs `body` in a fork, as one such rank, so that this process starts no
+// runtime.
+inline void InAProcess(const std::function<void()>& body) {
+  AsProcesses({.clusters = "a"}, [&](const JobOptions&) { body(); });
+}
+
 // For a rank that AsProcesses started: SIGKILL and SIGSTOP.
 void Die();
 void Freeze();

@@ -2,17 +2,17 @@
 
 #include <cstdint>
 #include <functional>
-#include <future>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "weft/job/conformance/simulated.h"
+#include "weft/job/conformance/fake_gpus.h"
 #include "weft/job/conformance/suite.h"
 #include "weft/process_group/ccl/comm_registry.h"
 #include "weft/process_group/ccl/communicator.h"
+#include "weft/testing/fakes/gpu.h"
+#include "weft/testing/fakes/nccl.h"
 
 namespace weft::testing {
 namespace {
@@ -21,29 +21,15 @@ using ::testing::Each;
 using enum absl::StatusCode;
 using enum ReduceOp;
 
-const Layout kNccl = WithCards({"Nccl", AsThreads, "aa"}, "xy");
-const Layout kStaged = WithCards({"Staged", AsThreads, "aa"}, "xx");
-const Layout kHeter = WithCards({"Heter", AsThreads, "ab"}, "xy");
+const Layout kNccl = WithFakeGpus({"Nccl", AsThreads, "aa"}, "01");
+const Layout kStaged = WithFakeGpus({"Staged", AsThreads, "aa"}, "00");
+const Layout kHeter = WithFakeGpus({"Heter", AsThreads, "ab"}, "01");
 
-// Stops a stream until it is opened or destroyed.
-class Gate {
- public:
-  explicit Gate(Stream& stream) {
-    SimulatedStream::Of(stream).Launch(
-        [opened = promise_->get_future().share()](SimulatedDevice&) {
-          opened.wait();
-          return absl::OkStatus();
-        });
-  }
-  void Open() { promise_.reset(); }
-
- private:
-  std::optional<std::promise<void>> promise_{std::in_place};
-};
+using fake::Gate;
 
 std::vector<int32_t> Same(int32_t value) { return std::vector(100000, value); }
 
-// The first call of a kind is checked before it is launched, and by the worker.
+// The first time, a call is launched only after its check.
 void Rehearse(const std::function<Work()>& call) { ASSERT_OK(call().Wait()); }
 
 void Eventually(const std::function<bool()>& holds) {
@@ -96,29 +82,32 @@ TEST(Streams, ACallThatTheHostDrivesAlsoPrecedesWhatFollowsOnItsStream) {
 }
 
 TEST(Streams, ADroppedTensorLivesUntilTheDeviceIsDone) {
-  for (const Layout& layout : {kNccl, kStaged, kHeter}) {
+  // Each rank counts the memory of a GPU of its own.
+  const Layout staged =
+      WithFakeGpus({"Staged", AsThreads, "aa", "", {BackendKind::kShm}}, "01");
+  for (const Layout& layout : {kNccl, staged, kHeter}) {
     RunJob(layout, [](Job& job) {
       ProcessGroup& world = job.world();
-      auto& device = static_cast<SimulatedDevice&>(job.device());
+      Device& device = job.device();
       Values out(std::vector<uint8_t>(1 << 20));
       out.Read();
       ASSERT_OK(
           world.AllReduce(out, out, kSum).Wait());  // Any workspace exists.
-      const size_t before = device.allocated_bytes();
+      const size_t before = fake::AllocatedBytes(device);
 
       Gate gate(device.default_stream());
       const Work work = world.AllReduce(Filled(1 << 20, DType::kUint8, 4), out,
                                         kSum, {.async = true});
       const Work send = world.Send(Filled(1 << 20, DType::kUint8, 5),
                                    1 - world.rank(), {.async = true});
-      EXPECT_EQ(device.allocated_bytes(), before + (2 << 20));
+      EXPECT_EQ(fake::AllocatedBytes(device), before + (2 << 20));
       gate.Open();
       EXPECT_OK(work.Wait());
       EXPECT_THAT(out.Read(), Each(8));
       EXPECT_OK(world.Recv(out, 1 - world.rank()).Wait());
       EXPECT_THAT(out.Read(), Each(5));
       EXPECT_OK(send.Wait());
-      Eventually([&] { return device.allocated_bytes() == before; });
+      Eventually([&] { return fake::AllocatedBytes(device) == before; });
     });
   }
 }
@@ -179,62 +168,130 @@ TEST(Streams, AMessageOnABusyStreamHoldsUpNoOther) {
   }
 }
 
+int Calls(ProcessGroup& group, const std::string& function) {
+  return fake::Calls(group.communicator()->native_handle(), function);
+}
+
+// Each call also has the all-reduce that confirms it.
 TEST(Nccl, EvenCallsUseItsCollectivesAndUnevenOnesItsSends) {
   RunJob(kNccl, [](Job& job) {
     ProcessGroup& world = job.world();
-    const auto twice = [](const std::function<Work()>& call) {
-      Rehearse(call);
-      ASSERT_OK(call().Wait());
-    };
-    twice([&] { return world.AllGather(Zeros(2), Zeros(4)); });
-    twice([&] { return world.ReduceScatter(Zeros(4), Zeros(2), kSum); });
-    twice([&] {
-      return world.AllReduceList({Zeros(1), Zeros(2)}, {Zeros(1), Zeros(2)},
-                                 kAvg);
-    });
-    EXPECT_EQ(stand_in::Calls("ncclAllGather"), 1);
-    EXPECT_EQ(stand_in::Calls("ncclReduceScatter"), 1);
-    EXPECT_EQ(stand_in::Calls("ncclAllReduce"), 2);
-    EXPECT_EQ(stand_in::Calls("ncclSend"), 0);
-    twice([&] {
-      return world.AllGatherV(Zeros(world.rank() + 1), Zeros(3), {1, 2});
-    });
-    EXPECT_EQ(stand_in::Calls("ncclSend"), 1);
-    EXPECT_EQ(stand_in::Calls("ncclRecv"), 1);
+    ASSERT_OK(world.AllGather(Zeros(2), Zeros(4)).Wait());
+    ASSERT_OK(world.ReduceScatter(Zeros(4), Zeros(2), kSum).Wait());
+    ASSERT_OK(
+        world.AllReduceList({Zeros(1), Zeros(2)}, {Zeros(1), Zeros(2)}, kAvg)
+            .Wait());
+    EXPECT_EQ(Calls(world, "ncclAllGather"), 1);
+    EXPECT_EQ(Calls(world, "ncclReduceScatter"), 1);
+    EXPECT_EQ(Calls(world, "ncclAllReduce"), 2 + 3);
+    EXPECT_EQ(Calls(world, "ncclSend"), 0);
+    ASSERT_OK(
+        world.AllGatherV(Zeros(world.rank() + 1), Zeros(3), {1, 2}).Wait());
+    EXPECT_EQ(Calls(world, "ncclSend"), 1);
+    EXPECT_EQ(Calls(world, "ncclRecv"), 1);
   });
 }
 
-TEST(Nccl, DeviceSendsGetACommunicatorOfTheirOwn) {
+// NCCL connects a pair in its first send, and that launch waits for the peer.
+TEST(Nccl, AnAsyncCallWithANewPairReturnsBeforeThePeerMakesIt) {
   RunJob(kNccl, [](Job& job) {
     ProcessGroup& world = job.world();
-    for (int i = 0; i < 2; ++i) {
-      ASSERT_OK((world.rank() == 0 ? world.Send(Zeros(9), 1)
-                                   : world.Recv(Zeros(9), 0))
-                    .Wait());
+    const Tensor in = Zeros(4);
+    const Tensor out = Zeros(8);
+    const std::vector<int64_t> none = {0, 0};
+    const Tensor empty = Zeros(0);
+    ASSERT_OK(world.Gather(in, out, 0).Wait());
+    ASSERT_OK(world.AllToAllV(empty, none, empty, none).Wait());
+
+    if (world.rank() == 1) Meet(job, "returned");
+    const Work gather = world.Gather(in, out, 1, {.async = true});
+    if (world.rank() == 0) Meet(job, "returned");
+    EXPECT_OK(gather.Wait());
+  });
+  RunJob(kNccl, [](Job& job) {
+    ProcessGroup& world = job.world();
+    const Tensor in = Zeros(4);
+    const Tensor out = Zeros(4);
+    const auto to = [](int rank) {
+      return std::vector<int64_t>{rank == 0 ? 4 : 0, rank == 1 ? 4 : 0};
+    };
+    const std::vector<int64_t> own = to(world.rank());
+    const std::vector<int64_t> other = to(1 - world.rank());
+    ASSERT_OK(world.AllToAllV(in, own, out, own).Wait());
+
+    if (world.rank() == 1) Meet(job, "returned");
+    const Work swap = world.AllToAllV(in, other, out, other, {.async = true});
+    if (world.rank() == 0) Meet(job, "returned");
+    EXPECT_OK(swap.Wait());
+  });
+}
+
+TEST(Nccl, ALargeSendTakesTheGroupsOneCommunicator) {
+  RunJob(kNccl, [](Job& job) {
+    ProcessGroup& world = job.world();
+    for (const size_t count : {9, 100000, 3000000}) {
+      Values message(std::vector<int32_t>(count, world.rank() + 7));
+      ASSERT_OK(
+          (world.rank() == 0 ? world.Send(message, 1) : world.Recv(message, 0))
+              .Wait());
+      EXPECT_TRUE(message.Read() == std::vector<int32_t>(count, 7));
     }
-    EXPECT_EQ(stand_in::LiveCommunicators(), 4);
+    EXPECT_EQ(Calls(world, world.rank() == 0 ? "ncclSend" : "ncclRecv"), 2);
+    EXPECT_EQ(fake::LiveCommunicators(), 2);
     Meet(job, "counted");
   });
-  EXPECT_EQ(stand_in::LiveCommunicators(), 0);
+}
+
+// Messages of one communicator match in order, so any that overtook a
+// collective on one rank alone would get its data.
+TEST(Nccl, SendsAndCollectivesFromTwoThreadsKeepOneOrder) {
+  RunJob(WithFakeGpus({"Nccl", AsThreads, "aaa"}, "012"), [](Job& job) {
+    ProcessGroup& world = job.world();
+    const int rank = world.rank();
+    const std::jthread collectives = Spawn([&] {
+      for (int turn = 0; turn < 30; ++turn) {
+        Values values(std::vector<int32_t>(3, turn));
+        ASSERT_OK(
+            world.AllToAll(values, values, {.async = turn % 2 == 0}).Wait());
+        EXPECT_THAT(values.Read(), Each(turn));
+        absl::SleepFor(absl::Milliseconds(turn % 5));
+      }
+    });
+    for (int turn = 0; turn < 60; ++turn) {
+      const int sender = turn % 3;
+      const int receiver = (sender + 1 + turn / 3 % 2) % 3;
+      if (rank != sender && rank != receiver) continue;
+      Values message(Same(rank == sender ? 1000 + turn : 0));
+      ASSERT_OK((rank == sender ? world.Send(message, receiver)
+                                : world.Recv(message, sender))
+                    .Wait());
+      EXPECT_TRUE(message.Read() == Same(1000 + turn));
+    }
+  });
 }
 
 TEST(Nccl, AnErrorLeavesNoGroupOpenAndFailsEveryRank) {
-  RunJob(kNccl, [](Job& job) {
-    Rehearse([&] { return job.world().AllToAll(Zeros(4), Zeros(4)); });
-    Meet(job, "rehearsed");
-    if (job.world().rank() == 1) stand_in::FailNext("ncclRecv");
-    EXPECT_THAT(job.world().AllToAll(Zeros(4), Zeros(4)).Wait(),
-                FailsWith(kInternal, "ncclRecv failed"));
-    EXPECT_EQ(stand_in::OpenGroups(), 0);
+  InAProcess([] {
+    Layout layout = kNccl;
+    layout.launch = AsThreads;
+    RunJob(layout, [](Job& job) {
+      ProcessGroup& world = job.world();
+      if (world.rank() == 1) {
+        fake::FailNext(world.communicator()->native_handle(), "ncclRecv");
+      }
+      EXPECT_THAT(world.AllToAll(Zeros(4), Zeros(4)).Wait(),
+                  FailsWith(kInternal, "ncclRecv failed"));
+      EXPECT_EQ(fake::OpenGroups(), 0);
+    });
+    Eventually([] { return fake::LiveCommunicators() == 0; });
   });
-  EXPECT_EQ(stand_in::LiveCommunicators(), 0);
 }
 
 TEST(Nccl, AnErrorInTheBackgroundIsFound) {
   RunJob(kNccl, [](Job& job) {
     ProcessGroup& world = job.world();
     if (world.rank() == 1)
-      stand_in::LoseLink(world.communicator()->native_handle());
+      fake::LoseLink(world.communicator()->native_handle());
     EXPECT_THAT(world.AllReduce(Zeros(4), Zeros(4), kSum).Wait(),
                 FailsWith(kUnavailable, "remote error"));
     Eventually([&] { return !world.communicator()->native_handle(); });
@@ -246,10 +303,8 @@ TEST(Nccl, ADeadlineAbortsTheCommunicatorAndFreesTheStream) {
     ProcessGroup& world = job.world();
     Rehearse([&] { return world.Broadcast(Zeros(4), 1); });
     if (world.rank() == 0) {
-      const Work work = world.Broadcast(Zeros(4), 1,
-                                        {.async = true,
-                                         .timeout = absl::Milliseconds(100),
-                                         .run_on_stream = true});
+      const Work work = world.Broadcast(
+          Zeros(4), 1, {.async = true, .timeout = absl::Milliseconds(100)});
       EXPECT_THAT(work.Wait(), FailsWith(kDeadlineExceeded, "rank 1 ("));
       EXPECT_THAT(world.communicator()->comm_event()->Reached(),
                   absl::StatusOr<bool>(true));
@@ -305,29 +360,33 @@ TEST(Nccl, AListOnTheHostBesideOneOnADeviceSaysSo) {
   });
 }
 
-TEST(Nccl, APairIsNotConnectedWhileACollectiveWaitsOnTheDevice) {
-  RunJob(kNccl, [](Job& job) {
-    ProcessGroup& world = job.world();
-    const auto sum = [&] {
-      return world.AllReduce(Zeros(4), Zeros(4), kSum, {.async = true});
-    };
-    Rehearse(sum);
-    Work work = world.rank() == 0 ? sum() : Work();
-    Values message(Same(world.rank() + 7));
-    ASSERT_OK(
-        (world.rank() == 0 ? world.Send(message, 1) : world.Recv(message, 0))
-            .Wait());
-    EXPECT_EQ(message.Read(), Same(7));
-    EXPECT_EQ(stand_in::LiveCommunicators(), 2);
-    Meet(job, "counted");
-    if (world.rank() == 1) work = sum();
-    EXPECT_OK(work.Wait());
-  });
+TEST(Nccl, ASendIsStagedWhileEitherEndHasACollectiveInFlight) {
+  for (const int busy : {0, 1}) {
+    RunJob(kNccl, [busy](Job& job) {
+      ProcessGroup& world = job.world();
+      // Another group's counts too, since the order is the device's.
+      ASSERT_OK_AND_ASSIGN(const auto other, job.Split(world, "other", 0));
+      const Tensor values = Zeros(4);
+      Values message(Same(world.rank() + 7));
+      const auto sum = [&] {
+        return other->AllReduce(values, values, kSum, {.async = true});
+      };
+      Rehearse(sum);
+      Work work = world.rank() == busy ? sum() : Work();
+      ASSERT_OK(
+          (world.rank() == 0 ? world.Send(message, 1) : world.Recv(message, 0))
+              .Wait());
+      EXPECT_EQ(message.Read(), Same(7));
+      EXPECT_EQ(Calls(world, "ncclSend") + Calls(world, "ncclRecv"), 0);
+      if (world.rank() != busy) work = sum();
+      EXPECT_OK(work.Wait());
+    });
+  }
 }
 
 TEST(Nccl, RanksMustAgreeOnWhereTheirTensorsAre) {
   for (const Layout& layout :
-       {kNccl, WithCards({"Heter", AsThreads, "aab"}, "xy-")}) {
+       {kNccl, WithFakeGpus({"Heter", AsThreads, "aab"}, "01-")}) {
     RunJob(layout, [](Job& job) {
       std::vector<float> values(50000);
       const Tensor tensor = job.world().rank() == 1
@@ -343,25 +402,26 @@ TEST(Nccl, RanksMustAgreeOnWhereTheirTensorsAre) {
 TEST(Nccl, TensorsAndStreamsOnOtherDevicesAreRefused) {
   RunJob(kNccl, [](Job& job) {
     ProcessGroup& world = job.world();
-    SimulatedDevice other("sim:7");
+    Device& other = fake::Gpu(5);
+    const std::string name(job.device().name());
     const Tensor foreign = Tensor::Empty(DType::kFloat32, {4}, other).value();
     const Tensor own = Zeros(4);
     const Tensor odd =
         Tensor::Wrap(static_cast<char*>(own.data()) + 1, DType::kFloat32, {2},
                      {.device = &job.device()})
             .value();
-    const auto refused = [](const char* why) {
+    const auto refused = [](const std::string& why) {
       return FailsWith(kInvalidArgument, why);
     };
     EXPECT_THAT(world.AllReduce(own, foreign, kSum).Wait(),
-                refused("on sim:0 and sim:7"));
+                refused("on " + name + " and cuda:5"));
     EXPECT_THAT(world.Broadcast(foreign, 0).Wait(),
-                refused("communicator is on sim:0"));
+                refused("communicator is on " + name));
     EXPECT_THAT(
         world.Broadcast(own, 0, {.stream = &other.default_stream()}).Wait(),
-        refused("the stream is on sim:7"));
+        refused("the stream is on cuda:5"));
     EXPECT_THAT(world.Send(own, 0, {.stream = &other.default_stream()}).Wait(),
-                refused("the stream is on sim:7"));
+                refused("the stream is on cuda:5"));
     EXPECT_THAT(world.Broadcast(odd, 0).Wait(), refused("not aligned"));
     EXPECT_OK(world.Broadcast(own, 0).Wait());
   });
@@ -392,8 +452,10 @@ TEST(Nccl, AGroupAndItsCommunicatorCanBeGivenARing) {
     ASSERT_OK_AND_ASSIGN(const auto comm, registry.Get(4, job.device()));
     EXPECT_EQ(comm->ring_id(), 4);
     EXPECT_EQ(comm->rank(), job.world().rank());
-    EXPECT_THAT(registry.GetGroup(5),
-                FailsWith(kNotFound, "ring 4 (sim:0, group \"experts\")"));
+    EXPECT_THAT(
+        registry.GetGroup(5),
+        FailsWith(kNotFound, "ring 4 (" + std::string(job.device().name()) +
+                                 ", group \"experts\")"));
 
     ASSERT_OK(registry.Release(4));
     EXPECT_EQ(comm->native_handle(), nullptr);

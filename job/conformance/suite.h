@@ -35,6 +35,10 @@ class Errors : public Conformance {};
 // So are killed and stopped ranks. For three or more, launched AsProcesses.
 class Deaths : public Conformance {};
 
+// Streams see only results or poison. For three or more ranks on NCCL, launched
+// AsProcesses.
+class Launches : public Conformance {};
+
 // Counts above 2^31, in 2 GiB for each rank. For two or more ranks.
 class Large : public Conformance {};
 

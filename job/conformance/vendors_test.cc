@@ -29,12 +29,13 @@
 #include "weft/process_group/ccl/hccl/hccl.h"
 #include "weft/process_group/ccl/nccl/nccl.h"
 #include "weft/process_group/ccl/runtime_vendor.h"
-#include "weft/process_group/ccl/simulated/stand_in_nccl.h"
 #include "weft/tensor/acl/device.h"
 #include "weft/tensor/cnrt/device.h"
 #include "weft/tensor/hip/device.h"
-#include "weft/tensor/simulated/cards.h"
 #include "weft/tensor/xpu/device.h"
+#include "weft/testing/fakes/nccl.h"
+#include "weft/testing/fakes/runtime.h"
+#include "weft/testing/fakes/vendor.h"
 
 namespace weft::testing {
 namespace {
@@ -47,7 +48,8 @@ using enum BackendKind;
 // The stand-in for NCCL and RCCL is in the program itself, not in a file.
 std::shared_ptr<ccl::Vendor> StandIn(BackendKind backend) {
   if (backend == kAuto) return nullptr;
-  if (backend == kNccl) return std::make_shared<SimulatedVendor>();
+  if (backend == kNccl)
+    return std::make_shared<fake::Nvidia>(std::vector{0, 1, 2, 3});
   if (backend != kRccl) return VendorOf(backend)->link().value();
   return std::make_shared<ccl::RuntimeVendor>(
       hip::Devices(), [] { return nccl::LoadRccl(""); });
@@ -86,11 +88,8 @@ WEFT_MOE_SUITE(Moe, Setting{On(kRccl, "aaa")}, Setting{On(kHccl, "aaa")},
                Setting{On(kBkcl, "aaa")}, Setting{On(kCncl, "aaa")},
                Setting{Mixed()});
 WEFT_MOE_SUITE(MoeErrors, Setting{Mixed()});
-
-// Runs `body` in a process that has not touched a runtime.
-void Alone(const std::function<void()>& body) {
-  AsProcesses({.clusters = "a"}, [&](const JobOptions&) { body(); });
-}
+WEFT_MOE_SUITE(MoeRings, Setting{On(kRccl, "aa")}, Setting{On(kHccl, "aa")},
+               Setting{On(kBkcl, "aa")}, Setting{On(kCncl, "aa")});
 
 TEST(Mixed, EachClusterUsesItsOwnLibrary) {
   RunJob(Mixed(), [](Job& job) {
@@ -147,7 +146,7 @@ TEST(Vendors, AreFoundByBackendOrByDevice) {
     const std::string backend(Name(known.backend));
     for (const auto& [variable, value] :
          {std::pair("WEFT_BACKEND", backend), {"WEFT_DEVICE", kind}}) {
-      Alone([&, variable = variable, value = value] {
+      InAProcess([&, variable = variable, value = value] {
         setenv(variable, value.c_str(), /*overwrite=*/1);
         ASSERT_OK_AND_ASSIGN(const auto job, Job::FromEnvironment());
         EXPECT_EQ(job->device().name(), kind + ":0");
@@ -156,7 +155,7 @@ TEST(Vendors, AreFoundByBackendOrByDevice) {
       });
     }
   }
-  Alone([] {
+  InAProcess([] {
     setenv("WEFT_RCCL_LIBRARY", "/no/such/librccl.so", /*overwrite=*/1);
     EXPECT_THAT(
         Job::Create({.backend = kRccl}),
@@ -168,9 +167,9 @@ TEST(Vendors, AreFoundByBackendOrByDevice) {
 }
 
 TEST(Vendors, WithoutACardAJobStartsAndSaysWhyOnlyIfAsked) {
-  Alone([] {
+  InAProcess([] {
     setenv("CUDA_VISIBLE_DEVICES", "-1", /*overwrite=*/1);
-    cards::Hide(cards::Count());
+    fake::HideCards();
     EXPECT_EQ(&Job::Create({}).value()->device(), &Device::Host());
     for (const KnownVendor& known : KnownVendors().subspan(1)) {
       EXPECT_THAT(Job::Create({.backend = known.backend}),
@@ -181,23 +180,24 @@ TEST(Vendors, WithoutACardAJobStartsAndSaysWhyOnlyIfAsked) {
 
 TEST(Vendors, TakeAFrameworksMemoryAndLeaveItsDeviceCurrent) {
   for (const KnownVendor& known : KnownVendors().subspan(1)) {
-    Alone([&] {
+    InAProcess([&] {
       Device& device = *known.link().value()->GetDevice(2).value();
       void* theirs = nullptr;
-      ASSERT_OK(cards::Select(2));
-      ASSERT_OK(cards::Allocate(cards::Memory::kDevice, &theirs, 4));
-      ASSERT_OK(cards::Select(1));
+      ASSERT_EQ(fake::Select(2), fake::Result::kSuccess);
+      ASSERT_EQ(fake::Allocate(fake::Memory::kDevice, &theirs, 4),
+                fake::Result::kSuccess);
+      ASSERT_EQ(fake::Select(1), fake::Result::kSuccess);
       std::string text = "weft....";
       ASSERT_OK(device.Copy(text.data(), theirs, 4));
       ASSERT_OK(device.Copy(theirs, &text[4], 4));
       EXPECT_EQ(text, "weftweft");
-      EXPECT_EQ(cards::Current(), 1);
+      EXPECT_EQ(fake::Current(), 1);
     });
   }
 }
 
 TEST(Vendors, WrapOnlyTheirOwnDevicesStreams) {
-  Alone([] {
+  InAProcess([] {
     Device& npu = *acl::Devices().Get(0).value();
     ASSERT_OK_AND_ASSIGN(const auto owned, npu.NewStream());
     ASSERT_OK(acl::Devices().WrapStream(npu, owned->native_handle()));
@@ -281,7 +281,7 @@ struct Pair {
 };
 
 TEST(Hccl, HasNoAbortSoADeadlineStopsItsStream) {
-  Alone([] {
+  InAProcess([] {
     {
       Pair pair;
       ASSERT_OK_AND_ASSIGN(const auto end, pair.Launch(0));
@@ -291,12 +291,44 @@ TEST(Hccl, HasNoAbortSoADeadlineStopsItsStream) {
       EXPECT_EQ(pair.comms[0]->native_handle(), nullptr);
       EXPECT_THAT(pair.Launch(0), FailsWith(kDeadlineExceeded, "in 50ms"));
     }
-    EXPECT_EQ(stand_in::LiveCommunicators(), 0);
+    EXPECT_EQ(fake::LiveCommunicators(), 0);
+  });
+}
+
+TEST(Hccl, ALaunchThatIsStuckConnectingEndsWithItsCommunicator) {
+  InAProcess([] {
+    Pair pair;
+    ccl::Communicator& comm = *pair.comms[0];
+    const auto fabric = fake::Comm::Of(comm.native_handle()).fabric;
+    const std::jthread aborter([&] {
+      while (!fabric->connecting()) absl::SleepFor(absl::Milliseconds(1));
+      comm.Abort(absl::UnavailableError("the peer has died"));
+    });
+    const Bytes byte(static_cast<std::byte*>(pair.memory[0].get()), 1);
+    ASSERT_OK_AND_ASSIGN(const auto end,
+                         comm.Launch(nullptr, nullptr, [&](Collectives& on) {
+                           return on.Exchange({{1, byte}}, {});
+                         }));
+    EXPECT_THAT(comm.Await(*end), FailsWith(kUnavailable, "the peer has died"));
+    while (fake::LiveCommunicators() > 1) absl::SleepFor(absl::Milliseconds(1));
+  });
+}
+
+TEST(Hip, RefusesACallDuringCapture) {
+  RunJob(On(kRccl, "a"), [](Job& job) {
+    const Tensor values = Zeros(4);
+    ASSERT_OK_AND_ASSIGN(const auto stream, job.device().NewStream());
+    fake::BeginCapture(stream->native_handle(), cuda::CaptureMode::kRelaxed);
+    EXPECT_THAT(
+        job.world().Broadcast(values, 0, {.stream = stream.get()}).Wait(),
+        FailsWith(kFailedPrecondition, "stream capture"));
+    EXPECT_EQ(fake::EndCapture(stream->native_handle()),
+              fake::Result::kSuccess);
   });
 }
 
 TEST(Hccl, OnTheFirstGenerationAFailedCallWaitsForTheDevice) {
-  Alone([] {
+  InAProcess([] {
     StandInForChip("Ascend910B");
     Pair pair;
     EXPECT_FALSE(
@@ -315,7 +347,7 @@ TEST(Hccl, OnTheFirstGenerationAFailedCallWaitsForTheDevice) {
 }
 
 TEST(Hccl, OnTheFirstGenerationItsOwnTimeoutEndsAWaitForAnAbsentPeer) {
-  Alone([] {
+  InAProcess([] {
     StandInForChip("Ascend910B");
     Pair pair;
     ASSERT_OK_AND_ASSIGN(const auto end, pair.Launch(0));
@@ -323,7 +355,7 @@ TEST(Hccl, OnTheFirstGenerationItsOwnTimeoutEndsAWaitForAnAbsentPeer) {
       while (pair.comms[0]->native_handle() != nullptr) {
         absl::SleepFor(absl::Milliseconds(50));
       }
-      cards::FailStream(pair.comms[0]->stream().native_handle());
+      fake::FailStream(pair.comms[0]->stream().native_handle());
     });
     EXPECT_THAT(pair.comms[0]->Await(*end, absl::Milliseconds(10)),
                 FailsWith(kDeadlineExceeded, "hccl did not finish"));
@@ -332,7 +364,7 @@ TEST(Hccl, OnTheFirstGenerationItsOwnTimeoutEndsAWaitForAnAbsentPeer) {
 }
 
 TEST(Hccl, AStoppedStreamsUnalignedCopyDoesNotHoldUpTheNextStream) {
-  Alone([] {
+  InAProcess([] {
     Device& npu = *acl::Devices().Get(0).value();
     const std::shared_ptr<void> memory = *npu.Allocate(8);
     auto* const at = static_cast<char*>(memory.get());
@@ -363,7 +395,7 @@ TEST(Hccl, AStoppedStreamsUnalignedCopyDoesNotHoldUpTheNextStream) {
 }
 
 TEST(Hccl, AFailedCommunicatorsHandleIsNotTakenTwice) {
-  Alone([] {
+  InAProcess([] {
     Device& npu = *acl::Devices().Get(0).value();
     CommRegistry registry(hccl::Load().value());
     ASSERT_OK_AND_ASSIGN(const auto comms, registry.CreateLocal(3, {&npu}));
@@ -375,7 +407,7 @@ TEST(Hccl, AFailedCommunicatorsHandleIsNotTakenTwice) {
 }
 
 TEST(Hccl, ReducesOnlyWhatItsChipIsKnownTo) {
-  Alone([] {
+  InAProcess([] {
     // Whether it has products, int64 and bfloat16.
     const auto has = [](const char* chip) {
       StandInForChip(chip);
@@ -478,7 +510,7 @@ class Narrow final : public ccl::Library {
 
 TEST(Limits, NoCountNeedsMoreThanASigned32Bits) {
   for (const BackendKind backend : {kHccl, kBkcl, kCncl}) {
-    Alone([&] {
+    InAProcess([&] {
       EXPECT_EQ(StandIn(backend)->LoadLibrary().value()->traits().max_count,
                 size_t{1} << 30)
           << Name(backend);

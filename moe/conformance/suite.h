@@ -65,6 +65,10 @@ class Moe : public MoeTest {};
 // Mistakes are reported on every rank. For two or more.
 class MoeErrors : public MoeTest {};
 
+// The exchange works on a registry's rings. For two ranks on a vendor's
+// library.
+class MoeRings : public MoeTest {};
+
 }  // namespace weft::testing
 
 #define WEFT_MOE_SUITE(suite, ...)                                  \

@@ -1,14 +1,10 @@
-// The kernels on a GPU, and the MoE suite with ranks as threads that share it.
+// The kernels on a GPU.
 
-#include <string>
-
-#include "weft/job/cuda.h"
+#include "weft/base/testing.h"
 #include "weft/moe/builtin_kernels.h"
 #include "weft/moe/conformance/kernel_suite.h"
-#include "weft/moe/conformance/suite.h"
 #include "weft/moe/cuda/kernels.h"
 #include "weft/tensor/cuda/testing.h"
-#include "weft/tensor/simulated/simulated_device.h"
 
 namespace weft::testing {
 namespace {
@@ -20,23 +16,10 @@ INSTANTIATE_TEST_SUITE_P(, KernelTest,
                              "Cuda", &moe::CudaKernels(), TakeGpu}),
                          ::testing::PrintToStringParamName());
 
-TEST(BuiltinKernelsTest, AreTheseForACudaDeviceAlone) {
-  EXPECT_EQ(moe::BuiltinKernels(SimulatedDevice("cuda:3")),
-            &moe::CudaKernels());
-  EXPECT_EQ(moe::BuiltinKernels(SimulatedDevice("npu:0")), nullptr);
+TEST(BuiltinKernelsTest, AreTheseForACudaDevice) {
+  ASSIGN_GPU_OR_SKIP(Device* const gpu, 0);
+  EXPECT_EQ(moe::BuiltinKernels(*gpu), &moe::CudaKernels());
 }
-
-Setting OnGpus(Layout layout) {
-  layout.vendor = [](int /*rank*/) { return CudaVendor().value(); };
-  const absl::Status found = cuda::CountDevices().status();
-  if (!found.ok() && MaySkipFor(found)) layout.skip = found.ToString();
-  return {layout};
-}
-
-WEFT_MOE_SUITE(Moe, OnGpus({"Alone", AsThreads, "a"}),
-               OnGpus({"TwoRanks", AsThreads, "aa"}),
-               OnGpus({"TwoClusters", AsThreads, "abb"}));
-WEFT_MOE_SUITE(MoeErrors, OnGpus({"TwoRanks", AsThreads, "aa"}));
 
 }  // namespace
 }  // namespace weft::testing

@@ -1,8 +1,4 @@
-// The one device backend for every stream-ordered vendor library.
-//
-// Collectives use one communicator. Sends use others, one for each ordered pair
-// of ranks and made on its first send, so that they queue behind nothing. With
-// a library that does not allow that, they go through the host.
+// Gives a group's backend a vendor's library, for its accelerators' memory.
 
 #ifndef WEFT_PROCESS_GROUP_CCL_CCL_BACKEND_H_
 #define WEFT_PROCESS_GROUP_CCL_CCL_BACKEND_H_

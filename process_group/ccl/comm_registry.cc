@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/base/status_macros.h"
+#include "weft/process_group/ccl/ring_group.h"
 #include "weft/process_group/rendezvous.h"
 #include "weft/store/prefix_store.h"
 
@@ -117,6 +118,7 @@ absl::Status CommRegistry::Lists(absl::StatusCode code,
 absl::Status CommRegistry::CheckVacant(int ring, Devices devices) const {
   WEFT_RETURN_IF_ERROR(CheckRing(ring));
   if (library_ == nullptr) return NoLibrary();
+  WEFT_RETURN_IF_ERROR(timeout_.status());
   if (devices.empty())
     return absl::InvalidArgumentError("there are no devices");
   for (Device* const device : devices) {
@@ -142,7 +144,7 @@ absl::StatusOr<std::vector<CommRegistry::Comm>> CommRegistry::Join(
   }
   auto comms =
       Communicator::Connect(library_, invitation.id, invitation.first_rank,
-                            invitation.size, devices, timeout_);
+                            invitation.size, devices, *timeout_);
   if (!comms.ok()) return OnRing(ring, comms.status());
 
   std::lock_guard lock(mutex_);
@@ -200,7 +202,7 @@ absl::StatusOr<std::vector<CommRegistry::Comm>> CommRegistry::CreateAcross(
                         process == 0 ? NewId(*devices[0]) : std::string());
   WEFT_ASSIGN_OR_RETURN(const auto heard,
                         Meet(ring, std::move(store), process, processes,
-                             timeout_, absl::StrCat(processes, " processes"),
+                             *timeout_, absl::StrCat(processes, " processes"),
                              {id, absl::StrCat(devices.size())}));
   Invitation invitation = {.id = heard[0][0]};
   for (int other = 0; other < processes; ++other) {
@@ -234,7 +236,7 @@ absl::StatusOr<CommRegistry::Hierarchy> CommRegistry::CreateHierarchy(
   WEFT_ASSIGN_OR_RETURN(const std::string outer_id,
                         node == 0 ? NewId(device) : std::string());
   WEFT_ASSIGN_OR_RETURN(
-      const auto ids, Meet(inner_ring, std::move(store), rank, size, timeout_,
+      const auto ids, Meet(inner_ring, std::move(store), rank, size, *timeout_,
                            absl::StrCat(size, " ranks in nodes of ", node_size),
                            {inner_id, outer_id}));
 
@@ -256,7 +258,9 @@ absl::StatusOr<CommRegistry::Comm> CommRegistry::Adopt(int ring, void* handle,
                                                        Ownership ownership) {
   WEFT_RETURN_IF_ERROR(CheckRing(ring));
   if (library_ == nullptr) return NoLibrary();
+  WEFT_RETURN_IF_ERROR(timeout_.status());
   std::vector<Comm> outlive_the_lock;
+  decltype(Ring::ring_groups)::node_type replaced;
   std::lock_guard lock(mutex_);
   std::erase_if(known_, [](const auto& comm) { return comm.expired(); });
   for (const auto& each : known_) {
@@ -269,8 +273,9 @@ absl::StatusOr<CommRegistry::Comm> CommRegistry::Adopt(int ring, void* handle,
     }
   }
   WEFT_ASSIGN_OR_RETURN(Comm comm, Communicator::Adopt(library_, handle, device,
-                                                       ownership, timeout_));
+                                                       ownership, *timeout_));
   comm->ring_id_ = ring;
+  replaced = rings_[ring].ring_groups.extract(&device);
   std::vector<Comm>& comms = rings_[ring].comms;
   std::erase_if(comms,
                 [&](const Comm& old) { return &old->device() == &device; });
@@ -296,6 +301,10 @@ absl::Status CommRegistry::AddGroup(int ring,
   }
   added.group = std::move(group);
   return absl::OkStatus();
+}
+
+absl::Status CommRegistry::AddGroup(int ring, ProcessGroup& group) {
+  return AddGroup(ring, {std::shared_ptr<void>(), &group});
 }
 
 absl::StatusOr<CommRegistry::Comm> CommRegistry::Get(int ring) const {
@@ -332,6 +341,25 @@ absl::StatusOr<std::shared_ptr<ProcessGroup>> CommRegistry::GetGroup(
                             " has no group, which AddGroup would give it"));
 }
 
+absl::StatusOr<std::shared_ptr<ProcessGroup>> CommRegistry::GroupFor(
+    int ring, const Device* device) const {
+  if (auto added = GetGroup(ring); added.ok()) return added;
+  WEFT_ASSIGN_OR_RETURN(const Comm comm,
+                        device != nullptr ? Get(ring, *device) : Get(ring));
+  std::lock_guard lock(mutex_);
+  if (const Comm* const now = Find(ring, comm->device());
+      !now || *now != comm) {
+    return absl::NotFoundError(absl::StrCat("ring ", ring, " was released"));
+  }
+  std::shared_ptr<ProcessGroup>& group =
+      rings_.at(ring).ring_groups[&comm->device()];
+  if (group == nullptr) {
+    WEFT_RETURN_IF_ERROR(timeout_.status());
+    WEFT_ASSIGN_OR_RETURN(group, CreateRingGroup(comm, *timeout_));
+  }
+  return group;
+}
+
 absl::StatusOr<int> CommRegistry::RingOf(const void* handle) const {
   std::lock_guard lock(mutex_);
   for (const auto& [id, ring] : rings_) {
@@ -353,9 +381,11 @@ absl::Status CommRegistry::Release(int ring) {
 
 absl::Status CommRegistry::Release(int ring, const Device& device) {
   WEFT_ASSIGN_OR_RETURN(const Comm released, Get(ring, device));
+  decltype(Ring::ring_groups)::node_type its_group;
   std::lock_guard lock(mutex_);
   const auto found = rings_.find(ring);
   if (found == rings_.end()) return absl::OkStatus();
+  its_group = found->second.ring_groups.extract(&device);
   std::erase(found->second.comms, released);
   if (found->second.comms.empty() && !found->second.group) rings_.erase(found);
   return absl::OkStatus();

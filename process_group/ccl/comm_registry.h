@@ -16,6 +16,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,6 +25,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "weft/base/timeout.h"
 #include "weft/process_group/ccl/communicator.h"
 #include "weft/process_group/ccl/library.h"
 #include "weft/process_group/process_group.h"
@@ -44,10 +46,12 @@ class CommRegistry {
     Comm outer;
   };
 
-  // With no library, it holds only groups. `timeout` bounds each creation.
+  // With no library, it holds only groups. `timeout` bounds each creation, and
+  // each call on a ring without a group. By default it is WEFT_TIMEOUT.
   explicit CommRegistry(std::shared_ptr<Library> library = nullptr,
-                        absl::Duration timeout = kDefaultTimeout)
-      : library_(std::move(library)), timeout_(timeout) {}
+                        std::optional<absl::Duration> timeout = std::nullopt)
+      : library_(std::move(library)),
+        timeout_(timeout ? *timeout : TimeoutFromEnvironment()) {}
 
   // One rank makes an id, and the program takes it to the others. HCCL needs
   // that rank's device for it, unless one is current on the thread.
@@ -89,12 +93,22 @@ class CommRegistry {
   // one. That is closed when the group is destroyed.
   absl::Status AddGroup(int ring, std::shared_ptr<ProcessGroup> group);
 
+  // Likewise for one that stays yours, such as job.world(). Do not use the ring
+  // once the group is gone.
+  absl::Status AddGroup(int ring, ProcessGroup& group);
+
   // An error lists the rings that exist. The first form needs a ring with one
   // device in this process.
   absl::StatusOr<Comm> Get(int ring) const;
   absl::StatusOr<Comm> Get(int ring, const Device& device) const;
   absl::StatusOr<std::shared_ptr<ProcessGroup>> GetGroup(int ring) const;
   absl::StatusOr<int> RingOf(const void* handle) const;
+
+  // What a library such as MoE makes its collectives on: the ring's group, or
+  // else one on its communicator alone, which is made on first use (see
+  // ring_group.h). `device` chooses among several, and may otherwise be null.
+  absl::StatusOr<std::shared_ptr<ProcessGroup>> GroupFor(
+      int ring, const Device* device) const;
 
   absl::Status Release(int ring);
   absl::Status Release(int ring, const Device& device);
@@ -104,6 +118,8 @@ class CommRegistry {
   struct Ring {
     std::vector<Comm> comms;
     std::shared_ptr<ProcessGroup> group;
+    // Those that GroupFor has made.
+    mutable std::map<const Device*, std::shared_ptr<ProcessGroup>> ring_groups;
   };
 
   // What a process knows when it connects.
@@ -122,7 +138,7 @@ class CommRegistry {
   absl::Status Lists(absl::StatusCode code, std::string_view problem) const;
 
   const std::shared_ptr<Library> library_;
-  const absl::Duration timeout_;
+  const absl::StatusOr<absl::Duration> timeout_;
 
   // No communicator or group is destroyed under it, since that can block.
   mutable std::mutex mutex_;

@@ -1,14 +1,17 @@
 #include "weft/process_group/ccl/comm_registry.h"
 
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "weft/base/testing.h"
-#include "weft/process_group/ccl/simulated/stand_in_nccl.h"
+#include "weft/process_group/ccl/nccl/nccl.h"
 #include "weft/store/memory_store.h"
+#include "weft/testing/fakes/gpu.h"
+#include "weft/testing/fakes/nccl.h"
 
 namespace weft::testing {
 namespace {
@@ -19,9 +22,9 @@ using enum absl::StatusCode;
 
 class Registry : public ::testing::Test {
  protected:
-  ~Registry() override { EXPECT_EQ(stand_in::LiveCommunicators(), 0); }
+  ~Registry() override { EXPECT_EQ(fake::LiveCommunicators(), 0); }
 
-  Device& Card(int index) { return **vendor_.GetDevice(index); }
+  static Device& Card(int index) { return fake::Gpu(index); }
 
   static void Parallel(int count, const std::function<void(int)>& body) {
     std::vector<std::jthread> threads;
@@ -61,10 +64,20 @@ class Registry : public ::testing::Test {
     return *handle;
   }
 
-  SimulatedVendor vendor_{5};
-  const std::shared_ptr<ccl::Library> library_ = *vendor_.LoadLibrary();
+  const std::shared_ptr<ccl::Library> library_ = *nccl::Load("");
   const MemoryStore store_;
 };
+
+TEST_F(Registry, FollowsTheTimeoutOfTheEnvironment) {
+  setenv("WEFT_TIMEOUT", " 50 MS\n", /*overwrite=*/1);
+  EXPECT_THAT(
+      CommRegistry(library_).Create(0, store_.NewClient(), 0, 2, Card(0)),
+      FailsWith(kDeadlineExceeded, "50ms"));
+  setenv("WEFT_TIMEOUT", "soon", /*overwrite=*/1);
+  EXPECT_THAT(CommRegistry(library_).CreateLocal(0, {&Card(0)}),
+              FailsWith(kInvalidArgument, "WEFT_TIMEOUT: "));
+  unsetenv("WEFT_TIMEOUT");
+}
 
 TEST_F(Registry, CreatesFromAnId) {
   ASSERT_OK_AND_ASSIGN(const std::string id, CommRegistry(library_).NewId());
@@ -103,9 +116,10 @@ TEST_F(Registry, CreatesForAllDevicesOfAProcess) {
   ASSERT_OK_AND_ASSIGN(const auto comms,
                        registry.CreateLocal(1, {&Card(2), &Card(0)}));
   EXPECT_EQ(registry.Get(1, Card(0)).value()->rank(), 1);
-  EXPECT_THAT(registry.Get(1),
-              FailsWith(kInvalidArgument,
-                        "so name one; the registry has ring 1 (sim:2, sim:0)"));
+  EXPECT_THAT(
+      registry.Get(1),
+      FailsWith(kInvalidArgument,
+                "so name one; the registry has ring 1 (cuda:2, cuda:0)"));
   Parallel(2, [&](int rank) { EXPECT_EQ(Sum(*comms[rank], rank + 4), 9); });
 
   ASSERT_OK(registry.Release(1, Card(2)));
@@ -157,14 +171,14 @@ TEST_F(Registry, AdoptingReplacesACommunicatorThatStaysUsable) {
                        registry.Adopt(3, first, Card(0), Ownership::kTake));
   ASSERT_OK(registry.Adopt(3, second, Card(0), Ownership::kBorrow));
   EXPECT_EQ(registry.Get(3).value()->native_handle(), second);
-  EXPECT_THAT(registry.RingOf(first), FailsWith(kNotFound, "ring 3 (sim:0)"));
+  EXPECT_THAT(registry.RingOf(first), FailsWith(kNotFound, "ring 3 (cuda:0)"));
   EXPECT_THAT(registry.Adopt(4, first, Card(0), Ownership::kTake),
               FailsWith(kAlreadyExists, "ring 3"));
   EXPECT_EQ(Sum(*old, 5), 5);
 
   old.reset();
   registry.ReleaseAll();
-  EXPECT_EQ(stand_in::LiveCommunicators(), 1);
+  EXPECT_EQ(fake::LiveCommunicators(), 1);
   EXPECT_OK(library_->Destroy(second));
 }
 
@@ -208,7 +222,7 @@ TEST_F(Registry, ErrorsListWhatExists) {
               FailsWith(kNotFound, "the registry has no rings"));
   ASSERT_OK(registry.CreateLocal(0, {&Card(0)}));
   ASSERT_OK(registry.CreateLocal(2, {&Card(1)}));
-  const char* const all = "the registry has ring 0 (sim:0), ring 2 (sim:1)";
+  const char* const all = "the registry has ring 0 (cuda:0), ring 2 (cuda:1)";
   EXPECT_THAT(registry.Get(1), FailsWith(kNotFound, all));
   EXPECT_THAT(registry.Get(0, Card(1)), FailsWith(kNotFound, all));
   EXPECT_THAT(registry.GetGroup(0), FailsWith(kNotFound, all));

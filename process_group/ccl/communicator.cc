@@ -4,10 +4,12 @@
 #include <string>
 
 #include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
 #include "weft/process_group/ccl/queued_collectives.h"
+#include "weft/tensor/device/buffer_pool.h"
 
 namespace weft::ccl {
 namespace {
@@ -134,12 +136,23 @@ absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Adopt(
     WEFT_ASSIGN_OR_RETURN(comm->seat_, comm->library_->SeatOf(handle));
     return absl::OkStatus();
   }));
+  if (comm->CanConfirm() && comm->size() > 1) {
+    WEFT_ASSIGN_OR_RETURN(comm->confirmation_,
+                          Confirmation::Create(device, comm->size()));
+  }
   WEFT_ASSIGN_OR_RETURN(comm->compute_event_, comm->MarkEnd(comm->stream()));
   comm->handle_ = handle;
   return comm;
 }
 
 Communicator::~Communicator() {
+  // After an abort, the kernels that are left may still use the pool's memory.
+  const absl::Cleanup keep = [&] {
+    if (comm_event_ == nullptr || comm_event_->Reached().value_or(false))
+      return;
+    BufferPool::Abandon(std::move(aside_));
+    BufferPool::Abandon(std::move(confirmation_));
+  };
   if (handle_ == nullptr) return;
   absl::Status status = FollowLast(*stream_);
   const absl::StatusOr<std::shared_ptr<Event>> end = MarkEnd(*stream_);
@@ -209,8 +222,17 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::Launch(
   return end;
 }
 
+absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchConfirmed(
+    Stream* stream, std::shared_ptr<Event> ready, Body body,
+    Stream::Ranges results) {
+  return LaunchOn(stream != nullptr ? *stream : *stream_, std::move(ready),
+                  body, results);
+}
+
 absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
-    Stream& stream, std::shared_ptr<Event> ready, Body body) {
+    Stream& stream, std::shared_ptr<Event> ready, Body body,
+    std::optional<Stream::Ranges> results) {
+  WEFT_RETURN_IF_ERROR(stream.CheckNotCapturing());
   std::lock_guard in_order(launch_mutex_);
   std::unique_lock lock(mutex_);
   WEFT_RETURN_IF_ERROR(error_);
@@ -228,6 +250,14 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
       if (!traits_.is_reentrant) turn = std::unique_lock(TurnOn(device()));
       queued =
           QueuedCollectives(*library_, handle, seat_, stream, aside_).Run(body);
+    }
+    if (results && confirmation_) {
+      // Once an abort has begun, the handle may be gone.
+      const bool whole = queued.ok() && native_handle() != nullptr;
+      queued.Update(
+          confirmation_->Queue(*library_, handle, stream, whole, *results));
+    } else if (results && !queued.ok()) {
+      stream.Poison(*results).IgnoreError();
     }
     // Some of the work may be on the stream even after an error.
     end = MarkEnd(stream);
@@ -247,7 +277,12 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
 absl::Status Communicator::Poll() {
   std::lock_guard lock(mutex_);
   WEFT_RETURN_IF_ERROR(error_);
-  return device().RunAsCurrent([&] { return library_->Poll(handle_); });
+  WEFT_RETURN_IF_ERROR(
+      device().RunAsCurrent([&] { return library_->Poll(handle_); }));
+  if (confirmation_ == nullptr || !confirmation_->failed()) {
+    return absl::OkStatus();
+  }
+  return absl::AbortedError("another rank aborted the call");
 }
 
 absl::Status Communicator::Await(Event& end) {
@@ -277,15 +312,20 @@ bool Communicator::End(const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   error_.Update(cause);
   error_.Update(absl::AbortedError("the communicator was aborted"));
+  if (confirmation_ != nullptr) confirmation_->Withdraw();
   // A library wants no call in progress. One that waits for an absent peer ends
   // only with the abort, though.
   idle_.wait_until(lock, DeadlineAfter(absl::Milliseconds(500)),
                    [&] { return !launching_ || handle_ == nullptr; });
-  // The handle stays until Close, when the stream is known to be done with it.
-  // Where it cannot be stopped, that is after the library's own timeout, so
-  // Await keeps trying.
+  // The handle stays until Close, when the stream is known to be done with it,
+  // unless a launch is stuck: stopping the stream does not end that. Where the
+  // stream cannot be stopped, it ends at the library's own timeout, so Await
+  // keeps trying.
   if (!traits_.has_abort) {
+    void* const stuck = launching_ ? std::exchange(handle_, nullptr) : nullptr;
     lock.unlock();
+    if (const auto destroying = Free(stuck, &Library::Destroy))
+      destroying->Await(DeadlineAfter(kGrace));
     const auto stop = [&] {
       return library_->StopStream(stream_->native_handle());
     };

@@ -27,6 +27,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "weft/process_group/ccl/confirmation.h"
 #include "weft/process_group/ccl/errand.h"
 #include "weft/process_group/ccl/library.h"
 #include "weft/process_group/device_backend.h"
@@ -41,8 +42,10 @@ enum class Ownership : uint8_t {
 };
 
 // Thread-safe.
-class Communicator final : public Launcher {
+class Communicator final {
  public:
+  using Body = Launcher::Body;
+
   static constexpr int kNoRing = -1;
 
   // How long leaving waits for a library, which may wait for the peers.
@@ -81,13 +84,22 @@ class Communicator final : public Launcher {
   absl::Status OrderAfter(Stream& compute);
   absl::Status OrderBefore(Stream& compute);
 
+  // As Launcher's, but a failure leaves garbage where the results would be.
   absl::StatusOr<std::shared_ptr<Event>> Launch(Stream* stream,
                                                 std::shared_ptr<Event> ready,
-                                                Body body) override;
+                                                Body body);
+
+  // As Launcher's, if CanConfirm(). Every rank must launch the call this way.
+  absl::StatusOr<std::shared_ptr<Event>> LaunchConfirmed(
+      Stream* stream, std::shared_ptr<Event> ready, Body body,
+      Stream::Ranges results);
+  bool CanConfirm() const {
+    return traits_.has_abort && device().CanPoisonUnless();
+  }
 
   // Polls for the library's errors meanwhile, and aborts on one. The second
   // form also aborts after `timeout`.
-  absl::Status Await(Event& end) override;
+  absl::Status Await(Event& end);
   absl::Status Await(Event& end, absl::Duration timeout);
 
   // Ends what is queued. Every later call fails with the first cause. For a
@@ -112,10 +124,11 @@ class Communicator final : public Launcher {
   // Abort. Returns whether it stopped the stream, whose events are then lost.
   bool End(const absl::Status& cause);
 
-  // Launch, for a stream that the library may be given.
-  absl::StatusOr<std::shared_ptr<Event>> LaunchOn(Stream& stream,
-                                                  std::shared_ptr<Event> ready,
-                                                  Body body);
+  // Launch, for a stream that the library may be given. With `results`, it is
+  // confirmed.
+  absl::StatusOr<std::shared_ptr<Event>> LaunchOn(
+      Stream& stream, std::shared_ptr<Event> ready, Body body,
+      std::optional<Stream::Ranges> results = std::nullopt);
 
   // Makes `stream` wait for the latest communication. Needs `launch_mutex_`.
   absl::Status FollowLast(Stream& stream);
@@ -133,6 +146,7 @@ class Communicator final : public Launcher {
   const absl::Duration timeout_;
   const std::unique_ptr<Stream> stream_;
   Library::Seat seat_;
+  std::unique_ptr<Confirmation> confirmation_;  // Null for a rank alone.
   std::atomic<int> ring_id_ = kNoRing;
 
   // Held while queuing, which may block. Taken before `mutex_`.

@@ -46,11 +46,9 @@ class Library {
     // of two.
     size_t max_count = std::numeric_limits<size_t>::max() / 16 + 1;
     // Without Abort, there is StopStream. Nothing is then queued until the
-    // ranks have agreed, and only on the communicator's own stream.
+    // ranks have agreed, and only on the communicator's own stream. A launch
+    // that is stuck is ended by Destroy, from another thread.
     bool has_abort = true;
-    // Whether communicators may be made and used in an order that differs
-    // between ranks. If not, sends get none, and go through the host.
-    bool has_independent_communicators = true;
     // Whether two threads may be queuing calls for one device.
     bool is_reentrant = true;
     // Whether Exchange takes several messages to or from one peer.

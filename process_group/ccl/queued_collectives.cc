@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/base/status_macros.h"
+#include "weft/tensor/device/buffer_pool.h"
 
 namespace weft::ccl {
 namespace {
@@ -93,7 +94,9 @@ absl::Status QueuedCollectives::Post() {
 
 absl::StatusOr<std::byte*> QueuedCollectives::Aside() {
   if (aside_ == nullptr) {
-    WEFT_ASSIGN_OR_RETURN(aside_, stream_.device().Allocate(step() * size_));
+    WEFT_ASSIGN_OR_RETURN(
+        aside_, BufferPool::Of(stream_.device())
+                    ->Take(BufferPool::Memory::kDevice, step() * size_));
   }
   return static_cast<std::byte*>(aside_.get());
 }

@@ -15,7 +15,7 @@ namespace {
 class Acl final : public Runtime {
  public:
   std::string_view name() const override { return "npu"; }
-  size_t copy_alignment() const override { return 64; }
+  Traits traits() const override { return {.copy_alignment = 64}; }
 
   absl::StatusOr<int> CountDevices() override {
     static const aclError started = aclInit(nullptr);

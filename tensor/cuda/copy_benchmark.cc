@@ -1,8 +1,6 @@
 // Copies between a GPU and the host. Each is timed in turns with a plain
-// cudaMemcpy() of pinned memory, and "of_pinned" is the ratio of their speeds.
-// From 64 MiB, staged copies aim for 0.9.
-
-#include <cuda_runtime_api.h>
+// copy by the driver of pinned memory, and "of_pinned" is the ratio of their
+// speeds. From 64 MiB, staged copies aim for 0.9.
 
 #include <chrono>
 #include <cstddef>
@@ -17,7 +15,7 @@
 #include "absl/time/time.h"
 #include "benchmark/benchmark.h"
 #include "weft/base/status_macros.h"
-#include "weft/tensor/cuda/status.h"
+#include "weft/tensor/cuda/driver.h"
 #include "weft/tensor/cuda/testing.h"
 #include "weft/tensor/test_bytes.h"
 
@@ -27,10 +25,10 @@ namespace {
 enum class Method { kPinned, kStaged, kStagedOnStream, kCudaPageable };
 
 absl::Status PlainCopy(const void* from, void* to, size_t bytes) {
-  WEFT_RETURN_IF_ERROR(
-      Check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copying"));
-  // From pageable memory, it may return before the bytes have arrived.
-  return Check(cudaStreamSynchronize(nullptr), "copying");
+  WEFT_RETURN_IF_ERROR(CheckDriver(
+      "cuMemcpyAsync", LoadDriver()->MemcpyAsync(to, from, bytes, nullptr)));
+  return CheckDriver("cuStreamSynchronize",
+                     LoadDriver()->StreamSynchronize(nullptr));
 }
 
 absl::StatusOr<double> Seconds(absl::FunctionRef<absl::Status()> body) {
@@ -106,7 +104,7 @@ void ToHost(benchmark::State& state, Method method) {
 
 void EverySize(benchmark::Benchmark* cases) {
   cases->ArgName("bytes")->UseManualTime()->Unit(benchmark::kMicrosecond);
-  for (const int64_t bytes : {4 << 10, 1 << 20, 16 << 20, 64 << 20, 1 << 30}) {
+  for (const int64_t bytes : {4 << 10, 1 << 20, 64 << 20, 256 << 20}) {
     cases->Arg(bytes);
   }
 }
@@ -140,6 +138,31 @@ void RecordAndWaitFor(benchmark::State& state) {
   if (!status.ok()) state.SkipWithError(status.ToString());
 }
 BENCHMARK(RecordAndWaitFor);
+
+// A stream's time for the kernel that follows each collective, when all is
+// well.
+void PoisonUnless(benchmark::State& state) {
+  Device* const gpu = testing::GpuOrSkip(state);
+  if (gpu == nullptr) return;
+  const absl::Status status = [&]() -> absl::Status {
+    constexpr int kBatch = 256;
+    const uint64_t expected = 7;
+    WEFT_ASSIGN_OR_RETURN(const auto stream, gpu->NewStream());
+    WEFT_ASSIGN_OR_RETURN(const auto memory, gpu->Allocate(16));
+    auto* const word = static_cast<uint64_t*>(memory.get());
+    WEFT_RETURN_IF_ERROR(gpu->Copy(&expected, word, sizeof(expected)));
+    while (state.KeepRunningBatch(kBatch)) {
+      for (int i = 0; i < kBatch; ++i) {
+        WEFT_RETURN_IF_ERROR(stream->PoisonUnless(
+            word, expected, {{reinterpret_cast<std::byte*>(word + 1), 8}}));
+      }
+      WEFT_RETURN_IF_ERROR(stream->Synchronize(absl::Minutes(1)));
+    }
+    return absl::OkStatus();
+  }();
+  if (!status.ok()) state.SkipWithError(status.ToString());
+}
+BENCHMARK(PoisonUnless)->UseRealTime();
 
 }  // namespace
 }  // namespace weft::cuda

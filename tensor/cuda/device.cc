@@ -1,342 +1,260 @@
 #include "weft/tensor/cuda/device.h"
 
-#include <cuda_runtime_api.h>
-
-#include <cstddef>
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
 #include <cstdlib>
-#include <map>
-#include <mutex>
 #include <string>
-#include <string_view>
-#include <tuple>
-#include <utility>
-#include <vector>
 
 #include "absl/base/no_destructor.h"
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
-#include "absl/strings/escaping.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/tensor/cuda/context.h"
-#include "weft/tensor/cuda/event.h"
-#include "weft/tensor/cuda/status.h"
-#include "weft/tensor/parallel_copy.h"
-#include "weft/tensor/staged_copy.h"
+#include "weft/tensor/cuda/driver.h"
+#include "weft/tensor/cuda/poison_kernel.h"
 
 namespace weft::cuda {
 namespace {
 
-using Direction = StagedCopier::Direction;
+// Calls the driver, which has loaded. An error names the function.
+#define WEFT_CU(name, ...) \
+  CheckDriver("cu" #name, LoadDriver()->name(__VA_ARGS__))
 
-// cudaMemcpyAsync() is asynchronous and in order only where a copy engine
-// reaches both ends. Elsewhere it may block, or read its source at once.
-enum class Route { kEngine, kWithinHost, kFromPageable, kToPageable };
+constexpr int kMostGpus = 256;
 
-Direction DirectionOf(Route route) {
-  return route == Route::kFromPageable ? Direction::kToDevice
-                                       : Direction::kToHost;
-}
-
-class CudaDevice;
-
-class CudaStream final : public Stream {
+// It uses each GPU's primary context, as CUDA's runtime and so every framework
+// does, and holds it until the process ends.
+class Cuda final : public Runtime {
  public:
-  CudaStream(CudaDevice& device, cudaStream_t handle, bool owned)
-      : device_(device), handle_(handle), owned_(owned) {}
-  ~CudaStream() override;
+  std::string_view name() const override { return "cuda"; }
 
-  Device& device() const override;
-  void* native_handle() const override { return handle_; }
-  absl::Status Copy(const void* from, void* to, size_t bytes) override;
-  absl::StatusOr<std::unique_ptr<Event>> Record() override;
-  absl::Status WaitFor(Event& event) override;
-
- private:
-  CudaDevice& device_;
-  cudaStream_t handle_;
-  const bool owned_;
-};
-
-class CudaDevice final : public Device {
- public:
-  CudaDevice(Context context, std::string uuid)
-      : context_(std::move(context)), uuid_(std::move(uuid)) {}
-
-  const Context& context() const { return context_; }
-  EventPool& events() { return events_; }
-
-  // Pinning memory may synchronise the GPU, which Copy() must not.
-  absl::Status Prepare() { return staged_.Reserve(); }
-
-  std::string_view name() const override { return context_.name(); }
-  std::string_view hardware_id() const override { return uuid_; }
-  Stream& default_stream() override { return default_stream_; }
-
-  bool IsPeer(const Device& other) const override {
-    return dynamic_cast<const CudaDevice*>(&other) != nullptr;
+  Traits traits() const override {
+    return {.has_peers = true,
+            .has_host_functions = true,
+            .has_poison_kernel = true,
+            .records_pending_events = true,
+            .visibility_variable = "CUDA_VISIBLE_DEVICES"};
   }
 
-  absl::Status RunAsCurrent(absl::FunctionRef<absl::Status()> body) override {
-    return context_.Run(body);
+  absl::StatusOr<int> CountDevices() override {
+    WEFT_RETURN_IF_ERROR(LoadDriver().status());
+    int count = 0;
+    Result result = LoadDriver()->Init(0);
+    if (result == Result::kSuccess)
+      result = LoadDriver()->DeviceGetCount(&count);
+    if (count > 0) return std::min(count, kMostGpus);
+    return ExplainNoGpu(result, std::getenv("CUDA_VISIBLE_DEVICES"));
   }
 
-  absl::StatusOr<std::shared_ptr<void>> Allocate(size_t bytes) override {
-    return AllocateWith(
-        bytes, "", [&](void** data) { return cudaMalloc(data, bytes); },
-        cudaFree);
-  }
-
-  absl::StatusOr<std::shared_ptr<void>> AllocatePinned(size_t bytes) override {
-    return AllocateWith(
-        bytes, " of pinned host memory",
-        [&](void** data) {
-          return cudaHostAlloc(data, bytes, cudaHostAllocPortable);
-        },
-        cudaFreeHost);
-  }
-
-  absl::StatusOr<std::unique_ptr<Stream>> NewStream() override {
-    WEFT_ASSIGN_OR_RETURN(cudaStream_t handle, CreateStream());
-    return std::make_unique<CudaStream>(*this, handle, /*owned=*/true);
-  }
-
-  absl::Status Copy(const void* from, void* to, size_t bytes) override {
-    if (bytes == 0) return absl::OkStatus();
-    // Current throughout, so that the steps of a staged copy switch nothing.
-    return context_.Run([&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(const Route route, FindRoute(from, to));
-      if (route == Route::kEngine) return CopyWithEngine(from, to, bytes);
-      if (route != Route::kWithinHost) {
-        return staged_.Copy(DirectionOf(route), from, to, bytes);
-      }
-      host_copier_.Copy(from, to, bytes);
-      return absl::OkStatus();
-    });
-  }
-
-  absl::Status Enqueue(const void* from, void* to, size_t bytes,
-                       Stream& stream) {
-    if (bytes == 0) return absl::OkStatus();
-    auto* const handle = static_cast<cudaStream_t>(stream.native_handle());
-    return context_.Run([&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(const Route route, FindRoute(from, to));
-      if (route == Route::kEngine) {
-        return CheckCopy(
-            cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle));
-      }
-      if (route != Route::kWithinHost) {
-        return staged_.Enqueue(DirectionOf(route), from, to, bytes, stream);
-      }
-      return EnqueueWithinHost(from, to, bytes, handle);
-    });
-  }
-
- private:
-  absl::StatusOr<std::shared_ptr<void>> AllocateWith(
-      size_t bytes, std::string_view kind,
-      absl::FunctionRef<cudaError_t(void**)> allocate,
-      cudaError_t (*release)(void*)) {
-    if (bytes == 0) return std::shared_ptr<void>();
-    void* data = nullptr;
-    WEFT_RETURN_IF_ERROR(
-        context_.Call(absl::StrCat("allocating ", bytes, " bytes", kind),
-                      [&] { return allocate(&data); }));
-    // Freeing fails only once the GPU is lost, or the process is ending.
-    return std::shared_ptr<void>(data, [this, release](void* block) {
-      context_.Call("freeing", [&] { return release(block); }).IgnoreError();
-    });
-  }
-
-  absl::StatusOr<cudaStream_t> CreateStream() {
-    cudaStream_t stream = nullptr;
-    WEFT_RETURN_IF_ERROR(context_.Call("creating a stream", [&] {
-      return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-    }));
-    return stream;
-  }
-
-  // For the methods from here on, this GPU is current.
-
-  absl::Status CheckCopy(cudaError_t error) const {
-    return Check(error, "copying", name());
-  }
-
-  absl::StatusOr<Route> FindRoute(const void* from, const void* to) const {
-    cudaPointerAttributes source = {};
-    cudaPointerAttributes target = {};
-    WEFT_RETURN_IF_ERROR(CheckCopy(cudaPointerGetAttributes(&source, from)));
-    WEFT_RETURN_IF_ERROR(CheckCopy(cudaPointerGetAttributes(&target, to)));
-    const auto on_host = [](cudaMemoryType type) {
-      return type == cudaMemoryTypeUnregistered || type == cudaMemoryTypeHost;
-    };
-    if (on_host(source.type) && on_host(target.type)) return Route::kWithinHost;
-    if (source.type == cudaMemoryTypeUnregistered) return Route::kFromPageable;
-    if (target.type == cudaMemoryTypeUnregistered) return Route::kToPageable;
-    return Route::kEngine;
-  }
-
-  // cudaMemcpy() would queue behind the default stream, and between two buffers
-  // on GPUs it would not wait. Each caller has a stream to itself.
-  absl::Status CopyWithEngine(const void* from, void* to, size_t bytes) {
-    cudaStream_t stream = nullptr;
-    if (std::lock_guard lock(mutex_); !spare_streams_.empty()) {
-      stream = spare_streams_.back();
-      spare_streams_.pop_back();
+  // The kernel is loaded now, since loading one may wait for the whole GPU.
+  absl::Status Open(int index) override {
+    Gpu& gpu = gpus_[index];
+    void* context = nullptr;
+    WEFT_RETURN_IF_ERROR(WEFT_CU(DeviceGet, &gpu.device, index));
+    WEFT_RETURN_IF_ERROR(WEFT_CU(DevicePrimaryCtxRetain, &context, gpu.device));
+    gpu.context = context;
+    for (int other = 0; other < kMostGpus; ++other) {
+      if (other == index || gpus_[other].context == nullptr) continue;
+      OpenDirectPath(index, other);
+      OpenDirectPath(other, index);
     }
-    if (stream == nullptr) {
-      WEFT_ASSIGN_OR_RETURN(stream, CreateStream());
-    }
-    cudaError_t error =
-        cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
-    if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
-    std::lock_guard lock(mutex_);
-    spare_streams_.push_back(stream);
-    return CheckCopy(error);
+    return RunAsCurrent(index, [&] {
+      void* module = nullptr;
+      WEFT_RETURN_IF_ERROR(WEFT_CU(ModuleLoadData, &module, kPoisonPtx));
+      return WEFT_CU(ModuleGetFunction, &gpu.poison, module, kPoisonName);
+    });
   }
 
-  // A host function must not call CUDA or wait for it. This one only waits for
-  // other threads' memcpy.
-  absl::Status EnqueueWithinHost(const void* from, void* to, size_t bytes,
-                                 cudaStream_t stream) {
-    struct Job {
-      ParallelCopier& copier;
-      const void* from;
-      void* to;
-      size_t bytes;
+  std::optional<int> CurrentDevice() override {
+    void* context = nullptr;
+    LoadDriver()->CtxGetCurrent(&context);
+    return IndexOf(context);
+  }
+  absl::Status SetDevice(int index) override {
+    return WEFT_CU(CtxSetCurrent, gpus_[index].context);
+  }
+
+  // It restores any context, or none. Going "back" to GPU 0, on which a thread
+  // that never used CUDA claims to be, would start that GPU in every rank.
+  //
+  // While any thread captures a graph, CUDA by default refuses other threads'
+  // allocations and queries, and spoils the capture. Weft's are no part of it.
+  absl::Status RunAsCurrent(int index,
+                            absl::FunctionRef<absl::Status()> body) override {
+    const Driver& driver = *LoadDriver();
+    void* before = nullptr;
+    WEFT_RETURN_IF_ERROR(WEFT_CU(CtxGetCurrent, &before));
+    if (before != gpus_[index].context) WEFT_RETURN_IF_ERROR(SetDevice(index));
+    CaptureMode mode = CaptureMode::kRelaxed;
+    driver.ThreadExchangeStreamCaptureMode(&mode);
+    const absl::Cleanup restore = [&] {
+      driver.ThreadExchangeStreamCaptureMode(&mode);
+      void* after = nullptr;  // `body` may have changed it.
+      if (driver.CtxGetCurrent(&after) == Result::kSuccess && after != before) {
+        driver.CtxSetCurrent(before);
+      }
     };
-    const cudaHostFn_t run = [](void* argument) {
-      const std::unique_ptr<Job> job(static_cast<Job*>(argument));
-      job->copier.Copy(job->from, job->to, job->bytes);
-    };
-    std::unique_ptr<Job> job(new Job{host_copier_, from, to, bytes});
-    WEFT_RETURN_IF_ERROR(CheckCopy(cudaLaunchHostFunc(stream, run, job.get())));
-    std::ignore = job.release();  // To `run`.
+    return body();
+  }
+
+  absl::StatusOr<std::string> BusId(int index) override {
+    std::array<char, 64> id = {};
+    WEFT_RETURN_IF_ERROR(WEFT_CU(DeviceGetPCIBusId, id.data(), id.size() - 1,
+                                 gpus_[index].device));
+    return id.data();
+  }
+
+  absl::Status Allocate(void** data, size_t bytes) override {
+    return WEFT_CU(MemAlloc, data, bytes);
+  }
+  absl::Status Free(void* data) override { return WEFT_CU(MemFree, data); }
+  absl::Status AllocatePinned(void** data, size_t bytes) override {
+    return WEFT_CU(MemHostAlloc, data, bytes, kHostPortable | kHostMapped);
+  }
+  absl::Status FreePinned(void* data) override {
+    return WEFT_CU(MemFreeHost, data);
+  }
+
+  // Managed memory counts as a device's.
+  absl::StatusOr<bool> IsOnDevice(const void* data) override {
+    WEFT_ASSIGN_OR_RETURN(const MemoryType type, TypeOf(data));
+    return type != MemoryType::kUnknown && type != MemoryType::kHost;
+  }
+  bool IsPinned(const void* data) override {
+    return TypeOf(data).value_or(MemoryType::kUnknown) == MemoryType::kHost;
+  }
+
+  absl::Status CreateStream(void** stream) override {
+    return WEFT_CU(StreamCreate, stream, kStreamNonBlocking);
+  }
+  // It does not wait: what is queued still runs.
+  absl::Status DestroyStream(void* stream) override {
+    return WEFT_CU(StreamDestroy, stream);
+  }
+  absl::Status Synchronize(void* stream) override {
+    return WEFT_CU(StreamSynchronize, stream);
+  }
+
+  absl::StatusOr<void*> Borrow(void* stream) override {
+    const auto number = reinterpret_cast<uintptr_t>(stream);
+    if (number == kStreamPerThread) {
+      return absl::InvalidArgumentError(
+          "cudaStreamPerThread is another queue on each thread; create a "
+          "stream");
+    }
+    if (stream == nullptr || number == kStreamLegacy) return nullptr;
+    // Some drivers refuse the next question during a capture.
+    WEFT_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
+    if (capturing) return stream;
+    void* context = nullptr;
+    WEFT_RETURN_IF_ERROR(WEFT_CU(StreamGetCtx, stream, &context));
+    const std::optional<int> owner = IndexOf(context);
+    if (!owner || owner == CurrentDevice()) return stream;
+    return absl::InvalidArgumentError(
+        absl::StrCat("a stream cannot be used that belongs to cuda:", *owner));
+  }
+
+  // The default stream is part of the capture of any stream that waits for it.
+  absl::StatusOr<bool> IsCapturing(void* stream) override {
+    CaptureStatus status = CaptureStatus::kNone;
+    const Result result = LoadDriver()->StreamIsCapturing(stream, &status);
+    if (result == Result::kCaptureImplicit) return true;
+    WEFT_RETURN_IF_ERROR(CheckDriver("cuStreamIsCapturing", result));
+    return status != CaptureStatus::kNone;
+  }
+
+  absl::Status QueueCopy(Direction /*direction*/, const void* from, void* to,
+                         size_t bytes, void* stream) override {
+    return WEFT_CU(MemcpyAsync, to, from, bytes, stream);
+  }
+
+  absl::Status QueueHostFunction(void (*function)(void*), void* argument,
+                                 void* stream) override {
+    return WEFT_CU(LaunchHostFunc, stream, function, argument);
+  }
+
+  absl::Status QueuePoisonUnless(const uint64_t* word, uint64_t expected,
+                                 Stream::Ranges ranges, void* stream) override {
+    void* const kernel = gpus_[CurrentDevice().value_or(0)].poison;
+    PoisonArguments arguments = {word, expected};
+    std::array<void*, 1> parameters = {&arguments};
+    for (; !ranges.empty(); ranges.remove_prefix(arguments.count)) {
+      arguments.count = std::min(ranges.size(), arguments.ranges.size());
+      for (size_t i = 0; i < arguments.count; ++i) {
+        arguments.ranges[i] = {ranges[i].data(), ranges[i].size()};
+      }
+      WEFT_RETURN_IF_ERROR(WEFT_CU(LaunchKernel, kernel, kPoisonBlocks, 1, 1,
+                                   kPoisonThreads, 1, 1, 0, stream,
+                                   parameters.data(), nullptr));
+    }
     return absl::OkStatus();
   }
 
-  const Context context_;
-  const std::string uuid_;
-  EventPool events_{context_};
-  CudaStream default_stream_{*this, nullptr, /*owned=*/false};
-  ParallelCopier host_copier_;
-  StagedCopier staged_{*this, host_copier_};
+  absl::Status CreateEvent(void** event) override {
+    return WEFT_CU(EventCreate, event, kEventDisableTiming);
+  }
+  absl::Status Record(void* event, void* stream) override {
+    return WEFT_CU(EventRecord, event, stream);
+  }
+  absl::StatusOr<bool> Reached(void* event) override {
+    const Result result = LoadDriver()->EventQuery(event);
+    if (result == Result::kNotReady) return false;
+    WEFT_RETURN_IF_ERROR(CheckDriver("queued work", result));
+    return true;
+  }
+  absl::Status WaitFor(void* event, void* stream) override {
+    return WEFT_CU(StreamWaitEvent, stream, event, 0);
+  }
 
-  std::mutex mutex_;
-  std::vector<cudaStream_t> spare_streams_;
+ private:
+  struct Gpu {
+    int device = 0;
+    std::atomic<void*> context = nullptr;  // Null until it is opened.
+    void* poison = nullptr;
+  };
+
+  std::optional<int> IndexOf(const void* context) const {
+    for (int index = 0; context != nullptr && index < kMostGpus; ++index) {
+      if (gpus_[index].context == context) return index;
+    }
+    return std::nullopt;
+  }
+
+  static absl::StatusOr<MemoryType> TypeOf(const void* data) {
+    MemoryType type = MemoryType::kUnknown;
+    PointerAttribute attribute = PointerAttribute::kMemoryType;
+    void* answer = &type;
+    WEFT_RETURN_IF_ERROR(
+        WEFT_CU(PointerGetAttributes, 1, &attribute, &answer, data));
+    return type;
+  }
+
+  // Where this fails, or was done before, copies work all the same: at worst
+  // the driver takes them through the host.
+  void OpenDirectPath(int from, int to) {
+    RunAsCurrent(from, [&] {
+      return WEFT_CU(CtxEnablePeerAccess, gpus_[to].context, 0);
+    }).IgnoreError();
+  }
+
+  std::array<Gpu, kMostGpus> gpus_;
 };
-
-// It does not wait: what is queued still runs.
-CudaStream::~CudaStream() {
-  if (!owned_) return;
-  device_.context()
-      .Call("destroying a stream", [&] { return cudaStreamDestroy(handle_); })
-      .IgnoreError();
-}
-
-Device& CudaStream::device() const { return device_; }
-
-absl::Status CudaStream::Copy(const void* from, void* to, size_t bytes) {
-  return device_.Enqueue(from, to, bytes, *this);
-}
-
-absl::StatusOr<std::unique_ptr<Event>> CudaStream::Record() {
-  return device_.events().Record(handle_);
-}
-
-absl::Status CudaStream::WaitFor(Event& event) {
-  return device_.events().WaitFor(handle_, event);
-}
-
-// As nvidia-smi writes it.
-absl::StatusOr<std::string> ReadUuid(const Context& context) {
-  cudaDeviceProp properties = {};
-  WEFT_RETURN_IF_ERROR(context.Call("reading its properties", [&] {
-    return cudaGetDeviceProperties(&properties, context.index());
-  }));
-  const std::string hex = absl::BytesToHexString(
-      {properties.uuid.bytes, sizeof(properties.uuid.bytes)});
-  return absl::StrCat("GPU-", hex.substr(0, 8), "-", hex.substr(8, 4), "-",
-                      hex.substr(12, 4), "-", hex.substr(16, 4), "-",
-                      hex.substr(20));
-}
-
-// Where this fails, or was done before, copies work all the same: at worst the
-// driver takes them through the host.
-void OpenDirectPath(const Context& from, const Context& to) {
-  from.Call("enabling peer access",
-            [&] { return cudaDeviceEnablePeerAccess(to.index(), 0); })
-      .IgnoreError();
-}
 
 }  // namespace
 
-absl::StatusOr<int> CountDevices() {
-  WEFT_RETURN_IF_ERROR(LoadDriver());
-  int count = 0;
-  const cudaError_t error = cudaGetDeviceCount(&count);
-  if (error == cudaSuccess && count > 0) return count;
-  int driver_version = 0;
-  cudaDriverGetVersion(&driver_version);
-  return ExplainNoGpu(error, driver_version,
-                      std::getenv("CUDA_VISIBLE_DEVICES"));
+RuntimeDevices& Devices() {
+  static absl::NoDestructor<RuntimeDevices> devices(std::make_unique<Cuda>());
+  return *devices;
 }
 
-absl::StatusOr<Device*> GetDevice(int index) {
-  static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::map<int, std::unique_ptr<CudaDevice>>> open;
-  std::lock_guard lock(*mutex);
-  if (const auto found = open->find(index); found != open->end()) {
-    return found->second.get();
-  }
+absl::StatusOr<int> CountDevices() { return Devices().Count(); }
 
-  WEFT_ASSIGN_OR_RETURN(const int count, CountDevices());
-  if (index < 0 || index >= count) {
-    const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
-    return absl::OutOfRangeError(absl::StrCat(
-        "there is no cuda:", index, ": this process sees ", count,
-        count == 1 ? " GPU" : " GPUs", ", numbered from 0",
-        visible == nullptr
-            ? ""
-            : absl::StrCat(", with CUDA_VISIBLE_DEVICES=\"", visible, "\"")));
-  }
-  WEFT_ASSIGN_OR_RETURN(Context context, Context::Open(index));
-  WEFT_ASSIGN_OR_RETURN(std::string uuid, ReadUuid(context));
-  auto device =
-      std::make_unique<CudaDevice>(std::move(context), std::move(uuid));
-  WEFT_RETURN_IF_ERROR(device->Prepare());
-  for (const auto& [_, other] : *open) {
-    OpenDirectPath(device->context(), other->context());
-    OpenDirectPath(other->context(), device->context());
-  }
-  return open->emplace(index, std::move(device)).first->second.get();
-}
+absl::StatusOr<Device*> GetDevice(int index) { return Devices().Get(index); }
 
 absl::StatusOr<std::unique_ptr<Stream>> WrapStream(Device& device,
-                                                   cudaStream_t stream) {
-  const auto refuse = [&](std::string_view reason) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "cannot use a CUDA stream on ", device.name(), ": ", reason));
-  };
-  auto* const gpu = dynamic_cast<CudaDevice*>(&device);
-  if (gpu == nullptr) return refuse("pass a device from cuda::GetDevice()");
-  if (stream == cudaStreamPerThread) {
-    return refuse(
-        "cudaStreamPerThread is another queue on each thread; create a stream");
-  }
-  if (stream == cudaStreamLegacy) stream = nullptr;
-#if CUDART_VERSION >= 12080  // Before it, the first Record() finds out.
-  if (stream != nullptr) {
-    int owner = 0;
-    WEFT_RETURN_IF_ERROR(gpu->context().Call("looking at a stream", [&] {
-      return cudaStreamGetDevice(stream, &owner);
-    }));
-    if (owner != gpu->context().index()) {
-      return refuse(absl::StrCat("it belongs to cuda:", owner));
-    }
-  }
-#endif
-  return std::make_unique<CudaStream>(*gpu, stream, /*owned=*/false);
+                                                   CUstream_st* stream) {
+  return Devices().WrapStream(device, stream);
 }
 
 }  // namespace weft::cuda

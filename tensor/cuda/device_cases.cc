@@ -1,14 +1,8 @@
-// The tests of a CUDA device. They run on a GPU, and on the stand-in runtime.
+// The tests of a CUDA device. They run on a GPU, and on the fake driver.
 
-#include <cuda.h>
-#include <cuda_runtime_api.h>
-#include <dlfcn.h>
-
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <future>
 #include <memory>
 #include <random>
 #include <string>
@@ -24,7 +18,8 @@
 #include "weft/base/testing.h"
 #include "weft/tensor/copy.h"
 #include "weft/tensor/cuda/device.h"
-#include "weft/tensor/cuda/status.h"
+#include "weft/tensor/cuda/driver.h"
+#include "weft/tensor/cuda/test_streams.h"
 #include "weft/tensor/cuda/testing.h"
 #include "weft/tensor/dlpack.h"
 #include "weft/tensor/test_bytes.h"
@@ -33,7 +28,9 @@ namespace weft::cuda {
 namespace {
 
 using ::absl::StatusCode;
+using ::weft::testing::Capture;
 using ::weft::testing::FailsWith;
+using Gate = ::weft::testing::HostFunctionGate;
 using ::weft::testing::RandomBytes;
 
 constexpr absl::Duration kLong = absl::Minutes(1);
@@ -42,42 +39,28 @@ constexpr absl::Duration kLong = absl::Minutes(1);
 // anything.
 constexpr size_t kLarge = (9 << 20) + 12345;
 
-// Holds a stream up until it is opened. It gives way by itself in the end, so
-// that a call which wrongly waits for it fails a test instead of hanging it.
-class Gate {
- public:
-  explicit Gate(Stream& stream) {
-    const cudaHostFn_t wait = [](void* argument) {
-      const std::unique_ptr<std::future<void>> opened(
-          static_cast<std::future<void>*>(argument));
-      opened->wait_for(std::chrono::seconds(20));
-    };
-    EXPECT_OK(stream.device().RunAsCurrent([&] {
-      return Check(
-          cudaLaunchHostFunc(static_cast<cudaStream_t>(stream.native_handle()),
-                             wait, new std::future(open_.get_future())),
-          "closing a gate");
-    }));
-  }
+const Driver& Cu() { return *LoadDriver(); }
 
-  void Open() { open_.set_value(); }
-
- private:
-  std::promise<void> open_;
-};
-
-// Unlike cudaGetDevice(), it tells GPU 0 from none.
-CUcontext CurrentContext() {
-  static const auto get_current = reinterpret_cast<decltype(&cuCtxGetCurrent)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent"));
-  CUcontext context = nullptr;
-  EXPECT_EQ(get_current(&context), CUDA_SUCCESS);
+void* CurrentContext() {
+  void* context = nullptr;
+  EXPECT_EQ(Cu().CtxGetCurrent(&context), Result::kSuccess);
   return context;
 }
 
+void* ContextOf(Device& gpu) {
+  void* context = nullptr;
+  EXPECT_OK(gpu.RunAsCurrent([&] {
+    context = CurrentContext();
+    return absl::OkStatus();
+  }));
+  return context;
+}
+
+CUstream_st* Native(void* stream) { return static_cast<CUstream_st*>(stream); }
+
 enum class Place { kPageable, kPinned, kGpu, kSecondGpu };
 
-// Memory that is written and read with plain cudaMemcpy().
+// Memory that is written and read with the driver's own copies.
 class Buffer {
  public:
   Buffer(Device& gpu, Place place, const std::string& content)
@@ -100,11 +83,8 @@ class Buffer {
  private:
   void Move(const void* from, void* to) const {
     EXPECT_OK(gpu_.RunAsCurrent([&] {
-      const cudaError_t error = cudaMemcpy(to, from, size_, cudaMemcpyDefault);
-      // From pageable memory, it may return before the bytes have arrived.
-      return Check(
-          error == cudaSuccess ? cudaStreamSynchronize(nullptr) : error,
-          "copying for the test");
+      EXPECT_EQ(Cu().MemcpyAsync(to, from, size_, nullptr), Result::kSuccess);
+      return CheckDriver("copying", Cu().StreamSynchronize(nullptr));
     }));
   }
 
@@ -127,9 +107,8 @@ class CudaTest : public ::testing::Test {
 TEST_F(CudaTest, EachGpuIsOneObjectWithItsOwnIdentity) {
   EXPECT_EQ(GetDevice(0).value(), gpu_);
   EXPECT_EQ(gpu_->name(), "cuda:0");
-  EXPECT_THAT(
-      std::string(gpu_->hardware_id()),
-      ::testing::MatchesRegex("GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
+  EXPECT_THAT(std::string(gpu_->hardware_id()),
+              ::testing::MatchesRegex("[-0-9a-f]{36}/cuda/[0-9a-fA-F:.]{12,}"));
   EXPECT_FALSE(gpu_->IsPeer(Device::Host()));
   ASSERT_OK_AND_ASSIGN(const int count, CountDevices());
   for (const int index : {-1, count}) {
@@ -142,25 +121,27 @@ TEST_F(CudaTest, EachGpuIsOneObjectWithItsOwnIdentity) {
 
 TEST_F(CudaTest, AllocatesAlignedMemoryOfTheRightKind) {
   for (const auto& [allocate, kind] :
-       {std::pair(&Device::Allocate, cudaMemoryTypeDevice),
-        std::pair(&Device::AllocatePinned, cudaMemoryTypeHost)}) {
+       {std::pair(&Device::Allocate, MemoryType::kDevice),
+        std::pair(&Device::AllocatePinned, MemoryType::kHost)}) {
     EXPECT_EQ((gpu_->*allocate)(0).value(), nullptr);
     ASSERT_OK_AND_ASSIGN(const auto first, (gpu_->*allocate)(1));
     ASSERT_OK_AND_ASSIGN(const auto second, (gpu_->*allocate)(65));
     EXPECT_EQ(reinterpret_cast<uintptr_t>(second.get()) % 64, 0u);
-    cudaPointerAttributes attributes = {};
+    MemoryType type = MemoryType::kUnknown;
+    PointerAttribute attribute = PointerAttribute::kMemoryType;
+    void* answer = &type;
     ASSERT_OK(gpu_->RunAsCurrent([&] {
-      return Check(cudaPointerGetAttributes(&attributes, first.get()), "");
+      return CheckDriver(
+          "", Cu().PointerGetAttributes(1, &attribute, &answer, first.get()));
     }));
-    EXPECT_EQ(attributes.type, kind);
+    EXPECT_EQ(type, kind);
   }
 }
 
 TEST_F(CudaTest, ExhaustionLeavesNoTrace) {
   EXPECT_THAT(gpu_->Allocate(size_t{1} << 42),
               FailsWith(StatusCode::kResourceExhausted,
-                        "cuda:0 failed while allocating 4398046511104 bytes"));
-  EXPECT_OK(gpu_->RunAsCurrent([] { return Check(cudaGetLastError(), ""); }));
+                        "cannot allocate 4398046511104 bytes: on cuda:0"));
   EXPECT_OK(gpu_->Allocate(1));
 }
 
@@ -266,8 +247,6 @@ TEST_F(CudaTest, ATimeoutOnlyEndsTheWait) {
     EXPECT_THAT(event->Wait(timeout),
                 FailsWith(StatusCode::kDeadlineExceeded, "not finished"));
   }
-  // The program's next launch must not be blamed for it.
-  EXPECT_OK(gpu_->RunAsCurrent([] { return Check(cudaGetLastError(), ""); }));
   std::vector<std::jthread> waiters;
   waiters.reserve(4);
   for (int i = 0; i < 4; ++i) {
@@ -302,7 +281,7 @@ TEST_F(CudaTest, TakesTheHostsEvents) {
 }
 
 TEST_F(CudaTest, AWrappedStreamIsTheSameQueueAndIsNotDestroyed) {
-  auto* const handle = static_cast<cudaStream_t>(stream_->native_handle());
+  auto* const handle = Native(stream_->native_handle());
   ASSERT_OK_AND_ASSIGN(auto wrapped, WrapStream(*gpu_, handle));
   EXPECT_EQ(&wrapped->device(), gpu_);
   Gate gate(*stream_);
@@ -312,14 +291,19 @@ TEST_F(CudaTest, AWrappedStreamIsTheSameQueueAndIsNotDestroyed) {
   gate.Open();
   EXPECT_OK(stream_->Synchronize(kLong));
 
-  for (cudaStream_t legacy : {cudaStream_t{}, cudaStreamLegacy}) {
+  const auto special = [](uintptr_t number) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed.
+    return reinterpret_cast<CUstream_st*>(number);
+  };
+  for (CUstream_st* const legacy : {special(0), special(kStreamLegacy)}) {
     EXPECT_EQ(WrapStream(*gpu_, legacy).value()->native_handle(),
               gpu_->default_stream().native_handle());
   }
-  EXPECT_THAT(WrapStream(*gpu_, cudaStreamPerThread),
+  EXPECT_THAT(WrapStream(*gpu_, special(kStreamPerThread)),
               FailsWith(StatusCode::kInvalidArgument, "on each thread"));
-  EXPECT_THAT(WrapStream(Device::Host(), handle),
-              FailsWith(StatusCode::kInvalidArgument, "cuda::GetDevice()"));
+  EXPECT_THAT(
+      WrapStream(Device::Host(), handle),
+      FailsWith(StatusCode::kInvalidArgument, "a stream of cuda on host"));
 }
 
 // Calls each method, and so moves bytes to `gpu` and back in both ways.
@@ -354,28 +338,85 @@ TEST_F(CudaTest, ManyThreadsWorkAtOnceAndAreLeftWithoutAContext) {
 TEST_F(CudaTest, LeavesAnotherGpuCurrent) {
   ASSIGN_GPU_OR_SKIP(Device* const second, 1);
   EXPECT_NE(second->hardware_id(), gpu_->hardware_id());
-  EXPECT_THAT(
-      WrapStream(*second, static_cast<cudaStream_t>(stream_->native_handle())),
-      FailsWith(StatusCode::kInvalidArgument, "belongs to cuda:0"));
+  EXPECT_THAT(WrapStream(*second, Native(stream_->native_handle())),
+              FailsWith(StatusCode::kInvalidArgument, "belongs to cuda:0"));
 
-  const auto current = [] {
-    int index = -1;
-    EXPECT_EQ(cudaGetDevice(&index), cudaSuccess);
-    return index;
-  };
+  void* const own = ContextOf(*gpu_);
+  void* const other = ContextOf(*second);
   std::jthread([&] {
-    ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
+    ASSERT_EQ(Cu().CtxSetCurrent(other), Result::kSuccess);
     Exercise(*gpu_, 1);
-    EXPECT_EQ(current(), 1);
+    EXPECT_EQ(CurrentContext(), other);
     EXPECT_EQ(gpu_->RunAsCurrent([&] {
-      EXPECT_EQ(current(), 0);
+      EXPECT_EQ(CurrentContext(), own);
       return absl::AbortedError("the body's own");
     }),
               absl::AbortedError("the body's own"));
-    EXPECT_EQ(current(), 1);
-    EXPECT_OK(second->RunAsCurrent([] { return Check(cudaSetDevice(0), ""); }));
-    EXPECT_EQ(current(), 1);
+    EXPECT_EQ(CurrentContext(), other);
+    EXPECT_OK(second->RunAsCurrent(
+        [&] { return CheckDriver("", Cu().CtxSetCurrent(own)); }));
+    EXPECT_EQ(CurrentContext(), other);
   }).join();
+}
+
+// More ranges than one launch takes, of any length and alignment.
+TEST_F(CudaTest, PoisonCoversExactlyItsRangesAndOnlyIfTheWordDiffers) {
+  constexpr size_t kRoom = 20000;
+  constexpr size_t kRanges = 70;
+  const std::string content = RandomBytes(kRoom * kRanges, 3);
+  const uint64_t word = 0x0123456789abcdef;
+  const Buffer found(*gpu_, Place::kGpu,
+                     {reinterpret_cast<const char*>(&word), sizeof(word)});
+  const auto* const at = reinterpret_cast<const uint64_t*>(found.data());
+  std::mt19937 random(11);
+  for (const Place place : {Place::kGpu, Place::kPinned}) {
+    const Buffer memory(*gpu_, place, content);
+    std::string poisoned = content;
+    std::vector<absl::Span<std::byte>> ranges;
+    for (size_t i = 0; i < kRanges; ++i) {
+      const size_t start = i * kRoom + random() % 100;
+      const size_t size = i < 3 ? i : random() % (kRoom - 100);
+      ranges.emplace_back(reinterpret_cast<std::byte*>(memory.data()) + start,
+                          size);
+      poisoned.replace(start, size, size, '\xff');
+    }
+    ASSERT_OK(stream_->PoisonUnless(at, word, ranges));
+    ASSERT_OK(stream_->Synchronize(kLong));
+    EXPECT_TRUE(memory.Read() == content);
+    ASSERT_OK(stream_->PoisonUnless(at, word ^ (uint64_t{1} << 40), ranges));
+    ASSERT_OK(stream_->Synchronize(kLong));
+    EXPECT_TRUE(memory.Read() == poisoned);
+  }
+
+  const Buffer memory(*gpu_, Place::kGpu, content);
+  const size_t size = content.size() - 2;
+  ASSERT_OK(stream_->Poison(
+      {{reinterpret_cast<std::byte*>(memory.data()) + 1, size}}));
+  ASSERT_OK(stream_->Synchronize(kLong));
+  EXPECT_TRUE(memory.Read() ==
+              content.front() + std::string(size, '\xff') + content.back());
+}
+
+TEST_F(CudaTest, RefusesAStreamInCaptureAndSpoilsNoCapture) {
+  const Buffer remote(*gpu_, Place::kGpu, "weft");
+  ASSERT_OK_AND_ASSIGN(const auto earlier, stream_->Record());
+  const auto refused = FailsWith(StatusCode::kFailedPrecondition,
+                                 "does not support stream capture");
+  Capture capture(*stream_);
+  EXPECT_THAT(stream_->CheckNotCapturing(), refused);
+  EXPECT_THAT(stream_->Record(), refused);
+  EXPECT_THAT(stream_->WaitFor(*earlier), refused);
+  EXPECT_THAT(stream_->Copy("warp", remote.data(), 4), refused);
+  EXPECT_OK(WrapStream(*gpu_, Native(stream_->native_handle())));
+  // As a group's threads do, at any time.
+  std::jthread([&] {
+    EXPECT_OK(earlier->Wait(kLong));
+    std::string back(4, '#');
+    EXPECT_OK(gpu_->Copy(remote.data(), back.data(), 4));
+    EXPECT_EQ(back, "weft");
+  }).join();
+  EXPECT_EQ(capture.End(), Result::kSuccess);
+  EXPECT_OK(stream_->Synchronize(kLong));
 }
 
 TEST_F(CudaTest, TensorsCrossBetweenGpusOnEitherOnesStream) {

@@ -1,4 +1,5 @@
-// The CUDA runtime's errors as absl::Status.
+// The errors of CUDA's runtime library, which launches kernels, as
+// absl::Status.
 //
 //   WEFT_RETURN_IF_ERROR(Check(cudaGetLastError(), "launching the sort"));
 
@@ -17,11 +18,6 @@ namespace weft::cuda {
 // take it for one of its own. `device` is a name, for the message.
 absl::Status Check(cudaError_t error, std::string_view doing,
                    std::string_view device = "CUDA");
-
-// What the host lacks, if cudaGetDeviceCount() found no GPU although the driver
-// loads. `visible_devices` is CUDA_VISIBLE_DEVICES, or null.
-absl::Status ExplainNoGpu(cudaError_t error, int driver_version,
-                          const char* visible_devices);
 
 }  // namespace weft::cuda
 

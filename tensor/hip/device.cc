@@ -91,6 +91,14 @@ class Hip final : public Runtime {
                  hipStreamSynchronize(StreamOf(stream)));
   }
 
+  absl::StatusOr<bool> IsCapturing(void* stream) override {
+    hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
+    const hipError_t error = hipStreamIsCapturing(StreamOf(stream), &status);
+    if (Is(error, hipErrorStreamCaptureImplicit)) return true;
+    WEFT_RETURN_IF_ERROR(Check("hipStreamIsCapturing", error));
+    return status != hipStreamCaptureStatusNone;
+  }
+
   absl::Status QueueCopy(Direction direction, const void* from, void* to,
                          size_t bytes, void* stream) override {
     const hipMemcpyKind kind =

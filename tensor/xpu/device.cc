@@ -16,6 +16,37 @@
 namespace weft::xpu {
 namespace {
 
+// Older runtimes lack these two, so what needs them blocks there instead.
+template <typename Handle>
+constexpr bool kCopiesAsync = requires(Handle stream, XPUMemcpyKind kind) {
+  xpu_memcpy_async(nullptr, nullptr, 0, kind, stream);
+};
+template <typename Handle>
+constexpr bool kQueriesEvents =
+    requires(Handle event) { xpu_event_query(event); };
+
+template <typename Handle>
+int CopyOn(Handle stream, void* to, const void* from, size_t bytes,
+           XPUMemcpyKind kind) {
+  if constexpr (kCopiesAsync<Handle>) {
+    return xpu_memcpy_async(to, from, bytes, kind, stream);
+  } else {
+    const int error = xpu_wait(stream);
+    return error == XPU_SUCCESS ? xpu_memcpy(to, from, bytes, kind) : error;
+  }
+}
+
+// No public source says which result means "not yet", so any but success counts
+// as that.
+template <typename Handle>
+bool IsPending([[maybe_unused]] Handle event) {
+  if constexpr (kQueriesEvents<Handle>) {
+    return xpu_event_query(event) != XPU_SUCCESS;
+  } else {
+    return false;
+  }
+}
+
 class Xpu final : public Runtime {
  public:
   std::string_view name() const override { return "xpu"; }
@@ -84,20 +115,20 @@ class Xpu final : public Runtime {
         direction == Direction::kToDevice ? XPU_HOST_TO_DEVICE
         : direction == Direction::kToHost ? XPU_DEVICE_TO_HOST
                                           : XPU_DEVICE_TO_DEVICE;
-    return Check("xpu_memcpy_async",
-                 xpu_memcpy_async(to, from, bytes, kind, stream));
+    return Check("copying", CopyOn(stream, to, from, bytes, kind));
   }
 
   absl::Status CreateEvent(void** event) override {
     return Check("xpu_event_create", xpu_event_create(event));
   }
   absl::Status Record(void* event, void* stream) override {
-    return Check("xpu_event_record", xpu_event_record(event, stream));
+    WEFT_RETURN_IF_ERROR(
+        Check("xpu_event_record", xpu_event_record(event, stream)));
+    // An event that cannot be queried is reached before anyone has it.
+    return kQueriesEvents<void*> ? absl::OkStatus() : Synchronize(stream);
   }
-  // No public source says which result means "not yet", so any but success
-  // counts as that.
   absl::StatusOr<bool> Reached(void* event) override {
-    if (xpu_event_query(event) != XPU_SUCCESS) return false;
+    if (IsPending(event)) return false;
     WEFT_RETURN_IF_ERROR(Check("queued work", xpu_event_wait(event)));
     return true;
   }

@@ -147,13 +147,29 @@ TEST(TrialTest, CountsUnwrittenAndDamagedElements) {
     if (collective.reduces()) c.op = ReduceOp::kSum;
     ASSERT_OK_AND_ASSIGN(
         Trial trial, Trial::Create(c.WithSize(80000), 0, /*in_place=*/false));
-    trial.Prepare(/*seed=*/0);
-    EXPECT_EQ(trial.CountWrong(), 20000);
+    ASSERT_OK(trial.Prepare(/*seed=*/0));
+    EXPECT_EQ(trial.CountWrong().value(), 20000);
     ASSERT_OK(trial.Call(job->world()).Wait());
-    EXPECT_EQ(trial.CountWrong(), 0);
+    EXPECT_EQ(trial.CountWrong().value(), 0);
     const Tensor& last = trial.outputs().back();
     static_cast<uint8_t*>(last.data())[last.nbytes() - 1] ^= 1;
-    EXPECT_EQ(trial.CountWrong(), 1);
+    EXPECT_EQ(trial.CountWrong().value(), 1);
+  }
+}
+
+// On the fakes of the driver and of NCCL.
+TEST(ProgramTest, TakesDeviceTensorsForEveryCollective) {
+  for (const auto& [cards, backend] :
+       {std::pair("0", "shm"), {"0,1", "nccl, with shm for host memory"}}) {
+    TestProcess run({absl::StrCat("CUDA_VISIBLE_DEVICES=", cards),
+                     "tools/weft_run", "-n2", "tools/bench/bench_on_fake",
+                     "--device=CUDA", "--collective=all", "-b64", "-e1M",
+                     "-f128", "-n1", "-w0"});
+    ASSERT_EQ(run.Wait(), 0) << run.out() << run.err();
+    EXPECT_THAT(run.out(),
+                HasSubstr(absl::StrCat("# backend ", backend, "  ")));
+    EXPECT_THAT(run.out(), HasSubstr("  device cuda:0\n"));
+    EXPECT_THAT(run.out(), HasSubstr("# Out of bounds values : 0 OK"));
   }
 }
 

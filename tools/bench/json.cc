@@ -33,6 +33,7 @@ Json ToJson(const Row& row) {
 }  // namespace
 
 std::string FormatJson(const Options& options, const ProcessGroup& group,
+                       absl::Span<const std::string> devices,
                        absl::Span<const Row> rows, const absl::Status& status) {
   Json json = {{"ok", status.ok()},
                {"error", status.ok() ? Json() : Json(status.message())},
@@ -44,7 +45,8 @@ std::string FormatJson(const Options& options, const ProcessGroup& group,
   for (const Member& member : group.members()) {
     json["ranks"].push_back({{"rank", member.job_rank},
                              {"host", member.host},
-                             {"cluster", member.cluster}});
+                             {"cluster", member.cluster},
+                             {"device", devices[member.job_rank]}});
   }
   for (const Row& row : rows) json["results"].push_back(ToJson(row));
   // Labels come from the environment, and need not be UTF-8.

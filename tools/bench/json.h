@@ -15,6 +15,7 @@ namespace weft::bench {
 
 // `status` is how the sweep ended, possibly early.
 std::string FormatJson(const Options& options, const ProcessGroup& group,
+                       absl::Span<const std::string> devices,
                        absl::Span<const Row> rows, const absl::Status& status);
 
 }  // namespace weft::bench

@@ -17,6 +17,7 @@
 #include "weft/tools/bench/sweep.h"
 #include "weft/tools/bench/table.h"
 #include "weft/tools/launch/command_line.h"
+#include "weft/tools/launch/devices.h"
 #include "weft/weft.h"
 
 namespace weft::bench {
@@ -39,12 +40,14 @@ absl::Status WriteJsonFile(const std::string& path, std::string_view text) {
 
 // Leaves in `rows` those that were finished.
 absl::Status Sweep(const std::vector<Case>& cases, const Options& options,
-                   ProcessGroup& world, std::vector<Row>& rows) {
+                   ProcessGroup& world, Device& device,
+                   const std::vector<std::string>& devices,
+                   std::vector<Row>& rows) {
   const bool prints = world.rank() == 0;
-  if (prints) Print(FormatHeader(options, world));
+  if (prints) Print(FormatHeader(options, world, devices));
   int64_t wrong = 0;
   for (const Case& c : cases) {
-    WEFT_ASSIGN_OR_RETURN(const Row row, Measure(c, options, world));
+    WEFT_ASSIGN_OR_RETURN(const Row row, Measure(c, options, world, device));
     rows.push_back(row);
     wrong += row.wrong();
     if (prints) Print(FormatLastRow(rows));
@@ -55,17 +58,21 @@ absl::Status Sweep(const std::vector<Case>& cases, const Options& options,
       absl::StrCat(wrong, " elements were wrong; see the #wrong columns"));
 }
 
-absl::Status RunRank(const Options& options, ProcessGroup& world) {
+absl::Status RunRank(const Options& options, Job& job) {
+  ProcessGroup& world = job.world();
+  Device& device = options.device ? job.device() : Device::Host();
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> devices,
+                        launch::GatherDeviceNames(world, device));
   WEFT_ASSIGN_OR_RETURN(const std::vector<Case> cases,
                         PlanSweep(options, world));
   const bool writes = world.rank() == 0 && !options.json_path.empty();
   // Finds a bad path before the sweep, and leaves no older run's results there.
   if (writes) WEFT_RETURN_IF_ERROR(WriteJsonFile(options.json_path, ""));
   std::vector<Row> rows;
-  absl::Status status = Sweep(cases, options, world, rows);
+  absl::Status status = Sweep(cases, options, world, device, devices, rows);
   if (writes) {
-    status.Update(WriteJsonFile(options.json_path,
-                                FormatJson(options, world, rows, status)));
+    status.Update(WriteJsonFile(
+        options.json_path, FormatJson(options, world, devices, rows, status)));
   }
   // Some launchers kill every rank as soon as one exits with an error.
   if (absl::IsDataLoss(status)) world.Barrier().Wait().IgnoreError();
@@ -87,9 +94,10 @@ int Main(const std::vector<std::string>& arguments) {
   if (absl::Status status = launch::EnterUserDirectory(); !status.ok()) {
     return Fail(status, 1);
   }
-  const absl::StatusOr<std::unique_ptr<Job>> job = Job::FromEnvironment();
+  const absl::StatusOr<std::unique_ptr<Job>> job =
+      launch::JoinOn(options->device);
   if (!job.ok()) return Fail(job.status(), 1);
-  const absl::Status status = RunRank(*options, (*job)->world());
+  const absl::Status status = RunRank(*options, **job);
   return status.ok() ? 0 : Fail(status, 1);
 }
 

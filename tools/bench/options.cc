@@ -73,6 +73,8 @@ launcher will do too.
   -o, --op OPERATORS      sum, product, min, max, avg, bit_and, ... or all (sum)
   -r, --root RANK         a rank, or all (0)
       --collective NAMES  see below, or all (all_reduce)
+      --device DEVICE     where the tensors are: host, cuda, cuda:N, ..., or
+                          auto for what WEFT_DEVICE gives each rank (host)
       --seed N            varies the data (0)
       --json FILE         where rank 0 also writes the results
   -h, --help              print this
@@ -102,6 +104,7 @@ absl::StatusOr<Options> ParseOptions(std::vector<std::string> arguments) {
       {"root", 'r', Read(options.root, ParseRoot)},
       {"collective", 0,
        ReadList(options.collectives, AllCollectives(), ParseCollective)},
+      {"device", 0, Read(options.device, DeviceChoice::Parse)},
       {"seed", 0, ReadInt(options.seed, 0, INT_MAX)},
       {"json", 0, launch::ReadPath(options.json_path)},
       {"help", 'h', &options.help},

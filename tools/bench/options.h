@@ -24,7 +24,8 @@ struct Options {
   std::vector<Collective> collectives = {AllCollectives().front()};
   std::vector<DType> dtypes = {DType::kFloat32};
   std::vector<ReduceOp> ops = {ReduceOp::kSum};
-  std::optional<int> root = 0;  // Absent for each in turn.
+  std::optional<int> root = 0;         // Absent for each in turn.
+  std::optional<DeviceChoice> device;  // Absent for tensors on the host.
   int seed = 0;
   std::string json_path;  // Empty for none.
   bool help = false;

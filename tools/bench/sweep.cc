@@ -57,19 +57,23 @@ absl::Status CheckMemory(const std::vector<Case>& cases,
 
 absl::StatusOr<Measurement> MeasureTrial(const Case& c, bool in_place,
                                          const Options& options,
-                                         ProcessGroup& group) {
-  WEFT_ASSIGN_OR_RETURN(Trial trial, Trial::Create(c, group.rank(), in_place));
+                                         ProcessGroup& group, Device& device) {
+  WEFT_ASSIGN_OR_RETURN(Trial trial,
+                        Trial::Create(c, group.rank(), in_place, device));
   const auto repeat = [&](int calls) -> absl::Status {
     for (int i = 0; i < calls; ++i) {
       WEFT_RETURN_IF_ERROR(trial.Call(group).Wait());
     }
     return absl::OkStatus();
   };
+  const auto count_wrong = [&](uint64_t with) -> absl::StatusOr<int64_t> {
+    WEFT_RETURN_IF_ERROR(trial.Prepare(with));
+    WEFT_RETURN_IF_ERROR(repeat(1));
+    return trial.CountWrong();
+  };
   const uint64_t seed = static_cast<uint64_t>(options.seed) * 2;
 
-  trial.Prepare(seed);
-  WEFT_RETURN_IF_ERROR(repeat(1));
-  int64_t wrong = trial.CountWrong();
+  WEFT_ASSIGN_OR_RETURN(const int64_t wrong_before, count_wrong(seed));
 
   WEFT_RETURN_IF_ERROR(repeat(options.warmups));
   WEFT_RETURN_IF_ERROR(group.Barrier().Wait());
@@ -80,9 +84,8 @@ absl::StatusOr<Measurement> MeasureTrial(const Case& c, bool in_place,
   // A rank that went ahead would take a core from those still being timed.
   WEFT_RETURN_IF_ERROR(group.Barrier().Wait());
 
-  trial.Prepare(seed + 1);
-  WEFT_RETURN_IF_ERROR(repeat(1));
-  wrong += trial.CountWrong();
+  WEFT_ASSIGN_OR_RETURN(const int64_t wrong_after, count_wrong(seed + 1));
+  const int64_t wrong = wrong_before + wrong_after;
 
   std::array<int64_t, 2> totals = {time.count(), wrong};
   const Tensor tensor = Tensor::Borrow(absl::MakeSpan(totals));
@@ -133,12 +136,12 @@ absl::StatusOr<std::vector<Case>> PlanSweep(const Options& options,
 }
 
 absl::StatusOr<Row> Measure(const Case& c, const Options& options,
-                            ProcessGroup& group) {
+                            ProcessGroup& group, Device& device) {
   Row row = {.what = c};
   for (const bool in_place : {false, true}) {
     if (!c.collective.supports(in_place)) continue;
     WEFT_ASSIGN_OR_RETURN((in_place ? row.in_place : row.out_of_place),
-                          MeasureTrial(c, in_place, options, group));
+                          MeasureTrial(c, in_place, options, group, device));
   }
   return row;
 }

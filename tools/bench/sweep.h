@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<Case>> PlanSweep(const Options& options,
 // A collective. Checks a call before the timed ones, and one after them with
 // other data, so that nothing left over from an earlier call can pass.
 absl::StatusOr<Row> Measure(const Case& c, const Options& options,
-                            ProcessGroup& group);
+                            ProcessGroup& group, Device& device);
 
 }  // namespace weft::bench
 

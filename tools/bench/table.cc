@@ -35,16 +35,18 @@ std::string Columns(const std::optional<Measurement>& m) {
 
 }  // namespace
 
-std::string FormatHeader(const Options& options, const ProcessGroup& group) {
+std::string FormatHeader(const Options& options, const ProcessGroup& group,
+                         absl::Span<const std::string> devices) {
   std::set<std::string_view> hosts, clusters;
   std::string ranks;
   for (const Member& member : group.members()) {
     hosts.insert(member.host);
     clusters.insert(member.cluster);
-    absl::StrAppendFormat(&ranks, "#   rank %2d  pid %7d  host %s%s%s\n",
-                          member.job_rank, member.pid, member.host,
-                          member.cluster.empty() ? "" : "  cluster ",
-                          member.cluster);
+    absl::StrAppendFormat(
+        &ranks, "#   rank %2d  pid %7d  host %s%s%s%s\n", member.job_rank,
+        member.pid, member.host, member.cluster.empty() ? "" : "  cluster ",
+        member.cluster,
+        options.device ? "  device " + devices[member.job_rank] : "");
   }
   return absl::StrFormat(
       "# weft_bench  minbytes %d  maxbytes %d  stepfactor %d  warmup_iters %d  "

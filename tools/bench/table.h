@@ -13,7 +13,8 @@
 namespace weft::bench {
 
 // The settings, the backend and the topology.
-std::string FormatHeader(const Options& options, const ProcessGroup& group);
+std::string FormatHeader(const Options& options, const ProcessGroup& group,
+                         absl::Span<const std::string> devices);
 
 // The last of `rows`, under column titles if it is its collective's first.
 std::string FormatLastRow(absl::Span<const Row> rows);

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <functional>
 
+#include "absl/functional/function_ref.h"
+#include "weft/tensor/copy.h"
 #include "weft/tools/bench/pattern.h"
 
 namespace weft::bench {
@@ -14,17 +16,31 @@ std::byte* Bytes(const Tensor& tensor) {
   return static_cast<std::byte*>(tensor.data());
 }
 
+// The tensor if it is on the host, and otherwise room for a copy of it there.
+absl::StatusOr<Tensor> OnHost(const Tensor& tensor) {
+  return tensor.on_host() ? tensor
+                          : Tensor::Empty(tensor.dtype(), tensor.shape());
+}
+
+absl::Status Fill(const Tensor& tensor,
+                  absl::FunctionRef<void(std::byte*)> write) {
+  WEFT_ASSIGN_OR_RETURN(const Tensor host, OnHost(tensor));
+  write(Bytes(host));
+  return Copy(host, tensor);
+}
+
 int InputsPerOutput(const Collective& collective) {
   return collective.form == Form::kFolded ? kFoldedInputs : 1;
 }
 
 }  // namespace
 
-absl::StatusOr<Trial> Trial::Create(const Case& c, int rank, bool in_place) {
+absl::StatusOr<Trial> Trial::Create(const Case& c, int rank, bool in_place,
+                                    Device& device) {
   Trial trial(c, rank);
   const Layout& layout = trial.layout_;
   const auto allocate = [&](int64_t size) {
-    return Tensor::Empty(c.dtype, {size});
+    return Tensor::Empty(c.dtype, {size}, device);
   };
   for (int i = 0; i < c.tensors(); ++i) {
     Tensor& in = trial.in_.emplace_back();
@@ -39,7 +55,7 @@ absl::StatusOr<Trial> Trial::Create(const Case& c, int rank, bool in_place) {
       WEFT_ASSIGN_OR_RETURN(out, allocate(layout.out_size));
     }
     WEFT_ASSIGN_OR_RETURN(trial.expected_.emplace_back(),
-                          allocate(layout.out_size));
+                          Tensor::Empty(c.dtype, {layout.out_size}));
   }
   for (int i = 1; i < InputsPerOutput(c.collective); ++i) {
     WEFT_ASSIGN_OR_RETURN(trial.in_.emplace_back(), allocate(layout.in_size));
@@ -51,7 +67,7 @@ int Trial::Footprint(const Collective& collective) {
   return InputsPerOutput(collective) + 2;
 }
 
-void Trial::Prepare(uint64_t seed) {
+absl::Status Trial::Prepare(uint64_t seed) {
   const int inputs = InputsPerOutput(case_.collective);
   for (int i = 0; i < case_.tensors(); ++i) {
     const Pattern pattern(case_.dtype, case_.op, case_.ranks * inputs,
@@ -61,19 +77,25 @@ void Trial::Prepare(uint64_t seed) {
       pattern.Fill(run.source, run.first, run.count, end);
       end += run.count * SizeOf(case_.dtype);
     }
-    std::transform(Bytes(expected_[i]), end, Bytes(out_[i]), std::bit_not());
+    WEFT_RETURN_IF_ERROR(Fill(out_[i], [&](std::byte* out) {
+      std::transform(Bytes(expected_[i]), end, out, std::bit_not());
+    }));
     for (int j = 0; j < inputs; ++j) {
-      pattern.Fill(rank_ * inputs + j, 0, layout_.in_size,
-                   Bytes(in_[i * inputs + j]));
+      WEFT_RETURN_IF_ERROR(Fill(in_[i * inputs + j], [&](std::byte* in) {
+        pattern.Fill(rank_ * inputs + j, 0, layout_.in_size, in);
+      }));
     }
   }
+  return absl::OkStatus();
 }
 
-int64_t Trial::CountWrong() const {
+absl::StatusOr<int64_t> Trial::CountWrong() const {
   const size_t size = SizeOf(case_.dtype);
   int64_t wrong = 0;
   for (size_t i = 0; i < out_.size(); ++i) {
-    const std::byte* got = Bytes(out_[i]);
+    WEFT_ASSIGN_OR_RETURN(const Tensor host, OnHost(out_[i]));
+    WEFT_RETURN_IF_ERROR(Copy(out_[i], host));
+    const std::byte* got = Bytes(host);
     const std::byte* want = Bytes(expected_[i]);
     const size_t bytes = out_[i].nbytes();
     if (bytes == 0 || std::memcmp(got, want, bytes) == 0) continue;

@@ -1,8 +1,8 @@
 // One rank's buffers for a case, the call on them, and the check of its result.
 //
-//   trial.Prepare(seed);
+//   WEFT_RETURN_IF_ERROR(trial.Prepare(seed));
 //   WEFT_RETURN_IF_ERROR(trial.Call(group).Wait());
-//   int64_t wrong = trial.CountWrong();
+//   WEFT_ASSIGN_OR_RETURN(int64_t wrong, trial.CountWrong());
 
 #ifndef WEFT_TOOLS_BENCH_TRIAL_H_
 #define WEFT_TOOLS_BENCH_TRIAL_H_
@@ -18,19 +18,20 @@ namespace weft::bench {
 
 class Trial {
  public:
-  static absl::StatusOr<Trial> Create(const Case& c, int rank, bool in_place);
+  static absl::StatusOr<Trial> Create(const Case& c, int rank, bool in_place,
+                                      Device& device = Device::Host());
 
   // The most memory that one takes, as a multiple of the case's size.
   static int Footprint(const Collective& collective);
 
   // Writes the inputs, and gives each byte of the outputs that is no input a
   // value other than the right one. All ranks pass the same seed.
-  void Prepare(uint64_t seed);
+  absl::Status Prepare(uint64_t seed);
 
   Work Call(ProcessGroup& group) const;
 
   // How many elements differ from the result of one call after Prepare.
-  int64_t CountWrong() const;
+  absl::StatusOr<int64_t> CountWrong() const;
 
   const std::vector<Tensor>& outputs() const { return out_; }
 
@@ -46,7 +47,7 @@ class Trial {
   Layout layout_;
   std::vector<Tensor> in_;
   std::vector<Tensor> out_;
-  std::vector<Tensor> expected_;
+  std::vector<Tensor> expected_;  // On the host.
 };
 
 }  // namespace weft::bench

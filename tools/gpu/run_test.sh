@@ -27,25 +27,47 @@ has() {
   grep -qE -- "$2" "$1" || { cat "$1" && echo "FAILED: $1 lacks $2" && exit 1; }
 }
 
+# Usage: gtest NAME CASE:BODY...
+gtest() {
+  local each list='' bodies=''
+  for each in "${@:2}"; do
+    list+="  ${each%%:*}  # GetParam() = 1\n" bodies+="*.${each%%:*}) ${each#*:} ;; "
+  done
+  program "bin/$1" "case \$1 in --gtest_list_tests) printf 'Running main()\nSuite.\n$list' ;; $bodies esac"
+}
+
+# Usage: benchmark NAME BODY
+benchmark() {
+  program "bin/$1" "[[ \$1 == --benchmark_list_tests ]] && echo 'Copy/bytes:64' && exit; $2"
+}
+
 program bin/list_gpus 'echo "cuda:0: a script"'
-program bin/a_crashing_test 'echo last words; kill -ABRT $$'
-program bin/b_hanging_test 'sleep 600 & echo $! >rank; wait'
-program bin/good_test 'echo "[  SKIPPED ] Two.Gpus (0 ms)"; echo "{}" >"${1#*json:}"; [[ $WEFT_REQUIRE_GPU ]]'
-program bin/good_benchmark 'echo "of_pinned=1 with $WEFT_NCCL_LIBRARY"; echo "{}" >"${1#*=}"'
-program bin/wrong_benchmark 'echo "ERROR OCCURRED: the copy differs"'
+gtest bad_test 'Crashes:echo last words; kill -ABRT $$' 'Hangs:sleep 600 & echo $! >rank; wait' 'GoesOn:true'
+gtest good_test 'Skips:echo "[  SKIPPED ] Suite.Skips (0 ms)"' 'Passes:[[ $WEFT_REQUIRE_GPU ]]'
+program bin/broken_test 'exit 127'
+benchmark good_benchmark 'echo "Copy/bytes:64 of_pinned=1 with $WEFT_NCCL_LIBRARY"; echo "{}" >"${3#*=}"'
+benchmark wrong_benchmark 'echo "ERROR OCCURRED: the copy differs"'
+program bin/train '[[ $1 == --device && $2 == cuda ]]'
 program bin/helper 'exit 1'
 
-exits 1 ./run --timeout=2 --output "the results"
-has said '^failed .* a_crashing_test$'
-has said '^last words$'
-has said '^timed out .* b_hanging_test$'
-has said '^passed .* good_test \(1 of its cases skipped\)$'
-has said '^of_pinned=1'
-has said '^failed .* wrong_benchmark$'
-has said '^2 passed, 3 failed'
-has "the results/summary.json" '^\{"gpus": 1, "passed": 2, "failed": 3, .*"b_hanging_test", "result": "timed out"'
-ls "the results"/good_{test,benchmark}.{log,json} >/dev/null
-! grep -qsE '^State:\s+[RS]' "/proc/$(<"the results/rank")/status" || { echo "FAILED: a rank is left" && exit 1; }
+for jobs in 1 3; do
+  exits 1 ./run --timeout=5s --jobs "$jobs" --output "the results"
+  has said '^failed +bad_test/Suite.Crashes$'
+  has said '^last words$'
+  has said '^timed out +bad_test/Suite.Hangs$'
+  has said '^failed +broken_test/'
+  has said '^Copy/bytes:64 of_pinned=1'
+  has said '^failed +wrong_benchmark/Copy/bytes:64$'
+  has said '^5 passed, 4 failed, 1 skipped'
+  has "the results/summary.json" '^\{"gpus": 1, "passed": 5, "failed": 4, .*"bad_test/Suite.GoesOn", "result": "passed"'
+  ls "the results"/good_{test_Suite.Passes.log,benchmark_Copy_bytes_64.json} >/dev/null
+  ! grep -qsE '^State:\s+[RS]' "/proc/$(<"the results/rank")/status" || { echo "FAILED: a rank is left" && exit 1; }
+done
+
+# The whole run has a limit too, and what it leaves out is no pass.
+exits 1 ./run --budget 10 --jobs 1 Hangs GoesOn
+has said '^timed out +bad_test/Suite.Hangs$'
+has said '^not run +bad_test/Suite.GoesOn$'
 
 # NCCL: the variable wins over the loader's path, and that over pip's.
 mkdir -p site/nvidia/nccl/lib
@@ -66,5 +88,6 @@ exits 2 ./run good typo
 has said "named like 'typo'"
 exits 2 ./run --timeout soon
 exits 2 ./run --output
+exits 2 ./run --jobs 0
 exits 0 ./run --help
 has said "^Usage"

@@ -1,4 +1,4 @@
-// For tests: BKCL on simulated cards. With no reference to go by, it refuses
+// For tests: BKCL on the fake runtime. With no reference to go by, it refuses
 // what BKCL's public callers avoid: any operator but a sum, a reduction of
 // bytes, a null output, and a count that does not fit an int. It reports no
 // error in the background.
@@ -8,12 +8,12 @@
 #include <climits>
 #include <utility>
 
-#include "weft/process_group/ccl/simulated/calls.h"
+#include "weft/testing/fakes/ccl.h"
 
 namespace {
 
-namespace stand_in = weft::testing::stand_in;
-using stand_in::Comm;
+namespace fake = weft::testing::fake;
+using fake::Comm;
 using weft::DType;
 
 constexpr auto kSum = weft::ReduceOp::kSum;
@@ -34,20 +34,20 @@ bool Reduces(const void* out, BKCLDataType type, BKCLOp op) {
 }
 
 bool Queue(BKCLContext_t comm, size_t count, XPUStream stream,
-           weft::testing::Operation operation) {
+           weft::testing::fake::Operation operation) {
   return count <= INT_MAX && Comm::Of(comm).Queue(stream, std::move(operation));
 }
 
 }  // namespace
 
 BKCLResult_t bkcl_get_unique_id(BKCLUniqueId* id) {
-  stand_in::MakeId(id, sizeof(*id));
+  fake::MakeId(id, sizeof(*id));
   return BKCL_SUCCESS;
 }
 
 BKCLResult_t bkcl_init_rank(BKCLContext_t* comm, int rank, int size,
                             const BKCLUniqueId* id) {
-  void* const made = Comm::Join(stand_in::NameIn(id, sizeof(*id)), rank, size);
+  void* const made = Comm::Join(fake::NameIn(id, sizeof(*id)), rank, size);
   *comm = static_cast<BKCLContext_t>(made);
   return If(made != nullptr);
 }
@@ -73,11 +73,11 @@ BKCLResult_t bkcl_comm_abort(BKCLContext_t comm) {
 }
 
 BKCLResult_t bkcl_group_start() {
-  stand_in::StartGroup();
+  fake::StartGroup();
   return BKCL_SUCCESS;
 }
 
-BKCLResult_t bkcl_group_end() { return If(stand_in::EndGroup()); }
+BKCLResult_t bkcl_group_end() { return If(fake::EndGroup()); }
 
 BKCLResult_t bkcl_all_reduce(BKCLContext_t comm, const void* in, void* out,
                              size_t count, BKCLDataType type, BKCLOp op,

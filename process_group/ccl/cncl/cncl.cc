@@ -72,7 +72,6 @@ class Cncl final : public ccl::Library {
   // CNCL's counts have 32 bits.
   Traits traits() const override {
     return {.max_count = 1 << 30,
-            .has_independent_communicators = false,
             .takes_repeated_peers = false,
             .connects_together = true};
   }

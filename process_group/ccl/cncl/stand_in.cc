@@ -1,4 +1,4 @@
-// For tests: CNCL on simulated cards. Like CNCL, it refuses an id that this
+// For tests: CNCL on the fake runtime. Like CNCL, it refuses an id that this
 // process has used, and has no float64 or average. It also refuses a reduction
 // of bytes, which CNCL does not promise.
 
@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
-#include "weft/process_group/ccl/simulated/calls.h"
-#include "weft/tensor/simulated/cards.h"
+#include "weft/testing/fakes/ccl.h"
+#include "weft/testing/fakes/runtime.h"
 
 namespace {
 
-namespace stand_in = weft::testing::stand_in;
-using stand_in::Comm;
+namespace fake = weft::testing::fake;
+using fake::Comm;
 using weft::DType;
 using weft::ReduceOp;
 
@@ -40,7 +40,7 @@ cnclResult_t If(bool taken) {
 }
 
 cnclResult_t Queue(cnclComm_t comm, cnrtQueue_t queue,
-                   weft::testing::Operation operation) {
+                   weft::testing::fake::Operation operation) {
   if (operation.reduction.from == DType::kUint8)
     return CNCL_RET_ERR_UNSUPPORTED;
   return If(Comm::Of(comm).Queue(queue, std::move(operation)));
@@ -61,18 +61,18 @@ const char* cnclGetErrorStr(cnclResult_t result) {
 }
 
 cnclResult_t cnclGetCliqueId(cnclCliqueId* id) {
-  stand_in::MakeId(id, sizeof(*id));
+  fake::MakeId(id, sizeof(*id));
   return CNCL_RET_SUCCESS;
 }
 
 cnclResult_t cnclInitComms(cnclComm_t* comms, int count, const int* devices,
                            const int* ranks, int size, cnclCliqueId* id) {
-  const std::string name = stand_in::NameIn(id, sizeof(*id));
+  const std::string name = fake::NameIn(id, sizeof(*id));
   if (!IsNew(name)) return CNCL_RET_ERR_REINIT;
   std::vector<std::jthread> threads(count);
   for (int i = 0; i < count; ++i) {
     threads[i] = std::jthread([&, i] {
-      weft::testing::cards::Select(devices[i]).IgnoreError();
+      weft::testing::fake::Select(devices[i]);
       void* const made = Comm::Join(name, ranks[i], size);
       comms[i] = static_cast<cnclComm_t>(made);
     });
@@ -107,11 +107,11 @@ cnclResult_t cnclAbortComm(cnclComm_t comm) {
 }
 
 cnclResult_t cnclGroupStart() {
-  stand_in::StartGroup();
+  fake::StartGroup();
   return CNCL_RET_SUCCESS;
 }
 
-cnclResult_t cnclGroupEnd() { return If(stand_in::EndGroup()); }
+cnclResult_t cnclGroupEnd() { return If(fake::EndGroup()); }
 
 cnclResult_t cnclAllReduce(const void* in, void* out, size_t count,
                            cnclDataType_t type, cnclReduceOp_t op,

@@ -15,6 +15,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
 #include "weft/process_group/ccl/adapter.h"
 
@@ -93,7 +94,6 @@ class Hccl final : public ccl::Library {
   Traits traits() const override {
     return {.max_count = 1 << 30,
             .has_abort = false,
-            .has_independent_communicators = false,
             .is_reentrant = false,
             .takes_repeated_peers = false,
             .takes_null_output = false};
@@ -150,8 +150,14 @@ class Hccl final : public ccl::Library {
     return Check("a call on the device", result);
   }
 
+  // While another thread is in a call on it, HCCL tells that call to end, and
+  // asks to be tried again.
   absl::Status Destroy(void* comm) override {
-    return Check("HcclCommDestroy", HcclCommDestroy(comm));
+    HcclResult result = HcclCommDestroy(comm);
+    for (; result == HCCL_E_AGAIN; result = HcclCommDestroy(comm)) {
+      absl::SleepFor(absl::Milliseconds(10));
+    }
+    return Check("HcclCommDestroy", result);
   }
 
   absl::Status StopStream(void* stream) override {

@@ -1,9 +1,10 @@
-// For tests: HCCL on simulated cards. It refuses what HCCL's reference does:
+// For tests: HCCL on the fake runtime. It refuses what HCCL's reference does:
 // reductions of float64 and unsigned types, products of bfloat16, bfloat16 on
 // the first generation, products and int64 on Ascend 950, null buffers and
 // streams, a batch that repeats a peer, two threads at once on a device, and a
-// rank table that is in use. It has no abort, and destroying a communicator
-// does not end what is queued.
+// rank table that is in use. It has no abort. Destroying a communicator ends a
+// launch that is connecting, and must be tried again until it has; it does not
+// end what is queued.
 
 #include <hccl/hccl.h>
 
@@ -21,21 +22,20 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "weft/process_group/ccl/simulated/calls.h"
-#include "weft/tensor/simulated/cards.h"
+#include "weft/testing/fakes/ccl.h"
+#include "weft/testing/fakes/runtime.h"
 
 namespace {
 
-namespace cards = weft::testing::cards;
-namespace stand_in = weft::testing::stand_in;
-using stand_in::Comm;
+namespace fake = weft::testing::fake;
+using fake::Comm;
 using weft::DType;
 using weft::ReduceOp;
-using weft::testing::Operation;
+using weft::testing::fake::Operation;
 
 // For each card.
-std::array<std::atomic<HcclComm>, 4> from_table;
-std::array<std::mutex, 4> queuing;
+std::array<std::atomic<HcclComm>, fake::kCards> from_table;
+std::array<std::mutex, fake::kCards> queuing;
 
 DType Ours(HcclDataType type) {
   using enum DType;
@@ -68,12 +68,12 @@ HcclResult Join(const std::string& name, uint32_t rank, uint32_t size,
 }
 
 HcclResult Queue(HcclComm comm, aclrtStream stream, Operation operation) {
-  if (stream == nullptr || cards::Current() < 0) return HCCL_E_PTR;
-  const std::unique_lock alone(queuing[cards::Current()], std::try_to_lock);
+  if (stream == nullptr || fake::Current() < 0) return HCCL_E_PTR;
+  const std::unique_lock alone(queuing[fake::Current()], std::try_to_lock);
   if (!alone) return HCCL_E_NOT_SUPPORT;
   std::this_thread::yield();  // Gives another thread the chance to collide.
-  cards::SetInterrupt(stream, [weak = std::weak_ptr(Comm::Of(comm).fabric)] {
-    if (const auto fabric = weak.lock()) fabric->Abort();
+  fake::SetInterrupt(stream, [weak = std::weak_ptr(Comm::Of(comm).fabric)] {
+    if (const auto fabric = weak.lock()) fabric->AbortKernels();
   });
   return Comm::Of(comm).Queue(stream, std::move(operation)) ? HCCL_SUCCESS
                                                             : HCCL_E_PARA;
@@ -87,19 +87,19 @@ bool StandInCameFromTable(HcclComm comm) {
 }
 
 HcclResult HcclGetRootInfo(HcclRootInfo* id) {
-  if (cards::Current() < 0) return HCCL_E_PARA;
-  stand_in::MakeId(id, sizeof(*id));
+  if (fake::Current() < 0) return HCCL_E_PARA;
+  fake::MakeId(id, sizeof(*id));
   return HCCL_SUCCESS;
 }
 
 HcclResult HcclCommInitRootInfo(uint32_t size, const HcclRootInfo* id,
                                 uint32_t rank, HcclComm* comm) {
-  return Join(stand_in::NameIn(id, sizeof(*id)), rank, size, comm);
+  return Join(fake::NameIn(id, sizeof(*id)), rank, size, comm);
 }
 
 HcclResult HcclCommInitClusterInfo(const char* path, uint32_t rank,
                                    HcclComm* comm) {
-  if (cards::Current() < 0 || from_table[cards::Current()] != nullptr) {
+  if (fake::Current() < 0 || from_table[fake::Current()] != nullptr) {
     return HCCL_E_PARA;
   }
   std::ifstream file(path);
@@ -112,7 +112,7 @@ HcclResult HcclCommInitClusterInfo(const char* path, uint32_t rank,
   const HcclResult result =
       Join(absl::StrCat("table ", std::hash<std::string>()(table)), rank, size,
            comm);
-  from_table[cards::Current()] = *comm;
+  from_table[fake::Current()] = *comm;
   return result;
 }
 
@@ -132,6 +132,8 @@ HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult* error) {
 }
 
 HcclResult HcclCommDestroy(HcclComm comm) {
+  Comm::Of(comm).fabric->AbortConnecting();
+  if (Comm::Of(comm).fabric->connecting()) return HCCL_E_AGAIN;
   for (std::atomic<HcclComm>& made : from_table) {
     if (made == comm) made = nullptr;
   }
@@ -150,7 +152,7 @@ HcclResult HcclReduce(void* in, void* out, uint64_t count, HcclDataType type,
                       HcclReduceOp op, uint32_t root, HcclComm comm,
                       aclrtStream stream) {
   if (!Reduces(type, op)) return HCCL_E_NOT_SUPPORT;
-  if (!Comm::Of(comm).device->Resolve(out, count * SizeOf(Ours(type))).ok()) {
+  if (!fake::Resolve(out, count * SizeOf(Ours(type))).ok()) {
     return HCCL_E_PTR;
   }
   return Queue(comm, stream,
@@ -182,7 +184,7 @@ HcclResult HcclAllGather(void* in, void* out, uint64_t count, HcclDataType type,
 
 HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t count,
                              HcclComm comm, aclrtStream stream) {
-  Operation batch;
+  Operation batch = {.point_to_point = true};
   std::set<std::pair<HcclSendRecvType, int>> seen;
   for (const HcclSendRecvItem& item : absl::MakeSpan(items, count)) {
     const auto peer = static_cast<int>(item.remoteRank);

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "weft/base/testing.h"
-#include "weft/process_group/ccl/simulated/stand_in_nccl.h"
+#include "weft/testing/fakes/nccl.h"
 
 namespace weft::testing {
 namespace {
@@ -24,12 +24,12 @@ TEST(Nccl, SaysWhatIsMissing) {
 }
 
 TEST(Nccl, ChecksTheVersion) {
-  stand_in::SetVersion(20909);
+  fake::SetVersion(20909);
   EXPECT_THAT(nccl::Load(""), FailsWith(kFailedPrecondition,
                                         "is NCCL 2.9.9; Weft needs 2.10.0"));
-  stand_in::SetVersion(30001);
+  fake::SetVersion(30001);
   EXPECT_THAT(nccl::Load(""), FailsWith(kFailedPrecondition, "is NCCL 3.0.1"));
-  stand_in::SetVersion(21003);
+  fake::SetVersion(21003);
   EXPECT_OK(nccl::Load(""));
 }
 

@@ -30,12 +30,16 @@ int xpu_host_free(void* data);
 int xpu_stream_create(XPUStream* stream);
 int xpu_stream_destroy(XPUStream stream);
 int xpu_wait(XPUStream stream);
-int xpu_memcpy_async(void* to, const void* from, uint64_t bytes,
-                     XPUMemcpyKind kind, XPUStream stream);
+int xpu_memcpy(void* to, const void* from, uint64_t bytes, XPUMemcpyKind kind);
 int xpu_event_create(XPUEvent* event);
 int xpu_event_record(XPUEvent event, XPUStream stream);
-int xpu_event_query(XPUEvent event);
 int xpu_event_wait(XPUEvent event);
 int xpu_stream_wait_event(XPUStream stream, XPUEvent event);
+
+#ifndef WEFT_OLD_XPU_RUNTIME
+int xpu_memcpy_async(void* to, const void* from, uint64_t bytes,
+                     XPUMemcpyKind kind, XPUStream stream);
+int xpu_event_query(XPUEvent event);
+#endif
 
 #endif  // WEFT_TENSOR_XPU_STAND_IN_XPU_RUNTIME_H_

@@ -17,6 +17,7 @@ enum HcclResult {
   HCCL_E_NOT_SUPPORT,
   HCCL_E_REMOTE,
   HCCL_E_TIMEOUT,
+  HCCL_E_AGAIN,
 };
 enum HcclDataType {
   HCCL_DATA_TYPE_BFP16 = 100,

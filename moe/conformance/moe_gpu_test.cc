@@ -1,0 +1,19 @@
+// The MoE suite on real GPUs, with the real kernels. One card is enough.
+
+#include "weft/job/conformance/gpus.h"
+#include "weft/moe/conformance/suite.h"
+
+namespace weft::testing {
+namespace {
+
+Setting Staged() {
+  return {
+      WithGpus({"TwoRanks", AsProcesses, "aa", "", {BackendKind::kShm}}, "gg")};
+}
+
+WEFT_MOE_SUITE(Moe, Setting{OnNccl(1)}, Setting{OnNccl(2)}, Staged(),
+               Setting{WithGpus({"GpusAndAHost", AsProcesses, "abc"}, "gg-")});
+WEFT_MOE_SUITE(MoeErrors, Staged());
+
+}  // namespace
+}  // namespace weft::testing
