@@ -263,6 +263,11 @@ class Dispatcher::Impl {
     for (const auto& [device, pool] : pools_) pool->Trim();
   }
 
+  // Staging's blocks stay, since the groups go on using them.
+  void TrimResults() {
+    for (const auto& [device, pool] : pools_) pool->TrimStreams();
+  }
+
  private:
   RunOptions Timed(RunOptions options) const {
     options.timeout = options.timeout.value_or(group_.timeout());
@@ -332,7 +337,7 @@ Dispatcher::Dispatcher(ProcessGroup& group)
 
 Dispatcher::~Dispatcher() {
   impl_->Wait().IgnoreError();
-  impl_->Trim();
+  impl_->TrimResults();
 }
 
 absl::StatusOr<Plan> Dispatcher::MakePlan(const Tensor& ids,

@@ -81,7 +81,7 @@ class Dispatcher {
   // `group` must outlive it.
   explicit Dispatcher(ProcessGroup& group);
 
-  // Waits for what is queued, and then calls Trim.
+  // Waits for what is queued, and frees the memory kept for results.
   ~Dispatcher();
 
   // `ids` is int32 or int64, [tokens, top_k], with -1 in a slot to drop.

@@ -139,7 +139,11 @@ Work Exchange(Direction direction, const GroupRef& ref, const Tensor& in,
   const absl::StatusOr<Prepared> prepared =
       Prepare(direction, group.size(), in, local_count, global_count, out,
               RunOptionsOf(group, options));
-  if (!prepared.ok()) return group.Refuse(During(call, prepared.status()));
+  if (!prepared.ok()) {
+    Work refusal = group.Refuse(During(call, prepared.status()));
+    if (!options.async) refusal.Wait().IgnoreError();
+    return refusal;
+  }
   Work work = group.AllToAllSlices(
       in, prepared->out,
       {prepared->from.slices, prepared->to.slices, prepared->row, "expert"},

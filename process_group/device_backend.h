@@ -52,6 +52,9 @@ class DeviceBackend : public Collectives {
   virtual Device& device() const = 0;
   virtual std::shared_ptr<ccl::Communicator> communicator() const = 0;
 
+  // Whether the program launches on the communicator too, between calls.
+  virtual bool shared() const { return false; }
+
   // Other reductions go through the host. The same on every rank of a cluster.
   virtual bool CanReduce(DType dtype, ReduceOp op) const = 0;
 

@@ -1,7 +1,10 @@
 #include "weft/process_group/device_calls.h"
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
+#include <future>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -18,6 +21,19 @@ namespace {
 Stream& StreamOf(const CallOptions& options, Device& device) {
   return options.stream != nullptr ? *options.stream : device.default_stream();
 }
+
+// Ready once a call has been launched, or never will be.
+using LaunchSignal = std::shared_future<void>;
+
+// That of this thread's last call on the device, in any group, if it made one.
+LaunchSignal& LastLaunch(const Device& device) {
+  thread_local std::map<const Device*, LaunchSignal> last;
+  return last[&device];
+}
+
+// The wait for another group's launch is short, since a peer may make that call
+// only once this one is done.
+constexpr std::chrono::milliseconds kLongestWaitForOrder(2000);
 
 }  // namespace
 
@@ -70,20 +86,31 @@ class DeviceCalls::DrivenCall final : public Call {
 // One thread at a time launches and checks it, and then the worker takes over.
 class DeviceCalls::LaunchedCall final : public Call {
  public:
-  // `stream` is the one to run on, or null for the launcher's own.
+  // `stream` is the one to run on, or null for the launcher's own. `previous`
+  // is of the call to launch before this one.
   LaunchedCall(DeviceCalls& calls, const Request& request,
                std::shared_ptr<Event> ready, Launcher& launcher, Stream* stream,
-               Completion completion)
+               Completion completion, LaunchSignal previous)
       : Call(calls, request, std::move(ready)),
         launcher_(launcher),
         stream_(stream),
-        completion_(std::move(completion)) {}
+        completion_(std::move(completion)),
+        previous_(std::move(previous)) {}
+
+  // Called once, before the launch.
+  LaunchSignal Signal() { return launched_.get_future(); }
+
+  bool IsNext(std::chrono::milliseconds within = {}) const {
+    return !previous_.valid() ||
+           previous_.wait_for(within) == std::future_status::ready;
+  }
 
   void Launch() {
     end_ = launcher_.Launch(
         stream_, ready_,
         [&](Collectives& on) { return calls_.Queue(request(), on); },
         ResultsOf(request(), calls_.backend_.rank()));
+    launched_.set_value();
   }
 
   // If the ranks agree, launches it unless that is done, and releases the
@@ -95,11 +122,13 @@ class DeviceCalls::LaunchedCall final : public Call {
           Tell([&] { descriptor_ = descriptor; });
           WEFT_RETURN_IF_ERROR(runner.Check(descriptor));
           if (!end_) {
+            AwaitPrevious();
             Launch();
             --calls_.held_;
           }
           return end_->status();
         });
+    if (!end_) launched_.set_value();
     if (status.ok()) {
       completion_.Launched(calls_.backend_.device_backend()->device(), **end_);
     }
@@ -129,6 +158,13 @@ class DeviceCalls::LaunchedCall final : public Call {
     changed_.notify_all();
   }
 
+  void AwaitPrevious() const {
+    constexpr std::chrono::milliseconds kStep(10);
+    for (auto left = kLongestWaitForOrder; left >= kStep; left -= kStep) {
+      if (IsNext(kStep) || calls_.health_.failed()) return;
+    }
+  }
+
   absl::Status AwaitDevice() {
     const std::shared_ptr<Event> end = **std::exchange(end_, std::nullopt);
     return launcher_.Await(*end);
@@ -137,6 +173,8 @@ class DeviceCalls::LaunchedCall final : public Call {
   Launcher& launcher_;
   Stream* const stream_;
   const Completion completion_;
+  const LaunchSignal previous_;
+  std::promise<void> launched_;
   // From the launch until it is awaited.
   std::optional<absl::StatusOr<std::shared_ptr<Event>>> end_;
 
@@ -278,13 +316,15 @@ Work DeviceCalls::Launch(const Request& request, const CallOptions& options,
     return sequencer_.Refuse(request.collective, ready.status(), timeout);
   }
   const Completion completion;
+  LaunchSignal& last = LastLaunch(stream.device());
   const auto call = std::make_shared<LaunchedCall>(
       *this, request, *std::move(ready), launcher,
-      options.run_on_stream ? &stream : nullptr, completion);
+      options.run_on_stream ? &stream : nullptr, completion, last);
   const bool waits = !options.async || options.run_on_stream;
 
   std::unique_lock lock(mutex_);
-  const bool early = IsRepeated(request) && !waits && held_ == 0;
+  const bool early =
+      IsRepeated(request) && !waits && held_ == 0 && call->IsNext();
   if (!early) ++held_;
   // The worker gets the call first, so that a launch that blocks has a
   // deadline.
@@ -292,6 +332,7 @@ Work DeviceCalls::Launch(const Request& request, const CallOptions& options,
   const absl::Status status = sequencer_.Enqueue(request.collective, timeout,
                                                  call, completion, &sequence);
   if (!status.ok()) return Work(status);
+  last = call->Signal();
   if (early) call->Launch();
   const auto check = [call, sequence] { call->Check(sequence); };
   if (waits || !checker_.Post(check).ok()) {

@@ -11,6 +11,7 @@
 // A library connects ranks in the first call that needs it, and that launch
 // waits for the peers and cannot safely be aborted. So a call is launched after
 // its check, unless it is async and the very same was launched before.
+// Either way a thread's calls are launched in its order, whatever their groups.
 
 #ifndef WEFT_PROCESS_GROUP_DEVICE_CALLS_H_
 #define WEFT_PROCESS_GROUP_DEVICE_CALLS_H_

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
 #include "weft/process_group/parcels.h"
 #include "weft/process_group/request.h"
@@ -15,6 +16,10 @@ namespace {
 
 // What fits in a letter beside its header travels with the offer.
 constexpr size_t kRidingSize = kMaxLetterSize - 32;
+
+// Between two tries for a reservation, and about what staging moves meanwhile.
+constexpr absl::Duration kPause = absl::Microseconds(200);
+constexpr size_t kStagedPerPause = 1 << 20;
 
 constexpr char kListening[] = "its listener";
 constexpr char kWaiting[] = "a send or a receive";
@@ -229,23 +234,32 @@ void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
             });
 }
 
-// Goes to the back of the queue until then, so that it holds up no other.
-void Mailbox::WhenReady(std::shared_ptr<Event> ready,
-                        absl::AnyInvocable<absl::Status()> then) {
+void Mailbox::PostToPorter(absl::AnyInvocable<absl::Status()> then) {
   if (health_.failed()) return;
-  const absl::Status posted = porter_.Post(
-      [this, ready = std::move(ready), then = std::move(then)]() mutable {
-        absl::Status status = ready->Wait(absl::Milliseconds(1));
-        const bool again = absl::IsDeadlineExceeded(status);
-        if (status.ok()) status = then();
-        if (!status.ok() && !again) health_.Fail(kWaiting, status);
+  const absl::Status posted =
+      porter_.Post([this, then = std::move(then)]() mutable {
+        const absl::Status status = then();
+        if (!status.ok()) health_.Fail(kWaiting, status);
         std::lock_guard lock(mutex_);
-        if (again) WhenReady(std::move(ready), std::move(then));
         --errands_;
         settled_.notify_all();
       });
   if (!posted.ok()) return health_.Fail(kWaiting, posted);
   ++errands_;
+}
+
+// Goes to the back of the queue until then, so that it holds up no other.
+void Mailbox::WhenReady(std::shared_ptr<Event> ready,
+                        absl::AnyInvocable<absl::Status()> then) {
+  PostToPorter(
+      [this, ready = std::move(ready), then = std::move(then)]() mutable {
+        absl::Status status = ready->Wait(absl::Milliseconds(1));
+        if (status.ok()) return then();
+        if (!absl::IsDeadlineExceeded(status)) return status;
+        std::lock_guard lock(mutex_);
+        WhenReady(std::move(ready), std::move(then));
+        return absl::OkStatus();
+      });
 }
 
 Mailbox::Pending* Mailbox::Find(Id id, bool is_send, int peer) {
@@ -278,15 +292,33 @@ absl::Status Mailbox::OnAccept(int peer, const Letter& letter) {
 
 void Mailbox::StartParcels(int peer, Letter letter) {
   Pending& send = pending_[letter.send];
-  if (letter.direct) send.reservation = backend_.device_backend()->Reserve();
-  if (send.reservation == nullptr) return SendParcels(peer, letter, 0);
+  if (!letter.direct) return SendParcels(peer, letter, 0);
+  send.reservation = backend_.device_backend()->Reserve();
+  if (send.reservation == nullptr) return OnNoReservation(peer, letter);
   letter.kind = Letter::kReserve;
   Send(peer, letter, {});
 }
 
+void Mailbox::OnNoReservation(int peer, const Letter& letter) {
+  Pending& send = pending_[letter.send];
+  send.reservation = nullptr;
+  if (++send.failed_reservations * kStagedPerPause >
+      send.message.tensor.nbytes()) {
+    return SendParcels(peer, letter, 0);
+  }
+  PostToPorter([this, peer, again = letter]() mutable {
+    // Two messages that cross refuse each other, so one must come back first.
+    absl::SleepFor(backend_.rank() < peer ? kPause / 4 : kPause);
+    again.direct = true;
+    std::lock_guard lock(mutex_);
+    StartParcels(peer, again);
+    return absl::OkStatus();
+  });
+}
+
 absl::Status Mailbox::OnReserve(int peer, Letter letter) {
   Pending* const receive = Find(letter.receive, /*is_send=*/false, peer);
-  if (receive == nullptr || !std::exchange(receive->direct, false)) {
+  if (receive == nullptr || !receive->direct || receive->reservation) {
     return Malformed(peer);
   }
   receive->reservation = backend_.device_backend()->Reserve();
@@ -299,8 +331,7 @@ absl::Status Mailbox::OnReserve(int peer, Letter letter) {
 absl::Status Mailbox::OnReserved(int peer, const Letter& letter) {
   Pending* const send = Find(letter.send, /*is_send=*/true, peer);
   if (send == nullptr || send->reservation == nullptr) return Malformed(peer);
-  if (!letter.direct) send->reservation = nullptr;
-  SendParcels(peer, letter, 0);
+  letter.direct ? SendParcels(peer, letter, 0) : OnNoReservation(peer, letter);
   return absl::OkStatus();
 }
 
@@ -428,6 +459,7 @@ absl::Status Mailbox::TakeParcel(int peer, const Letter& letter) {
     return Malformed(peer);
   }
   Pending& receive = *found;
+  receive.direct = false;
   DeviceBackend::Reservation reservation = std::move(receive.reservation);
   const MutableBytes all = BytesIn(receive.message.tensor);
   const MutableBytes parcel =

@@ -16,6 +16,8 @@
 //
 //   reserve, once it has its own            -> tries to reserve its device
 //                                           <- reserved, or not
+//
+// The sender tries again for about as long as staging would take.
 
 #ifndef WEFT_PROCESS_GROUP_MAILBOX_H_
 #define WEFT_PROCESS_GROUP_MAILBOX_H_
@@ -106,6 +108,7 @@ class Mailbox {
     bool matched = false;
     bool direct = false;  // Whether this end has said that it can be.
     DeviceBackend::Reservation reservation;
+    size_t failed_reservations = 0;
     size_t received = 0;
     int64_t entry = 0;  // In the journal.
     std::shared_ptr<Batch> batch;
@@ -149,8 +152,11 @@ class Mailbox {
   Pending* Find(Id id, bool is_send, int peer);
   // Once the acceptance in `letter` has come, and the data is ready.
   void StartParcels(int peer, Letter letter);
+  // Starts them again after a pause, or stages them.
+  void OnNoReservation(int peer, const Letter& letter);
   void SendParcels(int peer, Letter letter, size_t sent);
-  // Runs `then`, without the lock, once `ready` is reached.
+  // These run `then` on the porter, without the lock.
+  void PostToPorter(absl::AnyInvocable<absl::Status()> then);
   void WhenReady(std::shared_ptr<Event> ready,
                  absl::AnyInvocable<absl::Status()> then);
   void Send(int peer, const Letter& letter, Bytes payload,

@@ -7,7 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/strings/str_cat.h"
+#include "weft/process_group/device_backend.h"
 
 namespace weft {
 namespace {
@@ -41,22 +43,31 @@ class AsyncCall final : public Task {
 
 class Refusal final : public Task {
  public:
-  Refusal(Collective collective, absl::Status reason)
-      : collective_(collective), reason_(std::move(reason)) {}
+  // `settled` is given the refusal's number.
+  Refusal(Collective collective, absl::Status reason,
+          absl::AnyInvocable<void(int64_t)> settled)
+      : collective_(collective),
+        reason_(std::move(reason)),
+        settled_(std::move(settled)) {}
   absl::Status Run(Runner& runner) override {
     return runner.Refuse(collective_, reason_.message());
   }
+  void Settle() override { settled_(sequence); }
+
+  int64_t sequence = 0;
 
  private:
   const Collective collective_;
   const absl::Status reason_;
+  absl::AnyInvocable<void(int64_t)> settled_;
 };
 
 }  // namespace
 
 Sequencer::Sequencer(Backend& backend, Health& health, Journal& journal,
                      Alarm& alarm, SerialExecutor& callbacks)
-    : rank_(backend.rank()),
+    : backend_(backend),
+      rank_(backend.rank()),
       size_(backend.size()),
       health_(health),
       journal_(journal),
@@ -141,13 +152,20 @@ absl::Status Sequencer::Run(const EvenCall& call, absl::Duration timeout) {
 
 Work Sequencer::Refuse(Collective collective, const absl::Status& reason,
                        absl::Duration timeout) {
-  int64_t sequence = 0;
-  const absl::Status status = Enqueue(
-      collective, timeout, std::make_shared<Refusal>(collective, reason),
-      Completion(), &sequence);
-  return Work(status.ok()
-                  ? health_.Annotate(Label(collective, sequence), reason)
-                  : status);
+  const auto error = [=, this](int64_t sequence) {
+    return health_.Annotate(Label(collective, sequence), reason);
+  };
+  const Completion told;
+  const auto refusal = std::make_shared<Refusal>(
+      collective, reason, [=, this](int64_t sequence) {
+        told.Finish(error(sequence), callbacks_);
+      });
+  const absl::Status status =
+      Enqueue(collective, timeout, refusal, Completion(), &refusal->sequence);
+  if (!status.ok()) return Work(status);
+  const DeviceBackend* const device = backend_.device_backend();
+  return device != nullptr && device->shared() ? told.work()
+                                               : Work(error(refusal->sequence));
 }
 
 absl::Status Sequencer::Enqueue(Collective collective, absl::Duration timeout,

@@ -57,7 +57,8 @@ class Sequencer {
   // The same for a blocking call that is known to be valid.
   absl::Status Run(const EvenCall& call, absl::Duration timeout);
 
-  // The caller hears `reason` at once, and the peers when the turn comes.
+  // The caller hears `reason` at once, and the peers when the turn comes. If
+  // telling them takes a shared communicator, the work lasts until then.
   Work Refuse(Collective collective, const absl::Status& reason,
               absl::Duration timeout);
 
@@ -112,6 +113,7 @@ class Sequencer {
   // Fails the group if the running collective needs a rank that has left.
   void CheckQuorum();
 
+  Backend& backend_;
   const int rank_;
   const int size_;
   Health& health_;

@@ -21,6 +21,12 @@ Layout Staged() {
       {"StagedBesideAHost", AsProcesses, "aa", "", {BackendKind::kShm}}, "g-");
 }
 
+Layout TwoCards() {
+  Layout layout = OnNccl(2);
+  if (CountGpus() == 1) layout.skip = "it needs 2 cards";
+  return layout;
+}
+
 // NCCL averages by multiplying, which is exact for a power of two.
 WEFT_CONFORMANCE_SUITE(Results, OnNccl(1), OnNccl(CountGpus() < 4 ? 2 : 4),
                        Clusters(), Staged());
@@ -28,6 +34,7 @@ WEFT_CONFORMANCE_SUITE(Errors, OnNccl(4), Clusters());
 WEFT_CONFORMANCE_SUITE(Deaths, OnNccl(3), Clusters());
 WEFT_CONFORMANCE_SUITE(Launches, OnNccl(3));
 WEFT_MOE_SUITE(MoeRings, Setting{OnNccl(2)});
+WEFT_MOE_SUITE(MoeLocalRings, Setting{TwoCards()});
 
 }  // namespace
 }  // namespace weft::testing

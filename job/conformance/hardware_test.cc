@@ -106,6 +106,7 @@ WEFT_ON_HARDWARE(Large, Layouts({"aa"}));
 WEFT_ON_HARDWARE(Moe, Settings({"aa", "aab"}));
 WEFT_ON_HARDWARE(MoeErrors, Settings({"aa"}));
 WEFT_ON_HARDWARE(MoeRings, Settings({"aa"}));
+WEFT_ON_HARDWARE(MoeLocalRings, Settings({"aa"}));
 
 }  // namespace
 }  // namespace weft::testing

@@ -193,6 +193,8 @@ TEST_P(Launches, AreRefusedDuringCaptureWhichGoesOn) {
     ProcessGroup& world = job.world();
     const Tensor data = Own(world);
     ASSERT_OK_AND_ASSIGN(const auto stream, job.device().NewStream());
+    // NCCL connects in the first call, which is not to meet the capture.
+    ASSERT_OK(world.AllReduce(data, data, kSum).Wait());
     const Work earlier = world.AllReduce(data, data, kSum, {.async = true});
     const auto refused =
         FailsWith(kFailedPrecondition, "does not support stream capture");

@@ -242,6 +242,44 @@ TEST(Nccl, ALargeSendTakesTheGroupsOneCommunicator) {
   });
 }
 
+TEST(Nccl, LargeSendsThatCrossBothTakeIt) {
+  RunJob(kNccl, [](Job& job) {
+    ProcessGroup& world = job.world();
+    const int peer = 1 - world.rank();
+    const Tensor out = Zeros(2 << 20);
+    const Tensor in = Zeros(2 << 20);
+    // Any one may run out of tries on a busy host.
+    int in_a_row = 0;
+    for (int turn = 0; turn < 300 && in_a_row < 4; ++turn) {
+      const int before = Calls(world, "ncclSend") + Calls(world, "ncclRecv");
+      ASSERT_OK(world.SendRecv({{out, peer}}, {{in, peer}}).Wait());
+      const int after = Calls(world, "ncclSend") + Calls(world, "ncclRecv");
+      in_a_row = after - before == 2 ? in_a_row + 1 : 0;
+    }
+    EXPECT_EQ(in_a_row, 4);
+  });
+}
+
+// The first call is new, and so waits for the late rank. The second is not.
+TEST(Nccl, AThreadsCallsOnTwoGroupsAreLaunchedInItsOrder) {
+  RunJob(WithFakeGpus({"Nccl", AsThreads, "aaa"}, "012"), [](Job& job) {
+    ProcessGroup& world = job.world();
+    ASSERT_OK_AND_ASSIGN(const auto pair,
+                         job.Split(world, "pair", world.rank() / 2));
+    const Tensor first = Zeros(5);
+    const Tensor second = Zeros(4);
+    Rehearse([&] { return pair->Broadcast(second, 0); });
+
+    if (world.rank() == 2) absl::SleepFor(absl::Milliseconds(50));
+    const Work earlier = world.Broadcast(first, 0, {.async = true});
+    const Work later = pair->Broadcast(second, 0, {.async = true});
+    Eventually([&] { return Calls(*pair, "ncclBroadcast") == 2; });
+    EXPECT_EQ(Calls(world, "ncclBroadcast"), 1);
+    EXPECT_OK(earlier.Wait());
+    EXPECT_OK(later.Wait());
+  });
+}
+
 // Messages of one communicator match in order, so any that overtook a
 // collective on one rank alone would get its data.
 TEST(Nccl, SendsAndCollectivesFromTwoThreadsKeepOneOrder) {

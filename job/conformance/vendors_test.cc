@@ -90,6 +90,9 @@ WEFT_MOE_SUITE(Moe, Setting{On(kRccl, "aaa")}, Setting{On(kHccl, "aaa")},
 WEFT_MOE_SUITE(MoeErrors, Setting{Mixed()});
 WEFT_MOE_SUITE(MoeRings, Setting{On(kRccl, "aa")}, Setting{On(kHccl, "aa")},
                Setting{On(kBkcl, "aa")}, Setting{On(kCncl, "aa")});
+WEFT_MOE_SUITE(MoeLocalRings, Setting{On(kRccl, "aa")},
+               Setting{On(kHccl, "aa")}, Setting{On(kBkcl, "aa")},
+               Setting{On(kCncl, "aa")});
 
 TEST(Mixed, EachClusterUsesItsOwnLibrary) {
   RunJob(Mixed(), [](Job& job) {

@@ -51,6 +51,7 @@ const Setting kPair = {{.name = "Nccl",
 WEFT_MOE_SUITE(Moe, kNccl, kStaged, kClusters, kNoKernels);
 WEFT_MOE_SUITE(MoeErrors, kNccl, kNoKernels);
 WEFT_MOE_SUITE(MoeRings, kPair);
+WEFT_MOE_SUITE(MoeLocalRings, kPair);
 
 class OnDevice : public MoeTest {};
 WEFT_MOE_SUITE(OnDevice, kNccl);

@@ -110,10 +110,10 @@ TEST_P(MoeRings, WorkHoweverTheyWereMade) {
   });
 }
 
-TEST_P(MoeRings, OfSeveralDevicesTakeTheOneOfTheCall) {
+TEST_P(MoeLocalRings, OfSeveralDevicesTakeTheOneOfTheCall) {
   Run([](Seat& seat) {
     Rings made(seat, GetParam().layout);
-    if (seat.rank > 0 || made.vendor->CountDevices().value() < 2) return;
+    if (seat.rank > 0) return;
     const std::vector devices = {made.vendor->GetDevice(1).value(),
                                  made.vendor->GetDevice(0).value()};
     ASSERT_OK(made.registry.CreateLocal(0, devices));
@@ -147,6 +147,27 @@ TEST_P(MoeRings, CountsThatDisagreeAreNamed) {
             {.stream = seat.run.stream})
             .Wait(),
         FailsWith(kInvalidArgument, "expert 0"));
+    EXPECT_OK(seat.world.Barrier().Wait());
+  });
+}
+
+TEST_P(MoeRings, ARefusedCallIsNotDoneWhileItUsesTheCommunicator) {
+  Run([](Seat& seat) {
+    Rings made(seat, GetParam().layout);
+    ASSERT_OK(
+        made.registry.Create(0, made.store, seat.rank, 2, seat.job.device()));
+    const Tensor three = seat.desk.Counts({1, 1, 1});
+    Tensor out;
+    if (seat.rank == 1) {
+      ASSERT_OK(made.store->Get("refused", kLong));
+    }
+    const Work work = moe::GlobalScatter({made.registry, 0}, three, three,
+                                         three, &out, {.async = true});
+    if (seat.rank == 0) {
+      EXPECT_FALSE(work.IsDone());
+      ASSERT_OK(made.store->Set("refused", ""));
+    }
+    EXPECT_THAT(work.Wait(), FailsWith(kInvalidArgument, "each of 2 ranks"));
     EXPECT_OK(seat.world.Barrier().Wait());
   });
 }

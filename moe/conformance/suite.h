@@ -68,6 +68,7 @@ class MoeErrors : public MoeTest {};
 // The exchange works on a registry's rings. For two ranks on a vendor's
 // library.
 class MoeRings : public MoeTest {};
+class MoeLocalRings : public MoeTest {};  // Rank 0 must see two devices.
 
 }  // namespace weft::testing
 

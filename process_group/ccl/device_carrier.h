@@ -42,6 +42,7 @@ class DeviceCarrier final : public DeviceBackend, private Launcher {
   std::string name() const override;
   Device& device() const override { return comm_->device(); }
   std::shared_ptr<Communicator> communicator() const override { return comm_; }
+  bool shared() const override { return use_ == Use::kShared; }
   bool CanReduce(DType dtype, ReduceOp op) const override;
   Launcher* launcher() override;
 

@@ -77,6 +77,15 @@ class Rules : public ::testing::Test {
     return blocked;
   }
 
+  // For what CUDA only may do. The fake must do it, and a driver need not.
+  static void ExpectOfTheFake(bool strict) {
+    if (strict) return;
+    char name[64] = {};
+    ASSERT_EQ(Cu().DeviceGetName(name, sizeof(name), 0), kSuccess);
+    ASSERT_STRNE(name, "a fake GPU");
+    GTEST_SKIP() << "this driver is more lenient than the fake";
+  }
+
   Device* gpu_ = nullptr;
   void* context_ = nullptr;
   std::unique_ptr<Stream> stream_;
@@ -148,9 +157,9 @@ TEST_F(Rules, AKernelsIllegalAccessFailsEveryLaterCall) {
 TEST_F(Rules, FreeingWaitsForTheWholeGpu) {
   void* data = nullptr;
   ASSERT_EQ(Cu().MemAlloc(&data, kSize), kSuccess);
-  EXPECT_TRUE(Blocks([&] { return Cu().MemFree(data); }));
+  ExpectOfTheFake(Blocks([&] { return Cu().MemFree(data); }));
   ASSERT_EQ(Cu().MemHostAlloc(&data, kSize, kHostPortable), kSuccess);
-  EXPECT_TRUE(Blocks([&] { return Cu().MemFreeHost(data); }));
+  ExpectOfTheFake(Blocks([&] { return Cu().MemFreeHost(data); }));
 }
 
 TEST_F(Rules, OnlyACopyThatAnEngineCanMakeIsQueued) {
@@ -218,7 +227,7 @@ TEST_F(Rules, AHostFunctionMayNotCallCuda) {
   };
   ASSERT_EQ(Cu().LaunchHostFunc(stream(), allocate, &result), kSuccess);
   ASSERT_EQ(Cu().StreamSynchronize(stream()), kSuccess);
-  EXPECT_EQ(result, kNotPermitted);
+  ExpectOfTheFake(result == kNotPermitted);
 }
 
 TEST_F(Rules, AHostFunctionHoldsUpThoseOfOtherStreams) {
@@ -244,7 +253,7 @@ TEST_F(Rules, AHostFunctionHoldsUpThoseOfOtherStreams) {
             kSuccess);
   ASSERT_EQ(Cu().StreamSynchronize(other->native_handle()), kSuccess);
   ASSERT_EQ(Cu().StreamSynchronize(stream()), kSuccess);
-  EXPECT_FALSE(progress.overlapped);
+  ExpectOfTheFake(!progress.overlapped);
 }
 
 TEST_F(Rules, WhatIsCapturedDoesNotRun) {

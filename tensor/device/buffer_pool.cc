@@ -82,6 +82,17 @@ void BufferPool::Trim() {
   outlive_the_lock.swap(idle_);
 }
 
+void BufferPool::TrimStreams() {
+  std::multimap<size_t, Block> outlive_the_lock;
+  const std::lock_guard lock(mutex_);
+  for (auto it = idle_.begin(); it != idle_.end();) {
+    const auto block = it++;
+    if (block->second.purpose.stream) {
+      outlive_the_lock.insert(idle_.extract(block));
+    }
+  }
+}
+
 void BufferPool::Abandon(std::shared_ptr<void> owner) {
   static absl::NoDestructor<std::mutex> mutex;
   static absl::NoDestructor<std::vector<std::shared_ptr<void>>> abandoned;

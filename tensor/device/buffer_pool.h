@@ -47,6 +47,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   // Frees the memory that nobody holds.
   void Trim();
 
+  // The same for what TakeFor gave, which no other stream can use.
+  void TrimStreams();
+
   // Keeps something from ever being freed or used again, for when nothing says
   // that the device is done with it.
   static void Abandon(std::shared_ptr<void> owner);

@@ -46,6 +46,14 @@ TEST_F(BufferPoolTest, DropsTheBlocksThatAStreamsSizesOutgrow) {
   EXPECT_EQ(fake::AllocatedBytes(device_), 0);
 }
 
+TEST_F(BufferPoolTest, TrimmingTheStreamsSparesWhatAnyStreamCanUse) {
+  const void* const staging = pool_->Take(kDevice, kSize)->get();
+  TakeFor(kSize);
+  pool_->TrimStreams();
+  EXPECT_EQ(fake::AllocatedBytes(device_), kSize);
+  EXPECT_EQ(pool_->Take(kDevice, kSize)->get(), staging);
+}
+
 // Freeing would wait for the gate.
 TEST_F(BufferPoolTest, StagingNeverFreesAndTakesBoundedMemory) {
   const fake::Gate gate(device_.default_stream());
