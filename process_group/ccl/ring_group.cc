@@ -118,7 +118,7 @@ class RingBackend final : public Backend {
     fill(host.bytes());
     host.Copy(host.bytes(), remote.data());
     WEFT_RETURN_IF_ERROR(host.Finish());
-    const absl::Status status =
+    absl::Status status =
         carrier_->RunAlone([&](Collectives& on) { return call(on, remote); });
     if (!status.ok()) {
       // A borrowed communicator is never aborted, so its call may yet run.

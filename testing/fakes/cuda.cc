@@ -82,6 +82,7 @@ absl::Status PoisonUnless(const PoisonArguments& arguments) {
   }
   for (size_t i = 0; i < arguments.count; ++i) {
     const auto [data, size] = arguments.ranges.at(i);
+    if (size == 0) continue;
     WEFT_ASSIGN_OR_RETURN(std::byte* const bytes, fake::Resolve(data, size));
     if (fake::KindOf(data) == fake::Memory::kDevice) {
       std::memset(bytes, 0xFF, size);

@@ -241,6 +241,17 @@ TEST(FailureTest, ReturnsTheFirstAndLetsSurvivorsSpeak) {
                   ContainsRegex("^weft_run: rank 1 .* code 7$")));
 }
 
+TEST(FailureTest, AKilledRankComesBeforeOneThatWasSeenToExit) {
+  const Gate gate;
+  TestProcess run(WeftRun("-n 2 --grace 10m", "[ $WEFT_RANK = 1 ] && exit 7; " +
+                                                  gate.Await() +
+                                                  "kill -KILL $$"));
+  ASSERT_TRUE(Eventually([&] { return Lines(run.err()).size() == 1; }));
+  gate.Open();
+  EXPECT_EQ(run.Wait(), 128 + SIGKILL);
+  EXPECT_THAT(Lines(run.err()).back(), ContainsRegex("rank 0 .* signal 9"));
+}
+
 TEST(FailureTest, EndsSurvivorsThatIgnoreSigterm) {
   const Gate gate;
   TestProcess run(WeftRun("-n 2 --grace 10ms",

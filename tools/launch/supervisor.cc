@@ -174,11 +174,24 @@ class Supervisor {
             : Failure{
                   absl::StrCat(who, " exited with code ", WEXITSTATUS(status)),
                   WEXITSTATUS(status)};
-    if (!supervision_.keep_going || outcome_.failure) return Fail(failure);
+    if (!supervision_.keep_going) return FailForRank(failure, status);
+    if (outcome_.failure) return;
     console_.Say(absl::StrCat(failure.message, "; the others go on"));
     std::optional<Failure>& first =
         WIFSIGNALED(status) ? outcome_.death : survived_;
     if (!first) first = failure;
+  }
+
+  // A killed rank's sockets close before its end is reported, so a peer that
+  // exits on that account can be seen first. No peer's failure causes SIGKILL.
+  void FailForRank(const Failure& failure, int status) {
+    if (!outcome_.failure) {
+      blames_exit_code_ = WIFEXITED(status);
+      Fail(failure);
+    } else if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL &&
+               std::exchange(blames_exit_code_, false)) {
+      outcome_.failure = failure;
+    }
   }
 
   void Fail(const Failure& failure) {
@@ -228,6 +241,7 @@ class Supervisor {
   std::vector<Rank> ranks_;
   Outcome outcome_;
   std::optional<Failure> survived_;  // The first bad exit code, if keep_going.
+  bool blames_exit_code_ = false;
   bool asked_to_end_ = false;
   Deadline signal_at_ = Deadline::max();
   Deadline kill_at_ = Deadline::max();
