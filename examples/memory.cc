@@ -13,9 +13,9 @@ absl::StatusOr<Tensor> Memory::Put(std::string_view name,
     WEFT_ASSIGN_OR_RETURN(
         buffer, Tensor::Empty(values.dtype(), {2 * values.numel()}, device_));
   }
-  WEFT_ASSIGN_OR_RETURN(Tensor tensor,
-                        Tensor::Wrap(buffer.data(), values.dtype(),
-                                     values.shape(), {.device = &device_}));
+  WEFT_ASSIGN_OR_RETURN(
+      Tensor tensor, Tensor::Wrap(buffer.data(), values.dtype(), values.shape(),
+                                  {.device = &device_}));
   WEFT_RETURN_IF_ERROR(Move(values, tensor));
   return tensor;
 }

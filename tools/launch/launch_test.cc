@@ -243,9 +243,9 @@ TEST(FailureTest, ReturnsTheFirstAndLetsSurvivorsSpeak) {
 
 TEST(FailureTest, AKilledRankComesBeforeOneThatWasSeenToExit) {
   const Gate gate;
-  TestProcess run(WeftRun("-n 2 --grace 10m", "[ $WEFT_RANK = 1 ] && exit 7; " +
-                                                  gate.Await() +
-                                                  "kill -KILL $$"));
+  TestProcess run(WeftRun(
+      "-n 2 --grace 10m",
+      "[ $WEFT_RANK = 1 ] && exit 7; " + gate.Await() + "kill -KILL $$"));
   ASSERT_TRUE(Eventually([&] { return Lines(run.err()).size() == 1; }));
   gate.Open();
   EXPECT_EQ(run.Wait(), 128 + SIGKILL);
