@@ -356,13 +356,16 @@ TEST_P(Results, SubgroupsWorkAtOnceFromSeveralThreads) {
           use_new_group("most", {backwards.begin(), backwards.end() - 1});
         },
     };
+    // HCCL needs one order on every rank for the calls of all its groups. And
+    // freeing a GPU's memory waits for other threads' kernels, and those for
+    // peers that may be freeing too.
+    const bool in_turn =
+        std::ranges::count(GetParam().backends, BackendKind::kHccl) > 0 ||
+        (GetParam().real_hardware && job.world().communicator());
     std::vector<std::jthread> threads;
     for (const auto& use : uses) {
       threads.push_back(Spawn(use));
-      // Freeing a GPU's memory waits for other threads' kernels, and those for
-      // peers that may be freeing too.
-      if (GetParam().real_hardware && job.world().communicator())
-        threads.clear();
+      if (in_turn) threads.clear();
     }
   });
 }
