@@ -116,11 +116,6 @@ StagedCopier::StagedCopier(Device& device, ParallelCopier& host_copier,
       queued_rings_(options.queued_rings),
       blocking_rings_(std::max<ptrdiff_t>(options.blocking_rings, 1)) {}
 
-absl::Status StagedCopier::Reserve() {
-  return StagingBuffer::Take(device_, RingBytes(SIZE_MAX, buffer_bytes_))
-      .status();
-}
-
 absl::Status StagedCopier::Copy(Direction direction, const void* from, void* to,
                                 size_t bytes) {
   if (bytes == 0) return absl::OkStatus();

@@ -45,9 +45,6 @@ class StagedCopier {
   StagedCopier(Device& device, ParallelCopier& host_copier,
                const StagingOptions& options = {});
 
-  // Pins a ring, which the first large copy would do otherwise.
-  absl::Status Reserve();
-
   // As Device::Copy(). No stream can hold it up.
   absl::Status Copy(Direction direction, const void* from, void* to,
                     size_t bytes);

@@ -52,11 +52,11 @@ absl::StatusCode CodeOf(Result result) {
 std::string_view AdviceFor(Result result) {
   switch (result) {
     case Result::kNotInitialized:
-      return "; a process cannot use CUDA if it was forked from one that did";
+      return kAdviceAfterFork;
     case Result::kIllegalAddress:
     case Result::kLaunchFailed:
     case Result::kAssert:
-      return "; an earlier kernel failed, and this process has lost the GPU";
+      return kAdviceAfterFault;
     default:
       return "";
   }

@@ -11,6 +11,12 @@
 
 namespace weft::cuda {
 
+// How an error ends, whether the driver or the runtime library reports it.
+inline constexpr std::string_view kAdviceAfterFork =
+    "; a process cannot use CUDA if it was forked from one that did";
+inline constexpr std::string_view kAdviceAfterFault =
+    "; an earlier kernel failed, and this process has lost the GPU";
+
 // Loads libcuda.so.1, once, or says why it cannot. It does not call cuInit().
 const absl::StatusOr<Driver>& LoadDriver();
 

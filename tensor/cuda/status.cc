@@ -1,6 +1,7 @@
 #include "weft/tensor/cuda/status.h"
 
 #include "absl/strings/str_cat.h"
+#include "weft/tensor/cuda/driver.h"
 
 namespace weft::cuda {
 namespace {
@@ -29,11 +30,11 @@ std::string_view AdviceFor(cudaError_t error) {
       return "; update the NVIDIA driver, or build with an older toolkit "
              "(--@weft//third_party:cuda_toolkit)";
     case cudaErrorInitializationError:
-      return "; a process cannot use CUDA if it was forked from one that did";
+      return kAdviceAfterFork;
     case cudaErrorIllegalAddress:
     case cudaErrorLaunchFailure:
     case cudaErrorAssert:
-      return "; an earlier kernel failed, and this process has lost the GPU";
+      return kAdviceAfterFault;
     default:
       return "";
   }

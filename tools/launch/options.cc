@@ -149,13 +149,7 @@ absl::StatusOr<std::optional<Options>> ParseOptions(
   options.node_rank = node_rank.value_or(0);
   options.prefix_stdout = !no_prefix;
   if (options.store) options.token = Variable("WEFT_TOKEN");
-  if (const std::string text = Variable("WEFT_TIMEOUT"); !text.empty()) {
-    const absl::StatusOr<absl::Duration> timeout = ParseTimeout(text);
-    if (!timeout.ok()) {
-      return Refuse("WEFT_TIMEOUT: ", timeout.status().message());
-    }
-    options.timeout = *timeout;
-  }
+  WEFT_ASSIGN_OR_RETURN(options.timeout, TimeoutFromEnvironment());
   WEFT_RETURN_IF_ERROR(Validate(options));
   return options;
 }

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "weft/base/timeout.h"
 #include "weft/net/endpoint.h"
 
 namespace weft::launch {
@@ -38,7 +39,7 @@ struct Options {
   std::optional<Endpoint> store;
   std::string token;
   // How long the nodes wait for each other to arrive.
-  absl::Duration timeout = absl::Minutes(10);
+  absl::Duration timeout = kDefaultTimeout;
 
   // How long the other ranks may go on once one has failed.
   absl::Duration grace = absl::Seconds(2);
