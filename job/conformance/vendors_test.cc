@@ -317,6 +317,30 @@ TEST(Hccl, ALaunchThatIsStuckConnectingEndsWithItsCommunicator) {
   });
 }
 
+// As when ranks use two groups in different orders.
+TEST(Hccl, ALaunchBehindAStuckOneEndsWithItsOwnCommunicator) {
+  InAProcess([] {
+    Pair first;
+    Pair second;
+    const auto fabric = fake::Comm::Of(first.comms[0]->native_handle()).fabric;
+    const std::jthread stuck([&] {
+      const Bytes byte(static_cast<std::byte*>(first.memory[0].get()), 1);
+      EXPECT_OK(first.comms[0]->Launch(nullptr, nullptr, [&](Collectives& on) {
+        return on.Exchange({{1, byte}}, {});
+      }));
+    });
+    while (!fabric->connecting()) absl::SleepFor(absl::Milliseconds(1));
+
+    std::jthread behind([&] {
+      EXPECT_THAT(second.Launch(0), FailsWith(kDeadlineExceeded, "too late"));
+    });
+    absl::SleepFor(absl::Milliseconds(50));
+    second.comms[0]->Abort(absl::DeadlineExceededError("too late"));
+    behind.join();
+    first.comms[0]->Abort(absl::DeadlineExceededError("too late"));
+  });
+}
+
 TEST(Hip, RefusesACallDuringCapture) {
   RunJob(On(kRccl, "a"), [](Job& job) {
     const Tensor values = Zeros(4);

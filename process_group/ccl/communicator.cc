@@ -1,5 +1,6 @@
 #include "weft/process_group/ccl/communicator.h"
 
+#include <chrono>
 #include <map>
 #include <string>
 
@@ -56,9 +57,9 @@ struct Connection {
 };
 
 // Held while queuing for `device` with a library that is not reentrant.
-std::mutex& TurnOn(const Device& device) {
+std::timed_mutex& TurnOn(const Device& device) {
   static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::map<const Device*, std::mutex>> turns;
+  static absl::NoDestructor<std::map<const Device*, std::timed_mutex>> turns;
   std::lock_guard lock(*mutex);
   return (*turns)[&device];
 }
@@ -229,11 +230,25 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchConfirmed(
                   body, results);
 }
 
+absl::StatusOr<Communicator::Turn> Communicator::AwaitTurn() {
+  if (traits_.is_reentrant) return Turn();
+  Turn turn(TurnOn(device()), std::defer_lock);
+  // GCC 12's TSan does not see a lock that was timed by the steady clock.
+  while (!turn.try_lock_until(std::chrono::system_clock::now() +
+                              absl::ToChronoMilliseconds(kPollInterval))) {
+    std::lock_guard lock(mutex_);
+    WEFT_RETURN_IF_ERROR(error_);
+  }
+  return turn;
+}
+
 absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
     Stream& stream, std::shared_ptr<Event> ready, Body body,
     std::optional<Stream::Ranges> results) {
   WEFT_RETURN_IF_ERROR(stream.CheckNotCapturing());
   std::lock_guard in_order(launch_mutex_);
+  // Before `launching_` is set, since an abort frees a stuck launch's handle.
+  WEFT_ASSIGN_OR_RETURN(Turn turn, AwaitTurn());
   std::unique_lock lock(mutex_);
   WEFT_RETURN_IF_ERROR(error_);
   void* const handle = handle_;
@@ -246,8 +261,6 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
     absl::Status queued = FollowLast(stream);
     if (queued.ok() && ready != nullptr) queued = stream.WaitFor(*ready);
     if (queued.ok()) {
-      std::unique_lock<std::mutex> turn;
-      if (!traits_.is_reentrant) turn = std::unique_lock(TurnOn(device()));
       queued =
           QueuedCollectives(*library_, handle, seat_, stream, aside_).Run(body);
     }
@@ -264,6 +277,7 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
     return queued;
   });
 
+  turn = {};
   lock.lock();
   launching_ = false;
   lock.unlock();

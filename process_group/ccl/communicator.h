@@ -124,6 +124,11 @@ class Communicator final {
   // Abort. Returns whether it stopped the stream, whose events are then lost.
   bool End(const absl::Status& cause);
 
+  // For a library that is not reentrant, waits until no other communicator is
+  // queuing on the device, or until this one is aborted.
+  using Turn = std::unique_lock<std::timed_mutex>;
+  absl::StatusOr<Turn> AwaitTurn();
+
   // Launch, for a stream that the library may be given. With `results`, it is
   // confirmed.
   absl::StatusOr<std::shared_ptr<Event>> LaunchOn(
