@@ -115,6 +115,8 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
   return job;
 }
 
+void Job::WaitForStores() {}
+
 Job::~Job() = default;
 
 const std::string& Job::meeting_point() const {

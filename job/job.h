@@ -8,8 +8,10 @@
 //
 // A job and its groups may be destroyed in any order, and the rank leaves when
 // the last of them goes. To the others, a process that ends without destroying
-// them has died. If rank 0 serves the store, it stays until the others have
-// left, up to the timeout. All methods are thread-safe.
+// them has died. Leaving never waits for another rank. If rank 0 serves the
+// store, a thread goes on serving it until the others have left, up to the
+// timeout; a process that exits with status 0 waits for that, and one that
+// exits with another status does not. All methods are thread-safe.
 
 #ifndef WEFT_JOB_JOB_H_
 #define WEFT_JOB_JOB_H_
@@ -40,6 +42,11 @@ class Job {
   // Both return once every rank has joined.
   static absl::StatusOr<std::unique_ptr<Job>> FromEnvironment();
   static absl::StatusOr<std::unique_ptr<Job>> Create(JobOptions options);
+
+  // Waits as an exit with status 0 does: until the stores of the jobs that this
+  // process has left are no longer needed. For a process that ends by _exit. It
+  // may be called during exit, and ignores the stores of a parent process.
+  static void WaitForStores();
 
   ~Job();
 

@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/net/endpoint.h"
+#include "weft/net/port_range.h"
 #include "weft/process_group/process_group.h"
 
 namespace weft {
@@ -23,6 +24,7 @@ namespace ccl {
 class Vendor;
 }  // namespace ccl
 
+class LauncherStore;
 class MpiRuntime;
 
 // What carries data inside a cluster.
@@ -60,7 +62,8 @@ inline constexpr int kMaxWorldSize = 1 << 16;
 
 struct JobOptions {
   // Reads the variables below, or those of torchrun, Open MPI, MPICH or Slurm.
-  // With none, the job is a world of one. An empty variable counts as unset.
+  // With none, the job is a world of one. Spaces and quotes around a value are
+  // dropped, and an empty variable counts as unset.
   static absl::StatusOr<JobOptions> FromEnvironment();
 
   // The same, from another source. `lookup` gives null for an unset variable.
@@ -98,9 +101,14 @@ struct JobOptions {
 
   DeviceChoice device;  // WEFT_DEVICE
 
-  // WEFT_INTERFACE: the interface, address or hostname to listen on. By
-  // default, the local address of the route to the store.
+  // WEFT_INTERFACE: the interface, address or hostname to listen on, or a list
+  // with commas, of which the first that this host has is used. By default, the
+  // local address of the route to the store.
   std::string interface;
+
+  // WEFT_PORTS: the only ports on which this rank listens, apart from one that
+  // `store` names. By default, any that the kernel gives.
+  std::optional<PortRange> ports;
 
   // WEFT_TIMEOUT: for joining, for making a group, and for each call.
   absl::Duration timeout = kDefaultTimeout;
@@ -109,13 +117,12 @@ struct JobOptions {
   std::string dump_directory;
 
   // With no store or relay, rank 0 serves a store on a free port, makes a
-  // token, and passes both on: through `announce` if that is set, else through
-  // torchrun's own store if that is, and else through MPI.
+  // token, and passes both on through the first of these that is set:
+  // `announce`, `launcher_store`, `torchrun_store` and MPI.
   //
   // Every rank calls `announce` once, and gets the text that rank 0 passed.
-  // Rank 0 listens on its route to `rank_zero_host`, if that is given.
   std::function<absl::StatusOr<std::string>(std::string_view text)> announce;
-  std::string rank_zero_host;
+  std::shared_ptr<LauncherStore> launcher_store;  // See job/launcher_store.h.
   std::optional<Endpoint> torchrun_store;
   // Whether the launcher has said that it runs every rank on one host. Such a
   // store then listens on loopback.

@@ -37,9 +37,7 @@ absl::StatusOr<std::string> ChooseAddress(const JobOptions& options) {
   if (!options.interface.empty()) return InterfaceAddress(options, false);
   if (options.single_host) return kLoopback;
   const std::string& host =
-      options.rank_zero_host.empty() && options.torchrun_store
-          ? options.torchrun_store->host
-          : options.rank_zero_host;
+      options.torchrun_store ? options.torchrun_store->host : "";
   if (!host.empty()) {
     // A host's own name often resolves to loopback, which others cannot reach.
     WEFT_ASSIGN_OR_RETURN(std::string address, LocalAddressToward(host));
