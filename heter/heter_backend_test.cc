@@ -151,6 +151,16 @@ TEST(Heter, OtherCollectivesCrossOnceForEachPartThatNeedsTheData) {
               Each(kSize / 4));
 }
 
+TEST(Heter, SumsOfNarrowTypesCrossAtTheirOwnWidth) {
+  for (const DType dtype : {DType::kInt16, DType::kFloat8E4M3Fn}) {
+    const auto sum = [dtype](Backend& b, MutableBytes data) {
+      return b.ReduceTo(Backend::kEveryRank, data, data,
+                        {ReduceOp::kSum, dtype, dtype});
+    };
+    EXPECT_THAT(Crossings({0, 0, 1, 1}, sum), Each(kSize / 2)) << Name(dtype);
+  }
+}
+
 TEST(Heter, RunningAheadChangesNeitherResultNorTraffic) {
   for (const size_t window : {2 << 20, 4 << 20, 64 << 20}) {
     EXPECT_THAT(Crossings({0, 0, 1, 1}, AllReduce, window), Each(kSize / 2));

@@ -30,7 +30,9 @@ bool Overlap(const Tensor& a, const Tensor& b) {
 }
 
 absl::Status CheckSummable(std::string_view name, const Tensor& tensor) {
-  if (IsFloating(tensor.dtype()) && tensor.dtype() != DType::kFloat64) {
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::kFloat32 || dtype == DType::kFloat16 ||
+      dtype == DType::kBFloat16) {
     return absl::OkStatus();
   }
   return Wrong(name, tensor, "sums take float32, float16 or bfloat16");

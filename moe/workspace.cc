@@ -11,10 +11,6 @@
 namespace weft::moe {
 namespace {
 
-absl::Span<std::byte> BytesIn(const Tensor& tensor) {
-  return {static_cast<std::byte*>(tensor.data()), tensor.nbytes()};
-}
-
 absl::StatusOr<size_t> CountBytes(DType dtype, Workspace::Shape shape) {
   size_t bytes = SizeOf(dtype);
   for (const int64_t extent : shape) {

@@ -39,7 +39,8 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool IsPlainPair(const Request& request,
     return false;
   }
   if (Reduces(request.collective) &&
-      (request.op > ReduceOp::kAvg || dtype == DType::kBool)) {
+      (request.op > ReduceOp::kAvg || dtype == DType::kBool ||
+       dtype == DType::kFloat4E2M1FnX2)) {
     return false;
   }
 

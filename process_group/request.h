@@ -49,10 +49,6 @@ class SavedRequest {
   Request request_;
 };
 
-inline MutableBytes BytesIn(const Tensor& tensor) {
-  return {static_cast<std::byte*>(tensor.data()), tensor.nbytes()};
-}
-
 inline bool AllOnHost(const Request& request) {
   const auto on_host = [](const Tensor& tensor) { return tensor.on_host(); };
   return std::ranges::all_of(request.in, on_host) &&

@@ -29,10 +29,12 @@ DLDataTypeCode CodeOf(DType dtype) {
     case DType::kBool:
       return kDLBool;
     case DType::kInt8:
+    case DType::kInt16:
     case DType::kInt32:
     case DType::kInt64:
       return kDLInt;
     case DType::kUint8:
+    case DType::kUint16:
     case DType::kUint32:
     case DType::kUint64:
       return kDLUInt;
@@ -42,14 +44,27 @@ DLDataTypeCode CodeOf(DType dtype) {
     case DType::kFloat32:
     case DType::kFloat64:
       return kDLFloat;
+    case DType::kFloat8E4M3Fn:
+      return kDLFloat8_e4m3fn;
+    case DType::kFloat8E4M3Fnuz:
+      return kDLFloat8_e4m3fnuz;
+    case DType::kFloat8E5M2:
+      return kDLFloat8_e5m2;
+    case DType::kFloat8E5M2Fnuz:
+      return kDLFloat8_e5m2fnuz;
+    case DType::kFloat8E8M0Fnu:
+      return kDLFloat8_e8m0fnu;
+    case DType::kFloat4E2M1FnX2:
+      return kDLFloat4_e2m1fn;
   }
   return kDLOpaqueHandle;
 }
 
 DLDataType Describe(DType dtype) {
+  const uint16_t lanes = dtype == DType::kFloat4E2M1FnX2 ? 2 : 1;
   return {.code = static_cast<uint8_t>(CodeOf(dtype)),
-          .bits = static_cast<uint8_t>(8 * SizeOf(dtype)),
-          .lanes = 1};
+          .bits = static_cast<uint8_t>(8 * SizeOf(dtype) / lanes),
+          .lanes = lanes};
 }
 
 DLDevice Describe(const Device& device) {
@@ -66,7 +81,8 @@ DLDevice Describe(const Device& device) {
 absl::StatusOr<DType> FindDType(DLDataType type) {
   for (const DType dtype : kAllDTypes) {
     const DLDataType known = Describe(dtype);
-    if (type.code == known.code && type.bits == known.bits && type.lanes == 1) {
+    if (type.code == known.code && type.bits == known.bits &&
+        type.lanes == known.lanes) {
       return dtype;
     }
   }

@@ -103,8 +103,10 @@ TYPED_TEST(ImportTest, ARefusalReleasesTheTensor) {
       {[](DLTensor& t) { t.shape = nullptr; }, "without a shape"},
       {[](DLTensor& t) { t.ndim = -1; }, "-1 dimensions"},
       {[](DLTensor& t) { t.data = nullptr; }, "null pointer"},
-      {[](DLTensor& t) { t.dtype.bits = 16; }, "type code 0, 16 bits"},
+      {[](DLTensor& t) { t.dtype.bits = 24; }, "type code 0, 24 bits"},
       {[](DLTensor& t) { t.dtype.lanes = 4; }, "4 lanes"},
+      {[](DLTensor& t) { t.dtype = {kDLFloat4_e2m1fn, 4, 1}; },
+       "4 bits and 1 lanes"},
       {[](DLTensor& t) { t.dtype.code = kDLComplex; }, "type code 5"},
       {[](DLTensor& t) { t.device.device_type = kDLCUDA; }, "cuda::GetDevice"},
   };
@@ -163,18 +165,33 @@ TEST(DLPackTest, AnExportDescribesTheTensorAndKeepsItAlive) {
 
 TEST(DLPackTest, EachDTypeHasItsCode) {
   const std::tuple<DType, int, int> cases[] = {
-      {DType::kBool, kDLBool, 8},        {DType::kInt8, kDLInt, 8},
-      {DType::kUint8, kDLUInt, 8},       {DType::kInt32, kDLInt, 32},
-      {DType::kUint32, kDLUInt, 32},     {DType::kInt64, kDLInt, 64},
-      {DType::kUint64, kDLUInt, 64},     {DType::kFloat16, kDLFloat, 16},
-      {DType::kBFloat16, kDLBfloat, 16}, {DType::kFloat32, kDLFloat, 32},
+      {DType::kBool, kDLBool, 8},
+      {DType::kInt8, kDLInt, 8},
+      {DType::kUint8, kDLUInt, 8},
+      {DType::kInt32, kDLInt, 32},
+      {DType::kUint32, kDLUInt, 32},
+      {DType::kInt64, kDLInt, 64},
+      {DType::kUint64, kDLUInt, 64},
+      {DType::kFloat16, kDLFloat, 16},
+      {DType::kBFloat16, kDLBfloat, 16},
+      {DType::kFloat32, kDLFloat, 32},
       {DType::kFloat64, kDLFloat, 64},
+      {DType::kInt16, kDLInt, 16},
+      {DType::kUint16, kDLUInt, 16},
+      {DType::kFloat8E4M3Fn, kDLFloat8_e4m3fn, 8},
+      {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz, 8},
+      {DType::kFloat8E5M2, kDLFloat8_e5m2, 8},
+      {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz, 8},
+      {DType::kFloat8E8M0Fnu, kDLFloat8_e8m0fnu, 8},
+      {DType::kFloat4E2M1FnX2, kDLFloat4_e2m1fn, 4},
   };
   for (const auto& [dtype, code, bits] : cases) {
     ASSERT_OK_AND_ASSIGN(DLManagedTensor* const exported,
                          ToLegacyDLPack(Tensor::Empty(dtype, {1}).value()));
     EXPECT_EQ(exported->dl_tensor.dtype.code, code) << Name(dtype);
     EXPECT_EQ(exported->dl_tensor.dtype.bits, bits) << Name(dtype);
+    EXPECT_EQ(exported->dl_tensor.dtype.lanes, bits == 4 ? 2 : 1)
+        << Name(dtype);
     EXPECT_EQ(FromDLPack(exported).value().dtype(), dtype);
   }
 }

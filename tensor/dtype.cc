@@ -12,8 +12,25 @@ namespace weft {
 namespace {
 
 constexpr std::array<std::string_view, kAllDTypes.size()> kNames = {
-    "bool",   "int8",    "uint8",    "int32",   "uint32",  "int64",
-    "uint64", "float16", "bfloat16", "float32", "float64",
+    "bool",
+    "int8",
+    "uint8",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "int16",
+    "uint16",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
 };
 
 constexpr std::pair<std::string_view, DType> kOtherNames[] = {
@@ -23,6 +40,7 @@ constexpr std::pair<std::string_view, DType> kOtherNames[] = {
     {"float", DType::kFloat32}, {"fp32", DType::kFloat32},
     {"f32", DType::kFloat32},   {"double", DType::kFloat64},
     {"fp64", DType::kFloat64},  {"f64", DType::kFloat64},
+    {"short", DType::kInt16},
 };
 
 }  // namespace

@@ -26,12 +26,26 @@ enum class DType : uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kInt16,
+  kUint16,
+  // PyTorch's 8-bit floats, which float8.h converts.
+  kFloat8E4M3Fn,
+  kFloat8E4M3Fnuz,
+  kFloat8E5M2,
+  kFloat8E5M2Fnuz,
+  kFloat8E8M0Fnu,
+  // An element is a byte that holds two 4-bit floats. No reduction takes it.
+  kFloat4E2M1FnX2,
 };
 
 inline constexpr std::array kAllDTypes = {
-    DType::kBool,     DType::kInt8,    DType::kUint8,   DType::kInt32,
-    DType::kUint32,   DType::kInt64,   DType::kUint64,  DType::kFloat16,
-    DType::kBFloat16, DType::kFloat32, DType::kFloat64,
+    DType::kBool,           DType::kInt8,           DType::kUint8,
+    DType::kInt32,          DType::kUint32,         DType::kInt64,
+    DType::kUint64,         DType::kFloat16,        DType::kBFloat16,
+    DType::kFloat32,        DType::kFloat64,        DType::kInt16,
+    DType::kUint16,         DType::kFloat8E4M3Fn,   DType::kFloat8E4M3Fnuz,
+    DType::kFloat8E5M2,     DType::kFloat8E5M2Fnuz, DType::kFloat8E8M0Fnu,
+    DType::kFloat4E2M1FnX2,
 };
 
 // Whether `dtype` is one of the enumerators; one read from a peer may not be.
@@ -41,14 +55,21 @@ constexpr bool IsValid(DType dtype) {
 
 // Inside SizeOf, the table would be built on the stack for every call.
 inline constexpr std::array<uint8_t, kAllDTypes.size()> kDTypeSizes = {
-    1, 1, 1, 4, 4, 8, 8, 2, 2, 4, 8};
+    1, 1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 2, 2, 1, 1, 1, 1, 1, 1};
 
 // Bytes an element. `dtype` must be valid.
 constexpr size_t SizeOf(DType dtype) {
   return kDTypeSizes[static_cast<size_t>(dtype)];
 }
 
-constexpr bool IsFloating(DType dtype) { return dtype >= DType::kFloat16; }
+constexpr bool IsFloat8(DType dtype) {
+  return dtype >= DType::kFloat8E4M3Fn && dtype <= DType::kFloat8E8M0Fnu;
+}
+
+constexpr bool IsFloating(DType dtype) {
+  return (dtype >= DType::kFloat16 && dtype <= DType::kFloat64) ||
+         IsFloat8(dtype) || dtype == DType::kFloat4E2M1FnX2;
+}
 
 class BFloat16;
 class Float16;
@@ -69,6 +90,8 @@ constexpr DType DTypeOf() {
     return DType::kUint8;
   } else if constexpr (std::is_integral_v<T> && sizeof(T) == 1) {
     return std::is_signed_v<T> ? DType::kInt8 : DType::kUint8;
+  } else if constexpr (std::is_integral_v<T> && sizeof(T) == 2) {
+    return std::is_signed_v<T> ? DType::kInt16 : DType::kUint16;
   } else if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
     return std::is_signed_v<T> ? DType::kInt32 : DType::kUint32;
   } else if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
@@ -81,7 +104,8 @@ constexpr DType DTypeOf() {
   }
 }
 
-// "float32", "bfloat16" and so on; "unknown" for a value outside the enum.
+// PyTorch's name: "float32", "bfloat16", "float8_e4m3fn" and so on. "unknown"
+// for a value outside the enum.
 std::string_view Name(DType dtype);
 
 // Takes those names in any letter case, and the usual other ones: "float",

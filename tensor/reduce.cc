@@ -3,7 +3,10 @@
 
 #include "weft/tensor/reduce.h"
 
+#include <algorithm>
 #include <iterator>
+
+#include "weft/tensor/reduce_float8.h"
 
 // The order matters: foreach_target.h compiles all targets but the baseline,
 // and the last line compiles that. The path is the prefixed one, which resolves
@@ -22,6 +25,10 @@ HWY_EXPORT(RunReduction);
 
 void Reduce(const Reduction& reduction, absl::Span<const void* const> inputs,
             void* out, size_t count) {
+  if (HWY_UNLIKELY(std::max(reduction.from, reduction.to) >
+                   HWY_NAMESPACE::kLastDType)) {
+    return ReduceFloat8(reduction, inputs, out, count);
+  }
   // HWY_DYNAMIC_DISPATCH, less its call into libhwy on each use. Where only one
   // target is compiled, the table has just that.
   static const hwy::ChosenTarget& chosen = hwy::GetChosenTarget();

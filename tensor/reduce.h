@@ -3,7 +3,7 @@
 // The result of an element depends on its inputs and their order alone: not on
 // its position, the count, alignment or the instruction set.
 //  - Inputs are combined from first to last.
-//  - float16 and bfloat16 accumulate in float32 and are rounded once.
+//  - Floats of 8 and 16 bits accumulate in float32 and are rounded once.
 //  - NaN wins min and max, every NaN result has the same bits, and -0 < +0.
 //  - Integer sums and products wrap. Integer averages truncate toward zero, and
 //    up to 32 bits they accumulate in 64 and so never overflow.
@@ -51,18 +51,21 @@ std::string_view Name(ReduceOp op);
 absl::StatusOr<ReduceOp> ParseReduceOp(std::string_view text);
 
 // Refuses what has no meaning: a bitwise operator on floating point, an average
-// of bools, and values outside the enums.
+// of bools, any reduction of float4_e2m1fn_x2, and values outside the enums.
 absl::Status CheckReduction(DType dtype, ReduceOp op);
 
-// The type in which a reduction accumulates: float32 for the 16-bit floats,
-// int64 for an average of integers up to 32 bits, and otherwise `dtype`.
+// The type in which a reduction accumulates: float32 for floats of 8 and 16
+// bits, int64 for an average of integers up to 32 bits, and otherwise `dtype`.
 constexpr DType AccumulatorType(DType dtype, ReduceOp op) {
+  if (IsFloat8(dtype)) return DType::kFloat32;
   switch (dtype) {
     case DType::kFloat16:
     case DType::kBFloat16:
       return DType::kFloat32;
     case DType::kInt8:
     case DType::kUint8:
+    case DType::kInt16:
+    case DType::kUint16:
     case DType::kInt32:
     case DType::kUint32:
       return op == ReduceOp::kAvg ? DType::kInt64 : dtype;

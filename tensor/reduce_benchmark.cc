@@ -74,7 +74,7 @@ class Buffers {
   // Floats from 1 to 2 in magnitude: some processors are slow on subnormals.
   static std::vector<std::byte> Pattern(DType dtype) {
     std::vector<std::byte> pattern = testing::RandomElements(dtype, 1024, 1);
-    if (!IsFloating(dtype)) return pattern;
+    if (!IsFloating(dtype) || IsFloat8(dtype)) return pattern;
     for (size_t top = SizeOf(dtype) - 1; top < pattern.size();
          top += SizeOf(dtype)) {
       pattern[top] = (pattern[top] & std::byte{0x80}) | std::byte{0x3F};
@@ -139,6 +139,8 @@ BENCHMARK_CAPTURE(BM_Reduce, sum_bfloat16, kSum, kBFloat16)
 BENCHMARK_CAPTURE(BM_Reduce, sum_float16, kSum, kFloat16)
     ->Apply(EverySize)
     ->Apply(ManyInputs);
+BENCHMARK_CAPTURE(BM_Reduce, sum_float8, kSum, kFloat8E4M3Fn)->Apply(InCache);
+BENCHMARK_CAPTURE(BM_Reduce, sum_int16, kSum, kInt16)->Apply(InCache);
 BENCHMARK_CAPTURE(BM_Reduce, sum_int32, kSum, kInt32)->Apply(InCache);
 BENCHMARK_CAPTURE(BM_Reduce, avg_float32, kAvg, kFloat32)->Apply(InCache);
 BENCHMARK_CAPTURE(BM_Reduce, avg_bfloat16, kAvg, kBFloat16)->Apply(InCache);

@@ -386,12 +386,16 @@ constexpr Kernel ArithmeticKernel(DType dtype) {
     // Sums and products wrap to the same bits with or without a sign.
     case DType::kInt8:
       return Combine<Op, Plain<std::conditional_t<kOrders, int8_t, uint8_t>>>;
+    case DType::kInt16:
+      return Combine<Op, Plain<std::conditional_t<kOrders, int16_t, uint16_t>>>;
     case DType::kInt32:
       return Combine<Op, Plain<std::conditional_t<kOrders, int32_t, uint32_t>>>;
     case DType::kInt64:
       return Combine<Op, Plain<std::conditional_t<kOrders, int64_t, uint64_t>>>;
     case DType::kUint8:
       return Combine<Op, Plain<uint8_t>>;
+    case DType::kUint16:
+      return Combine<Op, Plain<uint16_t>>;
     case DType::kUint32:
       return Combine<Op, Plain<uint32_t>>;
     case DType::kUint64:
@@ -404,8 +408,9 @@ constexpr Kernel ArithmeticKernel(DType dtype) {
       return std::is_same_v<Op, Sum> ? SumFloats : Combine<Op, Plain<float>>;
     case DType::kFloat64:
       return Combine<Op, Plain<double>>;
+    default:
+      return nullptr;
   }
-  return nullptr;
 }
 
 template <class Op>
@@ -431,6 +436,10 @@ constexpr Kernel WideSumKernel(DType dtype) {
       return Combine<Sum, Widened<int8_t>, Plain<int64_t>>;
     case DType::kUint8:
       return Combine<Sum, Widened<uint8_t>, Plain<int64_t>>;
+    case DType::kInt16:
+      return Combine<Sum, Widened<int16_t>, Plain<int64_t>>;
+    case DType::kUint16:
+      return Combine<Sum, Widened<uint16_t>, Plain<int64_t>>;
     case DType::kInt32:
       return Combine<Sum, Widened<int32_t>, Plain<int64_t>>;
     case DType::kUint32:
@@ -443,14 +452,16 @@ constexpr Kernel WideSumKernel(DType dtype) {
 constexpr Kernel DivisionKernel(DType to) {
   if (to == DType::kUint64) return DivideSums<uint64_t>;
   if (to == DType::kInt64) return DivideSums<int64_t>;
-  return SizeOf(to) == 4 ? DivideSums<uint32_t> : DivideSums<uint8_t>;
+  if (SizeOf(to) == 4) return DivideSums<uint32_t>;
+  return SizeOf(to) == 2 ? DivideSums<uint16_t> : DivideSums<uint8_t>;
 }
 
 template <class Op>
 constexpr Kernel BitwiseKernel(DType dtype) {
   if (dtype == DType::kBool) return Combine<Op, Bool>;
   if (SizeOf(dtype) == 8) return CombineBytes<Op, 8>;
-  return SizeOf(dtype) == 4 ? CombineBytes<Op, 4> : CombineBytes<Op, 1>;
+  if (SizeOf(dtype) == 4) return CombineBytes<Op, 4>;
+  return SizeOf(dtype) == 2 ? CombineBytes<Op, 2> : CombineBytes<Op, 1>;
 }
 
 constexpr Plan MakePlan(ReduceOp op, DType from, DType to) {
@@ -481,7 +492,9 @@ constexpr Plan MakePlan(ReduceOp op, DType from, DType to) {
   return {};
 }
 
-constexpr size_t kDTypes = kAllDTypes.size();
+// The later ones have no kernels here: see reduce_float8.cc.
+constexpr DType kLastDType = DType::kUint16;
+constexpr size_t kDTypes = static_cast<size_t>(kLastDType) + 1;
 using Plans = std::array<Plan, kAllReduceOps.size() * kDTypes * kDTypes>;
 
 constexpr size_t PlanIndex(ReduceOp op, DType from, DType to) {
@@ -495,6 +508,7 @@ constexpr Plans MakePlans() {
   for (const ReduceOp op : kAllReduceOps) {
     for (const DType from : kAllDTypes) {
       for (const DType to : kAllDTypes) {
+        if (std::max(from, to) > kLastDType) continue;
         plans[PlanIndex(op, from, to)] = MakePlan(op, from, to);
       }
     }

@@ -53,6 +53,12 @@ absl::Status CheckReduction(DType dtype, ReduceOp op) {
     return absl::InvalidArgumentError(absl::StrCat(
         "operator ", static_cast<int>(op), " is not a weft::ReduceOp"));
   }
+  if (dtype == DType::kFloat4E2M1FnX2) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Name(op), " is not defined on ", Name(dtype),
+                     ", which packs two values in each element; convert them "
+                     "to a wider dtype first"));
+  }
   if (op >= ReduceOp::kBitAnd && IsFloating(dtype)) {
     return absl::InvalidArgumentError(
         absl::StrCat(Name(op), " is not defined on ", Name(dtype),

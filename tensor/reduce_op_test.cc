@@ -33,8 +33,10 @@ TEST(ReduceOpTest, RefusesOnlyWhatHasNoMeaning) {
   EXPECT_THAT(CheckReduction(DType::kBFloat16, ReduceOp::kBitOr),
               IsRefused("bit_or is not defined on bfloat16"));
   EXPECT_THAT(CheckReduction(DType::kBool, ReduceOp::kAvg), IsRefused("bool"));
-  EXPECT_THAT(CheckReduction(static_cast<DType>(11), ReduceOp::kSum),
-              IsRefused("dtype 11"));
+  EXPECT_THAT(CheckReduction(static_cast<DType>(19), ReduceOp::kSum),
+              IsRefused("dtype 19"));
+  EXPECT_THAT(CheckReduction(DType::kFloat4E2M1FnX2, ReduceOp::kMax),
+              IsRefused("max is not defined on float4_e2m1fn_x2"));
   EXPECT_THAT(CheckReduction(DType::kInt8, static_cast<ReduceOp>(8)),
               IsRefused("operator 8"));
 
@@ -44,15 +46,18 @@ TEST(ReduceOpTest, RefusesOnlyWhatHasNoMeaning) {
       if (!CheckReduction(dtype, op).ok()) ++refused;
     }
   }
-  EXPECT_EQ(refused, 4 * 3 + 1);  // Floats by bitwise operators, and bool avg.
+  // Floats by bitwise operators, bool avg, and float4 by any.
+  EXPECT_EQ(refused, 9 * 3 + 1 + 8);
 }
 
-TEST(ReduceOpTest, WidensHalvesAndIntegerAverages) {
+TEST(ReduceOpTest, WidensNarrowFloatsAndIntegerAverages) {
   EXPECT_EQ(AccumulatorType(DType::kFloat16, ReduceOp::kMin), DType::kFloat32);
   EXPECT_EQ(AccumulatorType(DType::kBFloat16, ReduceOp::kSum), DType::kFloat32);
+  EXPECT_EQ(AccumulatorType(DType::kFloat8E5M2, ReduceOp::kSum),
+            DType::kFloat32);
   EXPECT_EQ(AccumulatorType(DType::kInt8, ReduceOp::kSum), DType::kInt8);
-  for (const DType dtype :
-       {DType::kInt8, DType::kUint8, DType::kInt32, DType::kUint32}) {
+  for (const DType dtype : {DType::kInt8, DType::kUint8, DType::kInt16,
+                            DType::kUint16, DType::kInt32, DType::kUint32}) {
     EXPECT_EQ(AccumulatorType(dtype, ReduceOp::kAvg), DType::kInt64);
   }
   EXPECT_EQ(AccumulatorType(DType::kUint64, ReduceOp::kAvg), DType::kUint64);

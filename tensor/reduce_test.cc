@@ -236,6 +236,49 @@ TEST_P(ReduceTest, RoundsTo16BitsAtEveryBoundary) {
   }
 }
 
+TEST_P(ReduceTest, CombinesEveryPairOf8BitFloats) {
+  std::vector<Bytes> pairs(2);
+  for (int pair = 0; pair < 1 << 16; ++pair) {
+    pairs[0].push_back(static_cast<std::byte>(pair / 256));
+    pairs[1].push_back(static_cast<std::byte>(pair % 256));
+  }
+  for (const Reduction& reduction : AllReductions(2)) {
+    if (IsFloat8(reduction.from) && reduction.to == reduction.from) {
+      EXPECT_TRUE(MatchesReference(reduction, pairs));
+    }
+  }
+}
+
+// Every tie of any type, and the floats on both sides of it.
+TEST_P(ReduceTest, RoundsTo8BitsAtEveryBoundary) {
+  std::vector<uint32_t> floats;
+  for (uint32_t high = 0; high < 1 << 15; ++high) {
+    floats.insert(floats.end(),
+                  {(high << 17) - 1, high << 17, (high << 17) + 1});
+  }
+  for (const DType dtype : kAllDTypes) {
+    if (!IsFloat8(dtype)) continue;
+    EXPECT_TRUE(MatchesReference({ReduceOp::kSum, DType::kFloat32, dtype},
+                                 {BytesOf(floats)}));
+  }
+}
+
+TEST_P(ReduceTest, Rounds8BitFloatsOnce) {
+  const auto result = [](ReduceOp op, const std::vector<uint8_t>& elements) {
+    std::vector<Bytes> inputs;
+    inputs.reserve(elements.size());
+    for (const uint8_t bits : elements) inputs.push_back({std::byte{bits}});
+    const Reduction reduction = {op, DType::kFloat8E4M3Fn, DType::kFloat8E4M3Fn,
+                                 std::ssize(elements)};
+    return static_cast<int>(Reduced(reduction, inputs)[0]);
+  };
+  EXPECT_EQ(result(ReduceOp::kSum, {0x58, 0x38, 0x38}), 0x59);  // 16 + 1 + 1
+  EXPECT_EQ(result(ReduceOp::kSum, {0x7E, 0x7E, 0xFE}),
+            0x7E);  // 448 + 448 - 448
+  EXPECT_EQ(result(ReduceOp::kAvg, {0x7E, 0x7E, 0x7E}), 0x7E);
+  EXPECT_EQ(result(ReduceOp::kMax, {0x7E, 0xFF, 0x38}), 0x7F);  // NaN
+}
+
 TEST_P(ReduceTest, CombinesFromFirstToLast) {
   ExpectResult<float>(ReduceOp::kSum, {0x1p24f, 1, 1, -0x1p24f}, 0);
   ExpectResult<float>(ReduceOp::kSum, {1, 1, 0x1p24f, -0x1p24f}, 2);
@@ -309,6 +352,9 @@ TEST_P(ReduceTest, AveragesDivide) {
 TEST_P(ReduceTest, IntegersWrap) {
   ExpectResult<int8_t>(ReduceOp::kSum, {127, 1}, -128);
   ExpectResult<int8_t>(ReduceOp::kProduct, {-3, 100}, -44);
+  ExpectResult<int16_t>(ReduceOp::kSum, {INT16_MAX, 1}, INT16_MIN);
+  ExpectResult<int16_t>(ReduceOp::kMin, {1, -1}, -1);
+  ExpectResult<uint16_t>(ReduceOp::kMin, {1, UINT16_MAX}, 1);
   ExpectResult<int32_t>(ReduceOp::kSum, {INT32_MAX, 1}, INT32_MIN);
   ExpectResult<int64_t>(ReduceOp::kProduct, {INT64_MAX, 2}, -2);
   ExpectResult<uint64_t>(ReduceOp::kMax, {1, UINT64_MAX}, UINT64_MAX);
@@ -318,6 +364,8 @@ TEST_P(ReduceTest, IntegersWrap) {
 TEST_P(ReduceTest, IntegerAveragesTruncateAndDoNotOverflow) {
   ExpectResult<int8_t>(ReduceOp::kAvg, {-128, -128, -127}, -127);
   ExpectResult<uint8_t>(ReduceOp::kAvg, {255, 255, 254}, 254);
+  ExpectResult<int16_t>(ReduceOp::kAvg, {INT16_MIN, INT16_MIN}, INT16_MIN);
+  ExpectResult<uint16_t>(ReduceOp::kAvg, {UINT16_MAX, UINT16_MAX}, UINT16_MAX);
   ExpectResult<int32_t>(ReduceOp::kAvg, {INT32_MIN, INT32_MIN}, INT32_MIN);
   ExpectResult<uint32_t>(ReduceOp::kAvg, {UINT32_MAX, UINT32_MAX}, UINT32_MAX);
   ExpectResult<int64_t>(ReduceOp::kAvg, {-3, -4}, -3);

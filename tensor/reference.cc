@@ -7,6 +7,8 @@
 #include <limits>
 #include <random>
 
+#include "weft/tensor/reference_float8.h"
+
 namespace weft::testing {
 namespace {
 
@@ -30,9 +32,20 @@ Layout LayoutOf(DType dtype) {
   switch (dtype) {
     case DType::kBool:
     case DType::kUint8:
+    // These are bytes to a Layout: see reference_float8.h.
+    case DType::kFloat8E4M3Fn:
+    case DType::kFloat8E4M3Fnuz:
+    case DType::kFloat8E5M2:
+    case DType::kFloat8E5M2Fnuz:
+    case DType::kFloat8E8M0Fnu:
+    case DType::kFloat4E2M1FnX2:
       return {1, false};
     case DType::kInt8:
       return {1, true};
+    case DType::kInt16:
+      return {2, true};
+    case DType::kUint16:
+      return {2, false};
     case DType::kInt32:
       return {4, true};
     case DType::kUint32:
@@ -107,16 +120,23 @@ Float CombineFloats(ReduceOp op, Float a, Float b) {
 template <typename Float>
 uint64_t ReduceFloats(const Reduction& reduction,
                       const std::vector<uint64_t>& elements) {
-  const Layout from = LayoutOf(reduction.from);
-  auto result = static_cast<Float>(Decode(elements[0], from));
+  const auto value = [&](uint64_t bits) {
+    return static_cast<Float>(
+        IsFloat8(reduction.from)
+            ? ReferenceFromFloat8(reduction.from, static_cast<uint8_t>(bits))
+            : Decode(bits, LayoutOf(reduction.from)));
+  };
+  Float result = value(elements[0]);
   for (size_t i = 1; i < elements.size(); ++i) {
-    result = CombineFloats(reduction.op, result,
-                           static_cast<Float>(Decode(elements[i], from)));
+    result = CombineFloats(reduction.op, result, value(elements[i]));
   }
   if (reduction.op == ReduceOp::kAvg) {
     result /= static_cast<Float>(reduction.divisor);
   }
-  return Encode(result, LayoutOf(reduction.to));
+  if (!IsFloat8(reduction.to)) return Encode(result, LayoutOf(reduction.to));
+  // A NaN result has no sign.
+  return ReferenceToFloat8(reduction.to,
+                           std::isnan(result) ? std::nan("") : result);
 }
 
 template <typename Integer>
@@ -173,6 +193,7 @@ bool ReduceBools(ReduceOp op, const std::vector<uint64_t>& elements) {
 
 uint64_t ReduceElement(const Reduction& reduction,
                        const std::vector<uint64_t>& elements) {
+  if (IsFloat8(reduction.from)) return ReduceFloats<float>(reduction, elements);
   switch (reduction.from) {
     case DType::kBool:
       return ReduceBools(reduction.op, elements) ? 1 : 0;
@@ -244,6 +265,14 @@ Bytes RandomElements(DType dtype, size_t count, uint64_t seed) {
     uint64_t bits = random();
     if (layout.exponent_bits > 0) {
       bits = RandomFloat(layout, special, choice, bits);
+    } else if (IsFloat8(dtype) && !special) {
+      // From 2^-3 to 2^5, so that few sums overflow.
+      const double magnitude = std::ldexp(static_cast<double>(16 + bits % 16),
+                                          static_cast<int>(choice % 8) - 7);
+      bits = ReferenceToFloat8(dtype, bits >> 63 != 0 ? -magnitude : magnitude);
+    } else if (IsFloat8(dtype)) {
+      // Each type keeps its zeros, subnormals, extremes and NaNs among these.
+      bits = (bits & 0x80) + (0x7B + choice % 8) % 0x80;
     } else if (dtype == DType::kBool) {
       if (!special) bits %= 2;
     } else if (special) {

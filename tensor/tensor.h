@@ -124,6 +124,12 @@ class Tensor {
   std::array<int64_t, kMaxDimensions> shape_ = {};
 };
 
+// The memory of a tensor's elements, on whichever device it is. It must not be
+// written through if the tensor is read_only().
+inline absl::Span<std::byte> BytesIn(const Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.data()), tensor.nbytes()};
+}
+
 }  // namespace weft
 
 #endif  // WEFT_TENSOR_TENSOR_H_

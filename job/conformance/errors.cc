@@ -49,6 +49,11 @@ TEST_P(Errors, RanksThatDisagreeSeeBothSides) {
            [&](ProcessGroup& g, bool odd) {
              return sum(g, Zeros(64, odd ? DType::kBFloat16 : DType::kFloat16));
            });
+    expect(R"(passed float8_e5m2\[3], rank 0 passed float8_e4m3fn\[3])",
+           [](ProcessGroup& g, bool odd) {
+             return g.Broadcast(
+                 Zeros(3, odd ? DType::kFloat8E5M2 : DType::kFloat8E4M3Fn), 0);
+           });
     expect("called barrier, rank 0 called all_reduce",
            [&](ProcessGroup& g, bool odd) {
              return odd ? g.Barrier() : sum(g, Zeros(1));
@@ -117,6 +122,23 @@ TEST_P(Errors, AGroupSurvivesACallThatEveryRankRefuses) {
     EXPECT_THAT(world.Send(Zeros(4), world.size()).Wait(),
                 FailsWith(kInvalidArgument, "is out of range"));
     Trial(world, GetParam(), {.count = 5}).Verify();
+  });
+}
+
+TEST_P(Errors, EveryReductionRefusesPackedFloats) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const Tensor whole = Zeros(world.size(), DType::kFloat4E2M1FnX2);
+    const Tensor piece = Zeros(1, DType::kFloat4E2M1FnX2);
+    constexpr ReduceOp kOp = ReduceOp::kSum;
+    const auto refused =
+        FailsWith(kInvalidArgument, "sum is not defined on float4_e2m1fn_x2");
+    EXPECT_THAT(world.AllReduce(whole, whole, kOp).Wait(), refused);
+    EXPECT_THAT(world.Reduce(whole, whole, kOp, 0).Wait(), refused);
+    EXPECT_THAT(world.ReduceScatter(whole, piece, kOp).Wait(), refused);
+    EXPECT_THAT(world.AllReduceList({whole, piece}, {whole, piece}, kOp).Wait(),
+                refused);
+    EXPECT_THAT(world.AllReduceFolded({piece}, piece, kOp).Wait(), refused);
   });
 }
 

@@ -53,7 +53,17 @@ TEST_P(Results, EveryCollectiveDTypeAndOperator) {
                    static_cast<int64_t>(count), false, seed})
                 .Verify();
           };
-          for (const Form form : FormsOf(collective)) check(form, 7);
+          // A backend treats these as it does bool or float16, so to save time
+          // they take the forms in turn, and most operators only when short.
+          const bool sampled = dtype > DType::kFloat64;
+          const std::vector<Form> forms = FormsOf(collective);
+          const Form in_turn =
+              forms[(static_cast<size_t>(dtype) + static_cast<size_t>(op)) %
+                    forms.size()];
+          for (const Form form : forms) {
+            if (!sampled || form == in_turn) check(form, 7);
+          }
+          if (sampled && op != ReduceOp::kSum && op != ReduceOp::kAvg) continue;
           // Too long to ride with the descriptors.
           check(Form::kEven,
                 (GetParam().size() <= 2 ? 66000 : 33000) / SizeOf(dtype));
@@ -146,6 +156,7 @@ TEST_P(Results, KnownAnswers) {
 
       constexpr int32_t kLargest = std::numeric_limits<int32_t>::max();
       EXPECT_EQ(reduce(kLargest, ReduceOp::kAvg, count), kLargest);
+      EXPECT_EQ(reduce(int16_t{-32768}, ReduceOp::kAvg, count), -32768);
       EXPECT_EQ(reduce(uint8_t{200}, ReduceOp::kSum, count), 200 * size % 256);
       EXPECT_EQ(
           static_cast<float>(reduce(Float16(65504.0F), ReduceOp::kAvg, count)),

@@ -65,8 +65,9 @@ Data ModelReduce(const ProcessGroup& group, const Layout& layout, ReduceOp op,
                  DType dtype, int64_t divisor,
                  const std::vector<Data>& inputs) {
   DType partial = dtype;
-  if (op == ReduceOp::kAvg && dtype == DType::kFloat16)
+  if (op == ReduceOp::kAvg && (dtype == DType::kFloat16 || IsFloat8(dtype))) {
     partial = DType::kFloat32;
+  }
   if (op == ReduceOp::kAvg && !IsFloating(dtype) && SizeOf(dtype) <= 4) {
     partial = DType::kInt64;
   }
@@ -118,6 +119,7 @@ std::vector<Form> FormsOf(Collective collective) {
 }
 
 bool IsDefined(DType dtype, ReduceOp op) {
+  if (dtype == DType::kFloat4E2M1FnX2) return false;
   if (op == ReduceOp::kAvg) return dtype != DType::kBool;
   return op < ReduceOp::kBitAnd || !IsFloating(dtype);
 }
@@ -126,11 +128,12 @@ Case Case::Random(std::mt19937_64& random, int size, int64_t max_count) {
   const auto pick = [&](const auto& from) {
     return from[random() % std::size(from)];
   };
-  Case what = {.collective = pick(kDataCollectives), .dtype = pick(kAllDTypes)};
+  Case what = {.collective = pick(kDataCollectives)};
   what.form = pick(FormsOf(what.collective));
   do {
+    what.dtype = pick(kAllDTypes);
     what.op = pick(kAllReduceOps);
-  } while (!IsDefined(what.dtype, what.op));
+  } while (Reduces(what.collective) && !IsDefined(what.dtype, what.op));
   what.root = static_cast<int>(random() % size);
   what.count = static_cast<int64_t>(random() % (max_count + 1));
   what.count >>= random() % 16;
@@ -181,7 +184,8 @@ class TrialBuilder {
 
   Data Elements(DType dtype, size_t count, uint64_t seed) const {
     Data period = RandomElements(dtype, std::min(count, kPeriod), seed);
-    if (layout_.real_hardware && IsFloating(dtype)) {
+    // Narrower floats are reduced on the host, whatever the hardware.
+    if (layout_.real_hardware && IsFloating(dtype) && SizeOf(dtype) > 1) {
       const auto fill = [&]<typename T>(T) {
         for (size_t at = 0; at < period.size(); at += sizeof(T)) {
           constexpr float kExact[] = {1, 2, -1, -2};

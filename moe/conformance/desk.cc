@@ -13,7 +13,8 @@ namespace {
 constexpr absl::Duration kPatience = absl::Hours(1);
 
 // Calls `visit` with an element of that dtype. Unsigned types hold negative
-// values as signed ones would.
+// values as signed ones would. Floats of one byte are only ever moved, so they
+// hold an int8's bits.
 template <typename Visit>
 void WithType(DType dtype, Visit visit) {
   if (dtype == DType::kFloat16) return visit(Float16());
@@ -21,6 +22,7 @@ void WithType(DType dtype, Visit visit) {
   if (dtype == DType::kFloat32) return visit(0.0f);
   if (dtype == DType::kFloat64) return visit(0.0);
   if (SizeOf(dtype) == 1) return visit(int8_t{0});
+  if (SizeOf(dtype) == 2) return visit(int16_t{0});
   if (SizeOf(dtype) == 4) return visit(int32_t{0});
   visit(int64_t{0});
 }

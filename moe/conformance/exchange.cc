@@ -86,9 +86,9 @@ Exchange RandomExchange(int rank, int size, int experts, int width, int seed) {
 TEST_P(Moe, UnevenCountsScatterAndGatherBack) {
   Run([](Seat& seat) {
     Desk& desk = seat.desk;
-    for (int seed = 0; seed < 12; ++seed) {
+    for (int seed = 0; seed < std::ssize(kAllDTypes); ++seed) {
       SCOPED_TRACE(absl::StrCat("seed ", seed));
-      const DType dtype = kAllDTypes[seed % kAllDTypes.size()];
+      const DType dtype = kAllDTypes[seed];
       const int64_t depth = seed == 11 ? 3000 : 1 + seed % 2;
       const Exchange mine =
           RandomExchange(seat.rank, seat.size, 1 + seed % 3, 3 * depth, seed);

@@ -201,8 +201,9 @@ void SweepEveryTypeAndOperator(std::string_view topology, const char* header) {
   TestProcess run(Bench(topology, "-d all -o all -b 4K -e 4K -n 1 -w 0"));
   EXPECT_EQ(run.Wait(), 0) << run.out() << run.err();
   EXPECT_THAT(run.out(), ContainsRegex(header));
-  // Six integer types, four floating ones without bitwise operators, and bool.
-  EXPECT_EQ(Rows(run).size(), 6u * 8 + 4 * 5 + 7);
+  // Eight integer types, nine floating ones without bitwise operators, and
+  // bool.
+  EXPECT_EQ(Rows(run).size(), 8u * 8 + 9 * 5 + 7);
 }
 
 TEST(ProgramTest, SweepsEverythingOnOneHost) {

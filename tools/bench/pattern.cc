@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "weft/tensor/float8.h"
+
 namespace weft::bench {
 namespace {
 
@@ -21,13 +23,24 @@ uint64_t Mix(uint64_t x) {
 }
 
 bool IsSigned(DType dtype) {
-  return dtype == DType::kInt8 || dtype == DType::kInt32 ||
-         dtype == DType::kInt64;
+  return dtype == DType::kInt8 || dtype == DType::kInt16 ||
+         dtype == DType::kInt32 || dtype == DType::kInt64;
+}
+
+// Floats of one byte that are only moved take any bits, as uint8 does.
+bool HoldsWholeNumbers(DType dtype, std::optional<ReduceOp> op) {
+  return IsFloating(dtype) && (op.has_value() || SizeOf(dtype) > 1);
 }
 
 // The type holds every whole number up to this.
 int64_t LargestExact(DType dtype) {
   switch (dtype) {
+    case DType::kFloat8E5M2:
+    case DType::kFloat8E5M2Fnuz:
+      return 1 << 3;
+    case DType::kFloat8E4M3Fn:
+    case DType::kFloat8E4M3Fnuz:
+      return 1 << 4;
     case DType::kBFloat16:
       return 1 << 8;
     case DType::kFloat16:
@@ -43,13 +56,14 @@ int64_t Within(int64_t limit, uint64_t hash) {
   return static_cast<int64_t>(hash % (2 * limit + 1)) - limit;
 }
 
-// The bits of value / divisor. The 16-bit types divide in float32, as Weft
+// The bits of value / divisor. The narrower types divide in float32, as Weft
 // promises.
 uint64_t FloatingBits(DType dtype, int64_t value, int divisor) {
   if (dtype == DType::kFloat64) {
     return std::bit_cast<uint64_t>(static_cast<double>(value) / divisor);
   }
   const float single = static_cast<float>(value) / static_cast<float>(divisor);
+  if (IsFloat8(dtype)) return ToFloat8(dtype, single);
   if (dtype == DType::kFloat16) return Float16(single).bits();
   if (dtype == DType::kBFloat16) return BFloat16(single).bits();
   return std::bit_cast<uint32_t>(single);
@@ -68,14 +82,22 @@ int64_t Pattern::Input(int source, int64_t index) const {
   // a few count at each index, and the rest give the operator's identity.
   const int64_t turn = (source + index) % sources_;
 
-  if (IsFloating(dtype_)) {
+  const bool sums = op_ == ReduceOp::kSum || op_ == ReduceOp::kAvg;
+  if (dtype_ == DType::kFloat8E8M0Fnu && op_.has_value()) {
+    if (sums) return turn == 0 ? int64_t{1} << (44 + hash % 16) : 1;
+    if (op_ == ReduceOp::kProduct && turn >= 4) return 1;
+    return int64_t{1} << hash % 16;
+  }
+  if (HoldsWholeNumbers(dtype_, op_)) {
     const int64_t limit = LargestExact(dtype_);
-    if (op_ == ReduceOp::kSum || op_ == ReduceOp::kAvg) {
-      const int terms = std::min(sources_, 16);
+    if (sums) {
+      const auto terms = std::min<int64_t>({sources_, 16, limit / 2});
       return turn < terms ? Within(limit / terms, hash) : 0;
     }
     if (op_ != ReduceOp::kProduct) return Within(limit, hash);
-    const auto magnitude = static_cast<int64_t>(turn < 4 ? 1 + hash % 4 : 1);
+    const uint64_t largest = IsFloat8(dtype_) ? 2 : 4;
+    const auto magnitude =
+        static_cast<int64_t>(turn < 4 ? 1 + hash % largest : 1);
     return (hash >> 63) != 0 ? -magnitude : magnitude;
   }
 
@@ -132,8 +154,9 @@ uint64_t Pattern::Element(int source, int64_t index) const {
     }
     if (op_ == ReduceOp::kAvg) divisor = sources_;
   }
-  return IsFloating(dtype_) ? FloatingBits(dtype_, value, divisor)
-                            : static_cast<uint64_t>(value / divisor);
+  return HoldsWholeNumbers(dtype_, op_)
+             ? FloatingBits(dtype_, value, divisor)
+             : static_cast<uint64_t>(value / divisor);
 }
 
 void Pattern::Fill(int source, int64_t first, int64_t count,

@@ -4,7 +4,8 @@
 // result alone, by plain scalar arithmetic that shares nothing with the
 // library's kernels. Floating-point inputs are whole numbers small enough that
 // no partial result rounds. A result is thus the same in any order and on any
-// topology, and is compared bit for bit.
+// topology, and is compared bit for bit. float8_e8m0fnu holds only powers of
+// two, so its sums have one term that is too large for the others to change.
 
 #ifndef WEFT_TOOLS_BENCH_PATTERN_H_
 #define WEFT_TOOLS_BENCH_PATTERN_H_
