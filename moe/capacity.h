@@ -1,31 +1,27 @@
 // Which tokens an expert's capacity drops, on checked values in host memory.
-// routing.h has the contracts.
+// routing.h and plan.h have the contracts.
 
 #ifndef WEFT_MOE_CAPACITY_H_
 #define WEFT_MOE_CAPACITY_H_
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "weft/moe/kernels.h"
-
 namespace weft::moe {
 
-inline void Limit(std::vector<int64_t>& counts, std::vector<int64_t> room) {
-  for (size_t i = 0; i < counts.size(); ++i) {
-    int64_t& left = room[i % room.size()];
-    counts[i] = std::min(counts[i], left);
-    left -= counts[i];
-  }
-}
+// Cuts down `counts`, indexed by rank * experts + expert, to each expert's
+// `room`. Lower ranks are served first.
+void Limit(std::vector<int64_t>& counts, std::vector<int64_t> room);
 
-inline void Prune(std::vector<int32_t>& ids, std::vector<int64_t> room) {
-  for (int32_t& id : ids) {
-    if (id != kDropped && room[id]-- <= 0) id = kDropped;
-  }
-}
+// The same under CapacityRule::kFair. The rows that do not divide evenly go,
+// one each, to consecutive ranks among those that want more. The first of those
+// is chosen by the expert's number in the group, which starts at
+// `first_expert`.
+void LimitFairly(std::vector<int64_t>& counts, const std::vector<int64_t>& room,
+                 int64_t first_expert);
+
+// Drops all but the first `room[e]` of the ids that name expert e.
+void Prune(std::vector<int32_t>& ids, std::vector<int64_t> room);
 
 }  // namespace weft::moe
 

@@ -43,17 +43,29 @@ class Plan {
   std::shared_ptr<const Data> data_;
 };
 
+// Which rows an expert keeps when the ranks have more for it than its capacity.
+// Under each rule a rank keeps its first ones, in the order of token and slot.
+enum class CapacityRule : uint8_t {
+  // Lower ranks are served first, so the last ranks lose all of theirs first.
+  kRankOrder,
+  // Max-min fair: each rank gets an equal share, and what one does not need is
+  // shared among the others. Rows that do not divide evenly go to ranks that
+  // rotate with the expert.
+  kFair,
+};
+
 // The experts of a layer.
 struct Experts {
   // On all ranks together: a multiple of the group's size. With E on each,
   // rank r has the experts r * E to r * E + E - 1.
   int64_t count = 0;
-  // The most rows that one expert takes from all ranks together. It keeps the
-  // first, in the order of rank, token and slot.
+  // The most rows that one expert takes from all ranks together.
   std::optional<int64_t> capacity = std::nullopt;
   // Each local expert's rows are padded with zeros to a multiple of this. Ranks
   // may differ in it.
   int64_t pad_to = 1;
+  // How the ranks share `capacity`. All must pass the same.
+  CapacityRule capacity_rule = CapacityRule::kRankOrder;
 };
 
 }  // namespace weft::moe

@@ -12,6 +12,7 @@
 #include "weft/base/status_macros.h"
 #include "weft/moe/arguments.h"
 #include "weft/moe/capacity.h"
+#include "weft/moe/kernels.h"
 #include "weft/moe/plan_data.h"
 #include "weft/moe/routes.h"
 #include "weft/moe/terms.h"
@@ -30,6 +31,11 @@ absl::Status Check(const Tensor& ids, const Experts& experts, int ranks) {
   if (experts.capacity.value_or(0) < 0) {
     return InvalidArgumentError(absl::StrCat("capacity is ", *experts.capacity,
                                              "; leave it unset for no limit"));
+  }
+  if (experts.capacity_rule > CapacityRule::kFair) {
+    return InvalidArgumentError(absl::StrCat(
+        "capacity_rule is ", static_cast<int>(experts.capacity_rule),
+        ", which is not a weft::moe::CapacityRule"));
   }
   if (experts.pad_to < 1 || experts.pad_to > kMaxRows) {
     return InvalidArgumentError(absl::StrCat(
@@ -65,8 +71,13 @@ absl::Status ApplyCapacity(ProcessGroup& group, const Experts& experts,
   }
   const Tensor in_place = View(counts);
   WEFT_RETURN_IF_ERROR(group.AllToAll(in_place, in_place, options).Wait());
-  Limit(counts,
-        std::vector<int64_t>(experts.count / group.size(), *experts.capacity));
+  const int64_t local = experts.count / group.size();
+  std::vector<int64_t> room(local, *experts.capacity);
+  if (experts.capacity_rule == CapacityRule::kFair) {
+    LimitFairly(counts, room, group.rank() * local);
+  } else {
+    Limit(counts, std::move(room));
+  }
   WEFT_RETURN_IF_ERROR(group.AllToAll(in_place, in_place, options).Wait());
   Prune(ids, std::move(counts));
   return absl::OkStatus();
@@ -89,11 +100,13 @@ absl::StatusOr<Plan> NegotiatePlan(ProcessGroup& group, const Tensor& ids,
   WEFT_ASSIGN_OR_RETURN(plan->ids, ReadIds(ids, experts.count, options));
 
   const CallOptions call = {.timeout = options.timeout};
-  const Terms terms = {.call = Call::kMakePlan,
-                       .experts = experts.count,
-                       .top_k = plan->top_k,
-                       .capacity = experts.capacity.value_or(Terms::kNone),
-                       .serial = NextSerial()};
+  const Terms terms = {
+      .call = Call::kMakePlan,
+      .experts = experts.count,
+      .top_k = plan->top_k,
+      .capacity = experts.capacity.value_or(Terms::kNone),
+      .capacity_rule = static_cast<int64_t>(experts.capacity_rule),
+      .serial = NextSerial()};
   if (experts.capacity) {
     WEFT_RETURN_IF_ERROR(Agree(group, terms, {}, call).status());
     WEFT_RETURN_IF_ERROR(ApplyCapacity(group, experts, plan->ids, call));

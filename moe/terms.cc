@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/moe/plan.h"
 
 namespace weft::moe {
 namespace {
@@ -21,6 +22,11 @@ std::string Contrast(const Terms& a, const Terms& b) {
   if (a.capacity != b.capacity) {
     return a.capacity == Terms::kNone ? "passed no capacity"
                                       : StrCat("passed capacity ", a.capacity);
+  }
+  if (a.capacity_rule != b.capacity_rule) {
+    return a.capacity_rule == static_cast<int64_t>(CapacityRule::kFair)
+               ? "passed the fair capacity rule"
+               : "passed the rank-order capacity rule";
   }
   if (a.plan != b.plan) return StrCat("passed plan #", a.plan);
   if (a.dtype != b.dtype) return StrCat("passed ", DTypeName(a.dtype));

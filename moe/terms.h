@@ -34,6 +34,7 @@ struct Terms {
   int64_t experts = kNone;
   int64_t top_k = kNone;
   int64_t capacity = kNone;
+  int64_t capacity_rule = kNone;
   int64_t plan = kNone;
   int64_t dtype = kNone;
   int64_t width = kNone;

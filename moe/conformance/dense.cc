@@ -1,11 +1,35 @@
 #include "weft/moe/conformance/dense.h"
 
+#include <algorithm>
 #include <cmath>
-#include <map>
 #include <random>
 #include <utility>
 
 namespace weft::testing {
+namespace {
+
+// How many of each rank's slots one expert keeps, handed out one at a time.
+Integers Grants(const DenseLayer::Shape& shape, const std::vector<Floats>& ids,
+                int64_t expert) {
+  Integers grants(ids.size());
+  int64_t left = shape.capacity.value_or(INT64_MAX);
+  while (left > 0) {
+    std::vector<size_t> waiting;
+    for (size_t rank = 0; rank < ids.size(); ++rank) {
+      if (std::ranges::count(ids[rank], expert) > grants[rank]) {
+        waiting.push_back(rank);
+      }
+    }
+    if (waiting.empty()) break;
+    if (!shape.fair) waiting.resize(1);
+    for (size_t i = 0; i < waiting.size() && left > 0; ++i, --left) {
+      ++grants[waiting[(expert + i) % waiting.size()]];
+    }
+  }
+  return grants;
+}
+
+}  // namespace
 
 DenseLayer::DenseLayer(Shape shape, std::vector<Floats> ids, uint32_t seed)
     : shape_(shape) {
@@ -17,8 +41,12 @@ DenseLayer::DenseLayer(Shape shape, std::vector<Floats> ids, uint32_t seed)
     }
     return values;
   };
-  std::map<float, int64_t> taken;
+  std::vector<Integers> grants(shape.experts);
+  for (int64_t expert = 0; expert < shape.experts; ++expert) {
+    grants[expert] = Grants(shape, ids, expert);
+  }
   for (Floats& own : ids) {
+    const size_t rank = batches_.size();
     const size_t tokens = own.size() / shape.top_k;
     Batch batch = {.kept_ids = own,
                    .tokens = draw(tokens * shape.hidden, 127, 1),
@@ -27,7 +55,7 @@ DenseLayer::DenseLayer(Shape shape, std::vector<Floats> ids, uint32_t seed)
                    .gradient = draw(tokens * shape.out_width, 8, 1)};
     for (size_t slot = 0; slot < own.size(); ++slot) {
       float& id = batch.kept_ids[slot];
-      if (++taken[id] > shape.capacity.value_or(INT64_MAX)) id = -1;
+      if (id != -1 && grants[static_cast<size_t>(id)][rank]-- <= 0) id = -1;
       if (id == -1) batch.weights[slot] = NAN;  // It must not be used.
     }
     batch.ids = std::move(own);

@@ -23,6 +23,7 @@ class DenseLayer {
     int64_t hidden = 0;
     int64_t out_width = 0;  // Of the experts' outputs.
     std::optional<int64_t> capacity = std::nullopt;
+    bool fair = false;  // Or lower ranks are served first.
   };
 
   // `ids` has each rank's. Everything else is drawn from the seed.

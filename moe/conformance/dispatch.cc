@@ -29,7 +29,7 @@ struct Choices {
 void Check(Seat& seat, moe::Dispatcher& dispatcher, const DenseLayer& layer,
            const Choices& choices = {}) {
   Desk& desk = seat.desk;
-  const auto [experts, top_k, hidden, width, capacity] = layer.shape();
+  const auto [experts, top_k, hidden, width, capacity, fair] = layer.shape();
   const int rank = seat.rank;
   const int64_t count = layer.count(rank);
   const DenseLayer::OnExperts there = layer.Dispatched(rank, choices.pad_to);
@@ -42,7 +42,8 @@ void Check(Seat& seat, moe::Dispatcher& dispatcher, const DenseLayer& layer,
           desk.Put(choices.tokens, layer.tokens(rank), {count, hidden},
                    choices.skew),
           desk.Put(choices.ids, layer.ids(rank), {count, top_k}),
-          {experts, capacity, choices.pad_to},
+          {experts, capacity, choices.pad_to,
+           fair ? moe::CapacityRule::kFair : moe::CapacityRule::kRankOrder},
           {.scales = desk.Put(kFloat32, layer.scales(rank),
                               {count, DenseLayer::kScales}),
            .run = seat.run}));
@@ -120,6 +121,48 @@ TEST_P(Moe, RandomRoutingsMatchTheDenseLayer) {
              .pad_to = 1 + (seed + seat.rank) % 4,
              .skew = pick({0, 0, 1})});
     }
+  });
+}
+
+TEST_P(Moe, FairCapacitiesMatchTheDenseLayer) {
+  Run([](Seat& seat) {
+    moe::Dispatcher dispatcher(seat.world);
+    for (uint32_t seed = 0; seed < 8; ++seed) {
+      SCOPED_TRACE(absl::StrCat("seed ", seed));
+      std::mt19937 random(seed);
+      const DenseLayer::Shape shape = {seat.size * (1 + int64_t{seed} % 2),
+                                       2,
+                                       4,
+                                       4,
+                                       2 * seed,
+                                       /*fair=*/true};
+      Integers tokens(seat.size);
+      for (int64_t& count : tokens) count = static_cast<int64_t>(random() % 24);
+      Check(seat, dispatcher, {shape, RandomIds(random, tokens, shape), seed});
+    }
+  });
+}
+
+// Each rank has one expert, and three rows for every expert.
+TEST_P(Moe, AFairCapacityFavoursNoRank) {
+  Run([](Seat& seat) {
+    Floats ids;
+    Floats kept;
+    for (int expert = 0; expert < seat.size; ++expert) {
+      const auto id = static_cast<float>(expert);
+      ids.insert(ids.end(), {id, id, id});
+      kept.insert(kept.end(), {id, expert == seat.rank ? id : -1, -1});
+    }
+    ASSERT_OK_AND_ASSIGN(
+        const moe::Plan plan,
+        moe::Dispatcher(seat.world)
+            .MakePlan(seat.desk.Put(kInt32, ids, {std::ssize(ids), 1}),
+                      {.count = seat.size,
+                       .capacity = seat.size + 1,
+                       .capacity_rule = moe::CapacityRule::kFair},
+                      seat.run));
+    EXPECT_EQ(Floats(plan.ids().begin(), plan.ids().end()), kept);
+    EXPECT_THAT(plan.counts(), ElementsAre(seat.size + 1));
   });
 }
 
