@@ -15,6 +15,13 @@ std::string NormalizeName(std::string_view text) {
   return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
 }
 
+absl::StatusOr<bool> ParseBool(std::string_view text) {
+  if (bool flag = false; absl::SimpleAtob(NormalizeName(text), &flag))
+    return flag;
+  return absl::InvalidArgumentError(
+      absl::StrCat("\"", text, "\" is neither true nor false"));
+}
+
 absl::StatusOr<int> ParseInt(std::string_view text, int least, int most) {
   if (int number = 0;
       absl::SimpleAtoi(text, &number) && number >= least && number <= most) {

@@ -16,6 +16,9 @@ namespace weft {
 // `text` in lower case, without white space around it.
 std::string NormalizeName(std::string_view text);
 
+// "1", "true" or "yes"; "0", "false" or "no".
+absl::StatusOr<bool> ParseBool(std::string_view text);
+
 absl::StatusOr<int> ParseInt(std::string_view text, int least, int most);
 
 // A whole number of bytes: "512", "64M", "64 MiB", "1.5gb". As in nccl-tests,

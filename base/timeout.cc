@@ -1,18 +1,15 @@
 #include "weft/base/timeout.h"
 
-#include <cstdlib>
-#include <string_view>
+#include <string>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/string_view.h"
 #include "weft/base/parse.h"
+#include "weft/base/variable.h"
 
 namespace weft {
 
 absl::StatusOr<absl::Duration> TimeoutFromEnvironment() {
-  const std::string_view text = absl::StripAsciiWhitespace(
-      absl::NullSafeStringView(std::getenv("WEFT_TIMEOUT")));
+  const std::string text = GetVariable("WEFT_TIMEOUT");
   if (text.empty()) return kDefaultTimeout;
   absl::StatusOr<absl::Duration> timeout = ParseTimeout(text);
   if (timeout.ok()) return timeout;

@@ -16,6 +16,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/fork.h"
@@ -76,35 +77,45 @@ absl::StatusOr<std::vector<net::SocketAddress>> ResolveHost(
   return net::Resolve({.host = std::string(host), .port = 9}, Never());
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> LocalAddress(std::string_view spec,
-                                         bool prefer_ipv6) {
-  spec = absl::StripAsciiWhitespace(spec);
-  WEFT_ASSIGN_OR_RETURN(const auto interfaces, ListInterfaces());
+// The addresses of this host that an interface, address or name stands for.
+std::vector<std::string> Match(std::string_view spec,
+                               const std::vector<Interface>& interfaces) {
   std::vector<std::string> found;
   for (const Interface& interface : interfaces) {
     if (absl::EqualsIgnoreCase(interface.name, spec)) {
       found.push_back(interface.address);
     }
   }
-  if (!found.empty()) return Best(found, prefer_ipv6);
+  if (!found.empty()) return found;
 
   const bool bracketed = spec.starts_with('[') && spec.ends_with(']');
-  if (const auto resolved =
-          ResolveHost(bracketed ? spec.substr(1, spec.size() - 2) : spec);
-      resolved.ok()) {
-    for (const net::SocketAddress& candidate : *resolved) {
-      std::string address = candidate.ToEndpoint().host;
-      // All of 127.0.0.0/8 is local, though only one address is listed.
-      if (address.starts_with("127.") ||
-          std::any_of(interfaces.begin(), interfaces.end(),
-                      [&](const auto& i) { return i.address == address; })) {
-        found.push_back(std::move(address));
-      }
+  const auto resolved =
+      ResolveHost(bracketed ? spec.substr(1, spec.size() - 2) : spec);
+  if (!resolved.ok()) return found;
+  for (const net::SocketAddress& candidate : *resolved) {
+    std::string address = candidate.ToEndpoint().host;
+    // All of 127.0.0.0/8 is local, though only one address is listed.
+    if (address.starts_with("127.") ||
+        std::any_of(interfaces.begin(), interfaces.end(),
+                    [&](const auto& i) { return i.address == address; })) {
+      found.push_back(std::move(address));
     }
   }
-  if (!found.empty()) return Best(found, prefer_ipv6);
+  return found;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> LocalAddress(std::string_view spec,
+                                         bool prefer_ipv6) {
+  spec = absl::StripAsciiWhitespace(spec);
+  WEFT_ASSIGN_OR_RETURN(const auto interfaces, ListInterfaces());
+  for (const std::string_view item :
+       absl::StrSplit(spec, ',', absl::SkipWhitespace())) {
+    const std::vector<std::string> found =
+        Match(absl::StripAsciiWhitespace(item), interfaces);
+    if (!found.empty()) return Best(found, prefer_ipv6);
+  }
   return absl::InvalidArgumentError(absl::StrCat(
       "\"", spec,
       "\" is not an interface, an address or a name of this host, which has ",

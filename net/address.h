@@ -13,8 +13,9 @@
 namespace weft {
 
 // The local address that `spec` stands for: an interface's name, one of this
-// host's addresses, or a hostname that resolves to one. Where there is a
-// choice, IPv6 is taken if `prefer_ipv6`. An error lists the interfaces.
+// host's addresses, or a hostname that resolves to one. Of a list with commas,
+// the first that this host has counts. Where there is a choice, IPv6 is taken
+// if `prefer_ipv6`. An error lists the interfaces.
 absl::StatusOr<std::string> LocalAddress(std::string_view spec,
                                          bool prefer_ipv6 = false);
 

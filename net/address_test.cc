@@ -21,6 +21,8 @@ TEST(Endpoint, ParsesAndPrints) {
   for (const auto& [text, printed] :
        {std::pair{" Node-A.example:29500\r\n", "node-a.example:29500"},
         {"10.0.0.7:0", "10.0.0.7:0"},
+        {"tcp://node-a:80", "node-a:80"},
+        {"TCP://[::1]:80/", "[::1]:80"},
         {"[::1]:65535", "[::1]:65535"},
         {"[FE80::1%enP1s0]:080", "[fe80::1%enP1s0]:80"}}) {
     ASSERT_OK_AND_ASSIGN(const Endpoint endpoint, Endpoint::Parse(text));
@@ -36,7 +38,8 @@ TEST(Endpoint, SaysWhatIsWrong) {
                                      {"[]:80", "no host"},
                                      {"::1:80", "brackets"},
                                      {"[::1:80", "brackets"},
-                                     {"tcp://a:80", "scheme"},
+                                     {"udp://a:80", "scheme"},
+                                     {"tcp://a", "no port"},
                                      {"a b:80", "neither a name"},
                                      {"a:", "0 to 65535"},
                                      {"a:+1", "0 to 65535"},
@@ -53,6 +56,14 @@ TEST(LocalAddress, TakesAnInterfaceAnAddressOrAName) {
   EXPECT_EQ(LocalAddress("127.0.1.1").value_or(""), "127.0.1.1");
   EXPECT_EQ(LocalAddress("127.0.0.1", /*prefer_ipv6=*/true).value_or(""),
             "127.0.0.1");
+}
+
+TEST(LocalAddress, TakesTheFirstOfAListThatThisHostHas) {
+  EXPECT_EQ(LocalAddress("lo,127.0.0.2").value_or(""), "127.0.0.1");
+  EXPECT_EQ(LocalAddress("203.0.113.77, 127.0.0.2 ,lo,").value_or(""),
+            "127.0.0.2");
+  EXPECT_THAT(LocalAddress("203.0.113.77,203.0.113.78"),
+              FailsWith(kInvalid, "lo (127.0.0.1)"));
 }
 
 TEST(LocalAddress, TakesIpv6) {

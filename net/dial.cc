@@ -18,9 +18,6 @@ namespace {
 
 // Short, since the last client to notice the server holds up the whole job.
 constexpr absl::Duration kLongestPause = absl::Milliseconds(10);
-// A name may appear or move when its host starts, but a name server should not
-// be asked at the pace of the attempts.
-constexpr absl::Duration kResolveInterval = absl::Seconds(1);
 // An address that drops packets must leave time for the others.
 constexpr absl::Duration kLongestAttempt = absl::Seconds(3);
 

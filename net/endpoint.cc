@@ -12,6 +12,8 @@
 namespace weft {
 namespace {
 
+constexpr std::string_view kScheme = "tcp://";
+
 bool IsHostCharacter(char c) {
   return absl::ascii_isalnum(c) || absl::StrContains(".-_:%", c);
 }
@@ -24,8 +26,12 @@ absl::StatusOr<Endpoint> Endpoint::Parse(std::string_view text) {
         "\"", absl::CHexEscape(text), "\" is not an endpoint: ", why,
         "; expected host:port, such as node-a:29500 or [::1]:29500"));
   };
-  const std::string_view all = absl::StripAsciiWhitespace(text);
-  if (absl::StrContains(all, "://")) return refuse("it takes no scheme");
+  std::string_view all = absl::StripAsciiWhitespace(text);
+  if (absl::StartsWithIgnoreCase(all, kScheme)) {
+    all.remove_prefix(kScheme.size());
+    if (all.ends_with('/')) all.remove_suffix(1);
+  }
+  if (absl::StrContains(all, "://")) return refuse("the only scheme is tcp://");
   const size_t colon = all.rfind(':');
   if (colon == std::string_view::npos || all.ends_with(']')) {
     return refuse("it has no port");

@@ -12,7 +12,8 @@
 namespace weft {
 
 struct Endpoint {
-  // Spaces around the text and the host's letter case do not matter.
+  // Spaces around the text and the host's letter case do not matter. It may be
+  // written as PyTorch's are, "tcp://node-a:29500".
   static absl::StatusOr<Endpoint> Parse(std::string_view text);
 
   std::string ToString() const;

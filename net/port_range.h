@@ -18,7 +18,6 @@ struct PortRange {
   std::string ToString() const;
 
   int size() const { return last - first + 1; }
-  bool Contains(uint16_t port) const { return first <= port && port <= last; }
 
   bool operator==(const PortRange&) const = default;
 

@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 
+#include <algorithm>
 #include <array>
 #include <condition_variable>
 #include <cstring>
@@ -73,6 +74,13 @@ Endpoint SocketAddress::ToEndpoint() const {
   return {.host = host.data(), .port = ntohs(head.sin_port)};
 }
 
+void SocketAddress::SetPort(uint16_t port) {
+  sockaddr_in head;
+  std::memcpy(&head, &storage, sizeof(head));
+  head.sin_port = htons(port);
+  std::memcpy(&storage, &head, sizeof(head));
+}
+
 Addresses Resolve(const Endpoint& endpoint, Deadline deadline) {
   if (Addresses numeric = LookUp(endpoint, AI_NUMERICHOST); numeric.ok()) {
     return numeric;
@@ -99,6 +107,21 @@ Addresses Resolve(const Endpoint& endpoint, Deadline deadline) {
   }
   thread.join();
   return *std::move(answer->addresses);
+}
+
+Addresses ResolveWithin(const Endpoint& endpoint, absl::Duration timeout) {
+  const Deadline deadline = DeadlineAfter(timeout);
+  while (true) {
+    Addresses addresses = Resolve(endpoint, deadline);
+    if (!absl::IsNotFound(addresses.status())) return addresses;
+    std::this_thread::sleep_until(
+        std::min(deadline, DeadlineAfter(kResolveInterval)));
+    if (HasPassed(deadline)) {
+      return absl::DeadlineExceededError(
+          absl::StrCat(addresses.status().message(), ", still after ",
+                       absl::FormatDuration(timeout)));
+    }
+  }
 }
 
 }  // namespace weft::net

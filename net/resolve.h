@@ -5,13 +5,19 @@
 
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "weft/base/deadline.h"
 #include "weft/net/endpoint.h"
 
 namespace weft::net {
+
+// A name may appear or move when its host starts, but a name server should not
+// be asked more often than this.
+inline constexpr absl::Duration kResolveInterval = absl::Seconds(1);
 
 // An IPv4 or IPv6 address and port, as system calls take them.
 struct SocketAddress {
@@ -24,6 +30,7 @@ struct SocketAddress {
   }
   socklen_t size() const;
   Endpoint ToEndpoint() const;  // With a numeric host.
+  void SetPort(uint16_t port);
 
   sockaddr_storage storage{};
 };
@@ -32,6 +39,10 @@ struct SocketAddress {
 // that overruns the deadline is left to finish on a thread of its own.
 absl::StatusOr<std::vector<SocketAddress>> Resolve(const Endpoint& endpoint,
                                                    Deadline deadline);
+
+// The same, but asks again for `timeout` while the name is unknown.
+absl::StatusOr<std::vector<SocketAddress>> ResolveWithin(
+    const Endpoint& endpoint, absl::Duration timeout);
 
 }  // namespace weft::net
 

@@ -70,8 +70,11 @@ struct WatchedSocket {
 
 absl::StatusOr<Socket> Listen(const Server::Options& options,
                               std::string_view name) {
-  WEFT_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses,
-                        Resolve(options.endpoint, Never()));
+  WEFT_ASSIGN_OR_RETURN(
+      const std::vector<SocketAddress> addresses,
+      options.resolve_timeout
+          ? ResolveWithin(options.endpoint, *options.resolve_timeout)
+          : Resolve(options.endpoint, Never()));
   absl::Status first_error;
   for (const SocketAddress& address : addresses) {
     const Endpoint numeric = address.ToEndpoint();
@@ -81,7 +84,7 @@ absl::StatusOr<Socket> Listen(const Server::Options& options,
           " without a token, since other hosts could reach it; give every rank "
           "the same secret in WEFT_TOKEN, or listen on 127.0.0.1"));
     }
-    absl::StatusOr<Socket> socket = Socket::Listen(address);
+    absl::StatusOr<Socket> socket = Socket::Listen(address, options.ports);
     // Taking the name's next address would leave two servers behind one name.
     if (socket.ok() || absl::IsAlreadyExists(socket.status())) return socket;
     first_error.Update(socket.status());

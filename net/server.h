@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "absl/time/time.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/fork.h"
+#include "weft/net/port_range.h"
 #include "weft/net/service.h"
 
 namespace weft::net {
@@ -35,6 +37,11 @@ class Server {
     // A peer that takes longer than this to finish a message, or to read any of
     // what fills its socket, is dropped. Its own patience counts if longer.
     absl::Duration stall_timeout = absl::Minutes(10);
+    // The ports from which port 0 takes one. By default, any.
+    std::optional<PortRange> ports;
+    // How long to wait for the endpoint's name to become known. By default it
+    // is looked up once.
+    std::optional<absl::Duration> resolve_timeout;
   };
 
   struct Offer {

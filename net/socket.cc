@@ -7,8 +7,10 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdint>
@@ -125,6 +127,27 @@ absl::StatusOr<Socket> Socket::Listen(const SocketAddress& address) {
         absl::StrCat(what, ": that is not an address of this host"));
   }
   return absl::ErrnoToStatus(error, what);
+}
+
+absl::StatusOr<Socket> Socket::Listen(SocketAddress address,
+                                      const std::optional<PortRange>& ports) {
+  const Endpoint wanted = address.ToEndpoint();
+  if (!ports || wanted.port != 0) return Listen(address);
+  // The processes of a host start far apart, and each goes round the range, so
+  // that a late client seldom finds a new listener on the port of an old one.
+  constexpr uint32_t kSpread = 2654435761;
+  static std::atomic<uint32_t> taken = 0;
+  const uint64_t start = static_cast<uint32_t>(getpid()) * kSpread + taken;
+  for (int tried = 0; tried < ports->size(); ++tried) {
+    address.SetPort(ports->first + (start + tried) % ports->size());
+    absl::StatusOr<Socket> socket = Listen(address);
+    if (absl::IsAlreadyExists(socket.status())) continue;
+    taken += tried + 1;
+    return socket;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("every port of WEFT_PORTS, ", ports->ToString(),
+                   ", is in use on ", wanted.host, "; widen the range"));
 }
 
 absl::StatusOr<Socket> Socket::Accept() const {

@@ -8,6 +8,7 @@
 #define WEFT_NET_SOCKET_H_
 
 #include <cstddef>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -18,6 +19,7 @@
 #include "weft/base/deadline.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/fork.h"
+#include "weft/net/port_range.h"
 #include "weft/net/resolve.h"
 
 namespace weft::net {
@@ -36,6 +38,11 @@ class Socket {
 
   // Binds `address` alone: "::" does not include IPv4.
   static absl::StatusOr<Socket> Listen(const SocketAddress& address);
+
+  // The same, but port 0 stands for a free one of `ports`, if they are given.
+  // ResourceExhausted says that none is.
+  static absl::StatusOr<Socket> Listen(SocketAddress address,
+                                       const std::optional<PortRange>& ports);
 
   // Does not wait: NotFound means that nobody is connecting, and
   // ResourceExhausted that there is no descriptor for them.

@@ -18,7 +18,9 @@ absl::StatusOr<std::unique_ptr<TcpStoreServer>> TcpStoreServer::Start(
                           .token = options.token,
                           .max_backlog_bytes = options.max_backlog_bytes,
                           .handshake_timeout = options.handshake_timeout,
-                          .stall_timeout = options.stall_timeout},
+                          .stall_timeout = options.stall_timeout,
+                          .ports = options.ports,
+                          .resolve_timeout = options.resolve_timeout},
                          {{store_internal::kProtocol,
                            store_internal::NewService(options.limits)}}));
   return absl::WrapUnique(new TcpStoreServer(std::move(server)));

@@ -13,11 +13,13 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/net/endpoint.h"
+#include "weft/net/port_range.h"
 #include "weft/store/limits.h"
 
 namespace weft {
@@ -40,6 +42,11 @@ class TcpStoreServer {
     // And a client that stalls in the middle of a request, or with its socket
     // full, for longer than both this and its own timeout.
     absl::Duration stall_timeout = absl::Minutes(10);
+    // The ports from which port 0 takes one. By default, any.
+    std::optional<PortRange> ports;
+    // How long to wait for the endpoint's name to become known. By default it
+    // is looked up once.
+    std::optional<absl::Duration> resolve_timeout;
   };
 
   // Clients can connect once this returns. A port in use gives AlreadyExists.

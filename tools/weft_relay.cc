@@ -4,15 +4,14 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <iostream>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/ascii.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
 #include "weft/process_group/relay/relay_server.h"
 #include "weft/tools/launch/command_line.h"
 
@@ -40,11 +39,9 @@ absl::Status Serve(const Endpoint& endpoint) {
   descriptors.rlim_cur = descriptors.rlim_max;
   setrlimit(RLIMIT_NOFILE, &descriptors);
 
-  const char* const token = std::getenv("WEFT_TOKEN");
   WEFT_ASSIGN_OR_RETURN(
       const auto relay,
-      RelayServer::Start({endpoint, std::string(absl::StripAsciiWhitespace(
-                                        token == nullptr ? "" : token))}));
+      RelayServer::Start({endpoint, GetVariable("WEFT_TOKEN")}));
   std::cout << "weft_relay: listening on " << relay->endpoint().ToString()
             << '\n'
             << std::flush;

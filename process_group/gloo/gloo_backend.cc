@@ -288,9 +288,9 @@ class GlooBackend final : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const Rendezvous& rendezvous, const std::string& address,
-    std::vector<int> peers) {
+    std::vector<int> peers, const std::optional<PortRange>& ports) {
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Context> context,
-                        ConnectMesh(rendezvous, address, peers));
+                        ConnectMesh(rendezvous, address, ports, peers));
   auto backend = std::make_unique<GlooBackend>(rendezvous, std::move(context),
                                                std::move(peers));
   WEFT_RETURN_IF_ERROR(backend->OfferEchoes());

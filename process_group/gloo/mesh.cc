@@ -9,9 +9,12 @@
 
 #include "gloo/transport/pair.h"
 #include "gloo/transport/tcp/device.h"
+#include "weft/base/context.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/net/address.h"
+#include "weft/net/resolve.h"
+#include "weft/net/socket.h"
 #include "weft/process_group/gloo/card.h"
 #include "weft/process_group/gloo/pair.h"
 
@@ -27,18 +30,36 @@ constexpr std::chrono::hours kNever(24 * 365 * 10);
 // makes the device. Under SCHED_BATCH it does not preempt the thread that woke
 // it, which is usually about to post more.
 absl::Status Listen(const Rendezvous& rendezvous, const std::string& address,
+                    const std::optional<PortRange>& ports,
                     const std::vector<int>& peers,
                     std::shared_ptr<Context>& context) {
   const sched_param priority = {};
   sched_setscheduler(0, SCHED_BATCH, &priority);
-  return Catching([&] {
+  std::shared_ptr<::gloo::transport::Device> device;
+  WEFT_RETURN_IF_ERROR(Catching([&] {
     ::gloo::transport::tcp::attr attr;
-    attr.hostname = address;
-    const auto device = ::gloo::transport::tcp::CreateDevice(attr);
+    // A new pair listens on any port, until that socket has been replaced.
+    attr.hostname = ports ? "127.0.0.1" : address;
+    device = ::gloo::transport::tcp::CreateDevice(attr);
     context = device->createContext(rendezvous.rank(), rendezvous.size());
     context->setTimeout(kNever);
-    for (const int peer : peers) CreatePair(*device, *context, peer);
-  });
+  }));
+  for (const int peer : peers) {
+    WEFT_RETURN_IF_ERROR(
+        Catching([&] { CreatePair(*device, *context, peer); }));
+    if (!ports) continue;
+    WEFT_ASSIGN_OR_RETURN(const auto local,
+                          net::Resolve({address, 0}, Never()));
+    WEFT_ASSIGN_OR_RETURN(
+        const net::Socket listener,
+        WithContext(
+            absl::StrCat("Gloo takes a port for each of this rank's peers, ",
+                         peers.size(), " in all"),
+            net::Socket::Listen(local.front(), ports)));
+    WEFT_RETURN_IF_ERROR(Catching(
+        [&] { ReplaceListener(*context->getPair(peer), listener.fd()); }));
+  }
+  return absl::OkStatus();
 }
 
 // A connection to be made.
@@ -140,11 +161,12 @@ class Connector {
 
 absl::StatusOr<std::shared_ptr<Context>> ConnectMesh(
     const Rendezvous& rendezvous, const std::string& address,
-    const std::vector<int>& peers) {
+    const std::optional<PortRange>& ports, const std::vector<int>& peers) {
   std::shared_ptr<Context> context;
   WEFT_RETURN_IF_ERROR(rendezvous.RunInterruptibly(
       absl::StrCat("listening on ", address),
-      [&] { return Listen(rendezvous, address, peers, context); }, [] {}));
+      [&] { return Listen(rendezvous, address, ports, peers, context); },
+      [] {}));
 
   std::vector<std::string> ends(rendezvous.size());
   for (const int peer : peers) {

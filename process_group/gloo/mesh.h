@@ -5,22 +5,24 @@
 
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "gloo/transport/context.h"
+#include "weft/net/port_range.h"
 #include "weft/process_group/rendezvous.h"
 
 namespace weft::gloo {
 
-// Listens on `address` alone, and connects to `peers`, each of which must name
-// this rank in turn. The context's own timeouts never expire, since one that
-// does closes every connection for good.
+// Listens on `address` alone, on one of `ports` for each peer, and connects to
+// `peers`, each of which must name this rank in turn. The context's own
+// timeouts never expire, since one that does closes every connection for good.
 absl::StatusOr<std::shared_ptr<::gloo::transport::Context>> ConnectMesh(
     const Rendezvous& rendezvous, const std::string& address,
-    const std::vector<int>& peers);
+    const std::optional<PortRange>& ports, const std::vector<int>& peers);
 
 // Calls into Gloo, whose exceptions have no base but the standard one.
 template <typename Call>

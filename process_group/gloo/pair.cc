@@ -1,5 +1,7 @@
 #include "weft/process_group/gloo/pair.h"
 
+#include <stdexcept>
+
 // A Gloo with listener.h makes its connections outside the pair, and one
 // without memory.h has a pair that cannot be derived from.
 #if __has_include("gloo/transport/tcp/listener.h") || \
@@ -10,13 +12,24 @@ void weft::gloo::CreatePair(::gloo::transport::Device& /*device*/,
   context.createPair(peer);
 }
 
+void weft::gloo::ReplaceListener(::gloo::transport::Pair& /*pair*/,
+                                 int /*listener*/) {
+  throw std::runtime_error(
+      "the Gloo of this build chooses its own ports; unset WEFT_PORTS, or "
+      "build with Weft's default Gloo");
+}
+
 #else
 
+#include <fcntl.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <system_error>
 #include <utility>
 
 #include "gloo/transport/tcp/context.h"
@@ -36,6 +49,18 @@ class CatchingPair final : public tcp::Pair {
   ~CatchingPair() override {
     std::lock_guard lock(m_);
     if (state_ != CLOSED) changeState(CLOSED);
+  }
+
+  // Closing the old socket takes it off Gloo's event loop. Unregistering it
+  // would wait up to 10 ms for that loop.
+  void ReplaceListener(int listener) {
+    const std::lock_guard lock(m_);
+    if (state_ != LISTENING) throw std::runtime_error("a stranger connected");
+    if (dup3(listener, fd_, O_CLOEXEC) < 0) {
+      throw std::system_error(errno, std::generic_category(), "dup3");
+    }
+    self_ = tcp::Address::fromSockName(fd_);
+    device_->registerDescriptor(fd_, EPOLLIN, this);
   }
 
   void handleEvents(int events) override {
@@ -66,6 +91,10 @@ void CreatePair(::gloo::transport::Device& device,
   context.getPair(peer) = std::make_unique<CatchingPair>(
       static_cast<tcp::Context*>(&context), static_cast<tcp::Device*>(&device),
       peer, context.getTimeout());
+}
+
+void ReplaceListener(::gloo::transport::Pair& pair, int listener) {
+  static_cast<CatchingPair&>(pair).ReplaceListener(listener);
 }
 
 }  // namespace weft::gloo

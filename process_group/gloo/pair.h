@@ -1,10 +1,12 @@
-// Gloo's TCP pairs, made safe against a peer that goes while they connect.
+// Gloo's TCP pairs, made safe against a peer that goes while they connect, and
+// able to listen on a chosen port.
 
 #ifndef WEFT_PROCESS_GROUP_GLOO_PAIR_H_
 #define WEFT_PROCESS_GROUP_GLOO_PAIR_H_
 
 #include "gloo/transport/context.h"
 #include "gloo/transport/device.h"
+#include "gloo/transport/pair.h"
 
 namespace weft::gloo {
 
@@ -14,6 +16,11 @@ namespace weft::gloo {
 // ending the process.
 void CreatePair(::gloo::transport::Device& device,
                 ::gloo::transport::Context& context, int peer);
+
+// Has a new pair from CreatePair listen on a copy of the socket `listener`, in
+// place of the one that Gloo gave it. Throws, as it does if this Gloo's pairs
+// cannot be reached into.
+void ReplaceListener(::gloo::transport::Pair& pair, int listener);
 
 }  // namespace weft::gloo
 

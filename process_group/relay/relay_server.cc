@@ -97,7 +97,9 @@ absl::StatusOr<std::unique_ptr<RelayServer>> RelayServer::Start(
       net::Server::Start(
           {.endpoint = options.endpoint,
            .token = options.token,
-           .stall_timeout = options.stall_timeout},
+           .stall_timeout = options.stall_timeout,
+           .ports = options.ports,
+           .resolve_timeout = options.resolve_timeout},
           {{relay::kProtocol, std::make_shared<Switchboard>()},
            {store_internal::kProtocol, store_internal::NewService({})}}));
   return absl::WrapUnique(new RelayServer(std::move(server)));

@@ -13,11 +13,13 @@
 #define WEFT_PROCESS_GROUP_RELAY_RELAY_SERVER_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/net/endpoint.h"
+#include "weft/net/port_range.h"
 
 namespace weft {
 namespace net {
@@ -34,6 +36,11 @@ class RelayServer {
     // A rank that stalls in the middle of a frame, or with its socket full, for
     // longer than both this and its job's timeout is disconnected.
     absl::Duration stall_timeout = absl::Minutes(10);
+    // The ports from which port 0 takes one. By default, any.
+    std::optional<PortRange> ports;
+    // How long to wait for the endpoint's name to become known. By default it
+    // is looked up once.
+    std::optional<absl::Duration> resolve_timeout;
   };
 
   static absl::StatusOr<std::unique_ptr<RelayServer>> Start(
