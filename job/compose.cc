@@ -127,7 +127,7 @@ BackendOr ComposeBackend(const JobOptions& options,
       FindCclClusters(accelerator, rendezvous, profiles, clusters));
 
   const auto make_gloo = [&](const Rendezvous& ranks, std::vector<int> peers) {
-    return CreateGlooBackend(ranks, address, std::move(peers));
+    return CreateGlooBackend(ranks, address, options.ports, std::move(peers));
   };
   const auto make_host_side = [&](const Rendezvous& cluster) -> BackendOr {
     if (options.backend == BackendKind::kMpi && cluster.size() > 1) {

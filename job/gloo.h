@@ -4,10 +4,12 @@
 #define WEFT_JOB_GLOO_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "weft/net/port_range.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/rendezvous.h"
 
@@ -19,7 +21,7 @@ bool HasGloo();
 // do.
 absl::StatusOr<std::unique_ptr<Backend>> CreateGlooBackend(
     const Rendezvous& rendezvous, const std::string& address,
-    std::vector<int> peers);
+    const std::optional<PortRange>& ports, std::vector<int> peers);
 
 }  // namespace weft
 

@@ -6,7 +6,7 @@ namespace weft {
 bool HasGloo() { return false; }
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateGlooBackend(
-    const Rendezvous&, const std::string&,
+    const Rendezvous&, const std::string&, const std::optional<PortRange>&,
     std::vector<int>) {  // NOLINT(performance-unnecessary-value-param): as
                          // declared.
   return absl::FailedPreconditionError(

@@ -9,8 +9,8 @@ bool HasGloo() { return true; }
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateGlooBackend(
     const Rendezvous& rendezvous, const std::string& address,
-    std::vector<int> peers) {
-  return gloo::CreateBackend(rendezvous, address, std::move(peers));
+    const std::optional<PortRange>& ports, std::vector<int> peers) {
+  return gloo::CreateBackend(rendezvous, address, std::move(peers), ports);
 }
 
 }  // namespace weft

@@ -78,9 +78,9 @@ std::string GroupFactory::NextId(std::string_view name,
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
-    std::string_view name, absl::Span<const int> ranks, bool is_main,
-    absl::Duration haste) {
-  auto assembled = Assemble(name, ranks, is_main, haste);
+    std::string_view name, absl::Span<const int> ranks,
+    const GroupOptions& chosen) {
+  auto assembled = Assemble(name, ranks, chosen);
   if (!assembled.ok()) {
     return WithContext(absl::StrCat("making group \"", name, "\""),
                        watchdog_->ExplainLoss(assembled.status()));
@@ -92,7 +92,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
         FileName(group->members()[group->rank()], groups_++, name));
   }
   std::lock_guard lock(mutex_);
-  if (is_main && main_.expired()) main_ = group->liaison();
+  if (chosen.is_main && main_.expired()) main_ = group->liaison();
   return group;
 }
 
@@ -138,8 +138,11 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
     }
     // Leaving an earlier attempt as a healthy group would wait for its peers.
     if (made.ok()) (*made)->Abort("the group shrinks further");
-    made = Create(group.name(), job_ranks, is_main,
-                  in_haste && patience ? *patience : absl::InfiniteDuration());
+    made = Create(
+        group.name(), job_ranks,
+        {.is_main = is_main,
+         .timeout = group.timeout(),
+         .haste = in_haste && patience ? *patience : absl::InfiniteDuration()});
   }
   if (!is_main) return made;
   // Rank 0 must not keep its store up for a rank that may never leave.
@@ -166,8 +169,9 @@ absl::Status GroupFactory::Explain(const absl::Status& error,
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
-    std::string_view name, absl::Span<const int> ranks, bool is_main,
-    absl::Duration haste) {
+    std::string_view name, absl::Span<const int> ranks,
+    const GroupOptions& chosen) {
+  const absl::Duration timeout = chosen.timeout.value_or(options_.timeout);
   const std::string id = NextId(name, ranks);
   const int rank =
       static_cast<int>(std::ranges::find(ranks, options_.rank) - ranks.begin());
@@ -178,13 +182,13 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
   WEFT_ASSIGN_OR_RETURN(
       const std::shared_ptr<Liaison> liaison,
       CreateStoreLiaison(watchdog_, {id, std::string(name), MembersOf(profiles),
-                                     rank, is_main}));
+                                     rank, chosen.is_main}));
   WEFT_ASSIGN_OR_RETURN(
       Rendezvous rendezvous,
       Rendezvous::Create(
           std::make_shared<PrefixStore>(watchdog_->store(),
                                         absl::StrCat("groups/", id, "/setup/")),
-          rank, static_cast<int>(ranks.size()), options_.timeout, haste));
+          rank, static_cast<int>(ranks.size()), timeout, chosen.haste));
 
   absl::StatusOr<std::unique_ptr<Backend>> backend;
   {
@@ -198,7 +202,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
       if (!ready.ok()) backend = ready;
     }
     // Explaining takes seconds, in which a rank in haste would be left behind.
-    if (!backend.ok() && haste >= options_.timeout)
+    if (!backend.ok() && chosen.haste >= timeout)
       backend = Explain(backend.status(), rendezvous, profiles);
   }
   if (!backend.ok()) {
@@ -208,7 +212,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
     return backend.status();
   }
   return ProcessGroup::Create(std::string(name), MembersOf(profiles),
-                              *std::move(backend), options_.timeout, liaison);
+                              *std::move(backend), timeout, liaison);
 }
 
 }  // namespace weft

@@ -34,12 +34,17 @@ class GroupFactory {
         accelerator_(std::move(accelerator)),
         watchdog_(std::move(watchdog)) {}
 
-  // `ranks` are distinct ranks of the job, this one among them. The failure of
-  // the main group, which is the world at first, is that of the job. See
-  // Rendezvous for `haste`.
+  struct GroupOptions {
+    // The failure of the main group, the world at first, is that of the job.
+    bool is_main = false;
+    std::optional<absl::Duration> timeout;            // By default, the job's.
+    absl::Duration haste = absl::InfiniteDuration();  // See Rendezvous.
+  };
+
+  // `ranks` are distinct ranks of the job, this one among them.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(
-      std::string_view name, absl::Span<const int> ranks, bool is_main = false,
-      absl::Duration haste = absl::InfiniteDuration());
+      std::string_view name, absl::Span<const int> ranks,
+      const GroupOptions& chosen);
 
   // See Job.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Shrink(
@@ -53,8 +58,8 @@ class GroupFactory {
   std::string NextId(std::string_view name, absl::Span<const int> ranks);
 
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Assemble(
-      std::string_view name, absl::Span<const int> ranks, bool is_main,
-      absl::Duration haste);
+      std::string_view name, absl::Span<const int> ranks,
+      const GroupOptions& chosen);
 
   // Adds to the error of a rendezvous what the job knows of its cause.
   absl::Status Explain(const absl::Status& error, const Rendezvous& rendezvous,

@@ -17,6 +17,7 @@
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
 #include "weft/job/accelerator.h"
+#include "weft/job/departures.h"
 #include "weft/job/group_factory.h"
 #include "weft/job/mpi_runtime.h"
 #include "weft/job/watchdog.h"
@@ -94,6 +95,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
       WithContext(absl::StrCat("joining as rank ", options.rank, " of ",
                                options.world_size),
                   Watchdog::Join(options)));
+  options.launcher_store = nullptr;
 
   std::vector<int> ranks(options.world_size);
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -111,11 +113,11 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
   job->factory_ = std::make_unique<GroupFactory>(
       std::move(options), std::move(accelerator), watchdog);
   WEFT_ASSIGN_OR_RETURN(
-      job->world_, job->factory_->Create("world", ranks, /*is_main=*/true));
+      job->world_, job->factory_->Create("world", ranks, {.is_main = true}));
   return job;
 }
 
-void Job::WaitForStores() {}
+void Job::WaitForStores() { AwaitDepartures(); }
 
 Job::~Job() = default;
 
@@ -131,8 +133,12 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::Shrink(
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::NewGroup(
-    std::string_view name, absl::Span<const int> ranks) {
+    std::string_view name, absl::Span<const int> ranks,
+    std::optional<absl::Duration> timeout) {
   if (origin_.inherited()) return UsedAfterFork();
+  if (timeout && *timeout <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("the timeout must be above zero");
+  }
   WEFT_RETURN_IF_ERROR(CheckName("the group's name", name));
   std::vector<bool> listed(world_->size());
   for (const int rank : ranks) {
@@ -146,7 +152,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::NewGroup(
     listed[rank] = true;
   }
   if (!listed[world_->rank()]) return nullptr;
-  return factory_->Create(name, ranks);
+  return factory_->Create(name, ranks, {.timeout = timeout});
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::Split(ProcessGroup& parent,

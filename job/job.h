@@ -55,8 +55,10 @@ class Job {
 
   // A group of the world's `ranks`, numbered in the order given. They all call
   // this with the same name and ranks. Other ranks need not, and get null.
+  // `timeout` replaces the job's, for making the group and for its calls.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> NewGroup(
-      std::string_view name, absl::Span<const int> ranks);
+      std::string_view name, absl::Span<const int> ranks,
+      std::optional<absl::Duration> timeout = std::nullopt);
 
   // A collective on `parent`, which must be a group of this job. Gives each
   // rank the group of those with its colour, ordered by key and then by their

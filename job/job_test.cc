@@ -2,6 +2,7 @@
 
 #include "weft/job/job.h"
 
+#include <atomic>
 #include <barrier>
 #include <filesystem>
 #include <functional>
@@ -13,6 +14,7 @@
 #include "weft/base/testing.h"
 #include "weft/job/conformance/launch.h"
 #include "weft/job/conformance/trial.h"
+#include "weft/job/fake_launcher_store.h"
 #include "weft/job/profile.h"
 #include "weft/net/address.h"
 #include "weft/process_group/descriptor.h"
@@ -117,6 +119,11 @@ TEST(Job, WhatIsMissingOrContradictoryIsNamed) {
   ExpectRefusal(Threads("aa", "01"),
                 "shm, but rank 1 .* cannot share memory with rank 0",
                 [](JobOptions& o) { o.backend = kShm; });
+  ExpectRefusal(Threads("aaa"),
+                "WEFT_CLUSTER is unset on rank 1 .* but is \"a\" on rank 0",
+                [](JobOptions& o) {
+                  if (o.rank == 1) o.cluster = "";
+                });
   ExpectRefusal(Threads("a"), "the token is wrong",
                 [](JobOptions& o) { o.token = "guess"; });
   ExpectRefusal(Threads("a"), "add @weft//job:mpi",
@@ -173,6 +180,48 @@ TEST(Job, TheSameProcessesJoinAgainAndAgain) {
       }
     });
   }
+}
+
+TEST(Job, LeavingWaitsForNobodyAndWaitForStoresDoes) {
+  Layout layout = Threads("abb");
+  layout.rank_zero_serves = true;
+  std::latch zero_has_left(1);
+  std::atomic<int> finished = 0;
+  AsThreads(layout, [&](const JobOptions& options) {
+    std::unique_ptr<Job> job = Job::Create(options).value();
+    if (options.rank == 0) {
+      job.reset();
+      zero_has_left.count_down();
+      Job::WaitForStores();
+      EXPECT_EQ(finished, 2);
+      return;
+    }
+    zero_has_left.wait();
+    absl::SleepFor(absl::Milliseconds(200));
+    EXPECT_OK(job->NewGroup("rest", {1, 2}));
+    ++finished;
+  });
+}
+
+TEST(Job, SeveralMeetThroughLaunchersStoresAgainAndAgainAndKeepNone) {
+  FakeLauncherStore::Data stores[2];
+  AsThreads(Threads("aab"), [&](JobOptions options) {
+    options.store.reset();
+    options.token = "";
+    for (int round = 0; round < 3; ++round) {
+      std::vector<std::unique_ptr<Job>> jobs;
+      for (FakeLauncherStore::Data& data : stores) {
+        options.launcher_store = std::make_shared<FakeLauncherStore>(data);
+        ASSERT_OK_AND_ASSIGN(jobs.emplace_back(), Job::Create(options));
+        EXPECT_EQ(options.launcher_store.use_count(), 1);
+      }
+      EXPECT_NE(jobs[0]->meeting_point(), jobs[1]->meeting_point());
+      for (const std::unique_ptr<Job>& job : jobs) {
+        EXPECT_THAT(job->meeting_point(), ContainsRegex("at 127.0.0.1:"));
+        EXPECT_OK(job->world().Barrier().Wait());
+      }
+    }
+  });
 }
 
 TEST(Job, ARelayServesJobsAtOnceAndAfterAFailedStartAndKeepsNothing) {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
 
 namespace weft {
 namespace {
@@ -27,8 +28,8 @@ struct Launcher {
   const char* rank;
   const char* size;
   const char* local_size = nullptr;
-  // Slurm sets sizes in an allocation's own shell too, where there is no rank.
-  bool size_implies_rank = true;
+  // Slurm sets rank 0 in a batch script too, which no launcher has started.
+  bool may_set_rank_zero_alone = false;
 };
 
 // A launcher that runs inside another comes before it.
@@ -38,14 +39,8 @@ constexpr Launcher kLaunchers[] = {
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_SIZE"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    {"SLURM_PROCID", "SLURM_NTASKS", nullptr, false},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr, true},
 };
-
-absl::StatusOr<bool> ParseFlag(std::string_view text) {
-  if (bool flag = false; absl::SimpleAtob(text, &flag)) return flag;
-  return absl::InvalidArgumentError(
-      absl::StrCat("\"", text, "\" is neither true nor false"));
-}
 
 class Variables {
  public:
@@ -54,9 +49,7 @@ class Variables {
 
   // Empty if the variable is unset.
   std::string operator[](const char* name) const {
-    const char* value = name == nullptr ? nullptr : lookup_(name);
-    return value == nullptr ? ""
-                            : std::string(absl::StripAsciiWhitespace(value));
+    return name == nullptr ? "" : TrimVariable(lookup_(name));
   }
 
   // Leaves `field` alone if the variable is unset.
@@ -81,7 +74,9 @@ absl::Status ReadRank(const Variables& env, JobOptions& options) {
   for (const Launcher& launcher : kLaunchers) {
     const bool has_rank = !env[launcher.rank].empty();
     const bool has_size = !env[launcher.size].empty();
-    if (!has_rank && !(has_size && launcher.size_implies_rank)) continue;
+    const bool in_batch_script =
+        launcher.may_set_rank_zero_alone && env[launcher.rank] == "0";
+    if (!has_size && (!has_rank || in_batch_script)) continue;
     if (has_rank != has_size) {
       return absl::InvalidArgumentError(absl::StrCat(
           has_rank ? launcher.rank : launcher.size, " is set but ",
@@ -118,18 +113,15 @@ absl::Status ReadMaster(const Variables& env, JobOptions& options) {
   }
   bool has_agent = false;
   WEFT_RETURN_IF_ERROR(
-      env.Read("TORCHELASTIC_USE_AGENT_STORE", ParseFlag, has_agent));
+      env.Read("TORCHELASTIC_USE_AGENT_STORE", ParseBool, has_agent));
   (has_agent ? options.torchrun_store : options.store) = *master;
   return absl::OkStatus();
 }
 
-// What the launcher calls this run, so that two runs which are given the same
+// What Slurm calls this run, so that two runs which are given the same
 // port do not mix. A relay joins runs of different launchers, so it needs a
 // name that they share.
 std::string DefaultName(const Variables& env, const JobOptions& options) {
-  if (options.torchrun_store) {
-    return absl::StrCat("torchrun-", env["TORCHELASTIC_RESTART_COUNT"]);
-  }
   const bool slurm_ranks = env["WEFT_RANK"].empty() && env["RANK"].empty();
   if (options.relay || !slurm_ranks || env["SLURM_JOB_ID"].empty()) return "";
   return absl::StrCat("slurm-", env["SLURM_JOB_ID"]);
@@ -184,7 +176,7 @@ absl::StatusOr<JobOptions> JobOptions::FromVariables(
   WEFT_RETURN_IF_ERROR(ReadRank(env, options));
   WEFT_RETURN_IF_ERROR(env.Read("WEFT_STORE", Endpoint::Parse, options.store));
   WEFT_RETURN_IF_ERROR(
-      env.Read("WEFT_STORE_EXTERNAL", ParseFlag, options.store_is_external));
+      env.Read("WEFT_STORE_EXTERNAL", ParseBool, options.store_is_external));
   WEFT_RETURN_IF_ERROR(env.Read("WEFT_RELAY", Endpoint::Parse, options.relay));
   if (!options.store && !options.relay) {
     WEFT_RETURN_IF_ERROR(ReadMaster(env, options));
@@ -194,6 +186,7 @@ absl::StatusOr<JobOptions> JobOptions::FromVariables(
   WEFT_RETURN_IF_ERROR(
       env.Read("WEFT_DEVICE", DeviceChoice::Parse, options.device));
   WEFT_RETURN_IF_ERROR(env.Read("WEFT_TIMEOUT", ParseTimeout, options.timeout));
+  WEFT_RETURN_IF_ERROR(env.Read("WEFT_PORTS", PortRange::Parse, options.ports));
   options.token = env["WEFT_TOKEN"];
   options.name = env["WEFT_JOB"];
   if (options.name.empty()) options.name = DefaultName(env, options);

@@ -26,8 +26,12 @@ void ExpectRank(const Variables& variables, int rank, int size) {
 TEST(JobOptions, TheInnermostLauncherGivesTheRank) {
   Variables variables = {{"SLURM_NTASKS", "9"}, {"WEFT_RANK", " "}};
   ExpectRank(variables, 0, 1);
-  variables["SLURM_PROCID"] = "8";
-  ExpectRank(variables, 8, 9);
+  variables["SLURM_PROCID"] = "0";  // As in a batch script.
+  ExpectRank(variables, 0, 1);
+  variables["SLURM_STEP_NUM_TASKS"] = "8";
+  ExpectRank(variables, 0, 8);
+  variables["SLURM_PROCID"] = "7";
+  ExpectRank(variables, 7, 8);
   variables.insert({{"PMI_RANK", "6"}, {"PMI_SIZE", "7"}});
   ExpectRank(variables, 6, 7);
   variables.insert(
@@ -54,6 +58,23 @@ TEST(JobOptions, CaseAndSpacesDoNotMatter) {
   EXPECT_EQ(options.token, "Secret");
 }
 
+TEST(JobOptions, QuotesDoNotMatter) {
+  ASSERT_OK_AND_ASSIGN(const JobOptions options,
+                       Read({{"WEFT_RANK", "'1'"},
+                             {"WEFT_WORLD_SIZE", "\"2\""},
+                             {"WEFT_CLUSTER", "\"east\"\r"},
+                             {"WEFT_RELAY", "\"\""},
+                             {"WEFT_STORE", "'tcp://node:1'"},
+                             {"WEFT_PORTS", "'7-9'"},
+                             {"WEFT_TOKEN", "'Secret'"}}));
+  EXPECT_EQ(options.rank, 1);
+  EXPECT_EQ(options.cluster, "east");
+  EXPECT_EQ(options.relay, std::nullopt);
+  EXPECT_EQ(options.store, (Endpoint{"node", 1}));
+  EXPECT_EQ(options.ports, (PortRange{7, 9}));
+  EXPECT_EQ(options.token, "Secret");
+}
+
 TEST(JobOptions, MasterAddrIsTorchrunsStoreOrElseRankZeros) {
   Variables variables = {{"RANK", "0"},
                          {"WORLD_SIZE", "2"},
@@ -63,6 +84,8 @@ TEST(JobOptions, MasterAddrIsTorchrunsStoreOrElseRankZeros) {
   variables["TORCHELASTIC_USE_AGENT_STORE"] = "True";
   EXPECT_EQ(Read(variables)->store, std::nullopt);
   EXPECT_EQ(Read(variables)->torchrun_store, (Endpoint{"::1", 29500}));
+  variables["TORCHELASTIC_RESTART_COUNT"] = "1";  // Each agent has its own.
+  EXPECT_EQ(Read(variables)->name, "");
   variables["WEFT_STORE"] = "node:1";
   EXPECT_EQ(Read(variables)->torchrun_store, std::nullopt);
 }
@@ -78,6 +101,9 @@ TEST(JobOptions, AnErrorNamesTheVariableAndWhatItTakes) {
       {{{"WEFT_BACKEND", "glue"}},
        "WEFT_BACKEND: \"glue\" is not a backend: expected one of"},
       {{{"WEFT_TIMEOUT", "soon"}}, "WEFT_TIMEOUT: \"soon\" is not a timeout"},
+      {{{"SLURM_PROCID", "1"}, {"SLURM_NTASKS", "2"}},
+       "SLURM_PROCID is set but SLURM_STEP_NUM_TASKS is not"},
+      {{{"WEFT_PORTS", "many"}}, "WEFT_PORTS: \"many\" is not a range"},
       {{{"WEFT_STORE", "node"}}, "WEFT_STORE: "},
       {{{"WEFT_RELAY", "node:99999"}}, "WEFT_RELAY: "},
       {{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "node"}},

@@ -1,11 +1,17 @@
 #include "weft/job/store_link.h"
 
+#include <optional>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "weft/base/context.h"
 #include "weft/base/status_macros.h"
+#include "weft/job/launcher_store.h"
+#include "weft/job/location.h"
+#include "weft/job/meeting.h"
 #include "weft/job/mpi_runtime.h"
 #include "weft/net/address.h"
 #include "weft/net/token.h"
@@ -17,6 +23,7 @@ namespace weft {
 namespace {
 
 constexpr char kLoopback[] = "127.0.0.1";
+constexpr char kCannotServe[] = "rank 0 could not serve the store";
 
 // Holds the name of the job whose rank 0 serves the store.
 constexpr char kOwnerKey[] = "owner";
@@ -32,87 +39,111 @@ absl::StatusOr<std::string> InterfaceAddress(const JobOptions& options,
                      LocalAddress(options.interface, prefer_ipv6));
 }
 
-// Where rank 0 serves when nobody has said.
-absl::StatusOr<std::string> ChooseAddress(const JobOptions& options) {
-  if (!options.interface.empty()) return InterfaceAddress(options, false);
-  if (options.single_host) return kLoopback;
-  const std::string& host =
-      options.torchrun_store ? options.torchrun_store->host : "";
-  if (!host.empty()) {
-    // A host's own name often resolves to loopback, which others cannot reach.
-    WEFT_ASSIGN_OR_RETURN(std::string address, LocalAddressToward(host));
-    if (!IsLoopback(address) || IsLoopback(host) || host == "localhost") {
-      return address;
-    }
+// The store of torchrun's agent.
+class TorchrunStore final : public LauncherStore {
+ public:
+  TorchrunStore(std::unique_ptr<TorchStore> client, std::string host)
+      : client_(std::move(client)), host_(std::move(host)) {}
+
+  absl::Status Set(std::string_view key, std::string_view value) override {
+    return client_->Set(key, value);
   }
-  return ExternalAddress();
-}
+  absl::StatusOr<std::optional<std::string>> Find(
+      std::string_view key) override {
+    return client_->Find(key);
+  }
+  absl::StatusOr<int64_t> Add(std::string_view key, int64_t amount) override {
+    return client_->Add(key, amount);
+  }
+  std::string host() const override { return host_; }
 
-absl::StatusOr<std::string> AnnounceThroughTorchrun(const JobOptions& options,
-                                                    std::string_view text) {
-  WEFT_ASSIGN_OR_RETURN(
-      const std::unique_ptr<TorchStore> torch,
-      TorchStore::Connect(*options.torchrun_store, options.timeout));
-  // The agent's store outlives a job that is destroyed and made again.
-  const std::string prefix = absl::StrCat("weft/", options.name, "/");
-  WEFT_ASSIGN_OR_RETURN(
-      const int64_t turn,
-      torch->Add(absl::StrCat(prefix, "rank/", options.rank), 1));
-  const std::string key = absl::StrCat(prefix, "store/", turn);
-  if (options.rank == 0) WEFT_RETURN_IF_ERROR(torch->Set(key, text));
-  absl::StatusOr<std::string> heard = torch->Get(key, options.timeout);
-  if (heard.ok()) return heard;
-  return WithContext(
-      "rank 0 did not announce its store, or two processes have this rank",
-      heard.status());
-}
+ private:
+  const std::unique_ptr<TorchStore> client_;
+  const std::string host_;
+};
 
-absl::StatusOr<std::string> Announce(const JobOptions& options,
-                                     std::string_view text) {
-  if (options.announce) return options.announce(text);
-  return options.torchrun_store ? AnnounceThroughTorchrun(options, text)
-                                : options.mpi->Announce(options, text);
-}
-
-absl::StatusOr<std::string> ServeOnFreePort(const JobOptions& options,
-                                            StoreLink& link) {
-  WEFT_ASSIGN_OR_RETURN(const std::string address, ChooseAddress(options));
+// Serves on WEFT_INTERFACE, or else on `default_address`. Returns what the
+// other ranks need to know: the endpoint, a space and the token.
+absl::StatusOr<std::string> ServeOnFreePort(
+    const JobOptions& options,
+    const absl::StatusOr<std::string>& default_address, StoreLink& link) {
+  WEFT_ASSIGN_OR_RETURN(const std::string address,
+                        options.interface.empty()
+                            ? default_address
+                            : InterfaceAddress(options, false));
   std::string token = options.token;
   if (token.empty()) {
     WEFT_ASSIGN_OR_RETURN(token, NewToken());
   }
   WEFT_ASSIGN_OR_RETURN(
       link.server,
-      TcpStoreServer::Start({.endpoint = {address, 0}, .token = token}));
+      TcpStoreServer::Start(
+          {.endpoint = {address, 0}, .token = token, .ports = options.ports}));
   // A token of the user's is known to all, and is not shown to the launcher.
   return absl::StrCat(link.server->endpoint().ToString(), " ",
                       options.token.empty() ? token : "");
 }
 
-// Rank 0 serves a store, and the launcher's own channel tells the others.
-absl::StatusOr<Access> ServeAndAnnounce(const JobOptions& options,
-                                        StoreLink& link) {
-  if (!options.announce && !options.torchrun_store && options.mpi == nullptr) {
-    return absl::FailedPreconditionError(
-        "the ranks have no way to find each other. Set WEFT_STORE on every "
-        "rank to a free host:port of rank 0's, and WEFT_TOKEN to a shared "
-        "secret; "
-        "or start them with weft_run or torchrun; or, for mpirun and srun, add "
-        "@weft//job:mpi to the program's deps");
-  }
+// Rank 0 learns where the ranks are before it chooses where to serve.
+absl::StatusOr<std::string> ServeAndMeet(const JobOptions& options,
+                                         LauncherStore& launcher,
+                                         StoreLink& link) {
+  const auto serve = [&](absl::Span<const std::string> notes) {
+    std::vector<Location> ranks;
+    ranks.reserve(notes.size());
+    for (const std::string& note : notes)
+      ranks.push_back(Location::Decode(note));
+    return WithContext(kCannotServe,
+                       ServeOnFreePort(options, ReachableAddress(ranks), link));
+  };
+  return MeetThrough(launcher, options,
+                     Location::OfThisProcess(launcher.host()).Encode(), serve);
+}
+
+// For channels that only broadcast: `announce` and MPI.
+absl::StatusOr<std::string> ServeAndAnnounce(const JobOptions& options,
+                                             StoreLink& link) {
+  constexpr std::string_view kError = "! ";
   std::string text;
   if (options.rank == 0) {
-    const absl::StatusOr<std::string> served = ServeOnFreePort(options, link);
+    const absl::StatusOr<std::string> served = ServeOnFreePort(
+        options, options.single_host ? kLoopback : ExternalAddress(), link);
     text =
-        served.ok() ? *served : absl::StrCat("! ", served.status().message());
+        served.ok() ? *served : absl::StrCat(kError, served.status().message());
   }
-  WEFT_ASSIGN_OR_RETURN(text, Announce(options, text));
+  WEFT_ASSIGN_OR_RETURN(text, options.announce
+                                  ? options.announce(text)
+                                  : options.mpi->Announce(options, text));
+  if (!text.starts_with(kError)) return text;
+  return WithContext(kCannotServe,
+                     absl::UnavailableError(text.substr(kError.size())));
+}
+
+// Rank 0 serves a store, and the launcher's own channel tells the others.
+absl::StatusOr<std::string> ServeAndTell(const JobOptions& options,
+                                         StoreLink& link) {
+  if (options.announce) return ServeAndAnnounce(options, link);
+  if (options.launcher_store)
+    return ServeAndMeet(options, *options.launcher_store, link);
+  if (const std::optional<Endpoint>& agent = options.torchrun_store) {
+    WEFT_ASSIGN_OR_RETURN(std::unique_ptr<TorchStore> client,
+                          TorchStore::Connect(*agent, options.timeout));
+    TorchrunStore store(std::move(client), agent->host);
+    return ServeAndMeet(options, store, link);
+  }
+  if (options.mpi) return ServeAndAnnounce(options, link);
+  return absl::FailedPreconditionError(
+      "the ranks have no way to find each other. Set WEFT_STORE on every "
+      "rank to a free host:port of rank 0's, and WEFT_TOKEN to a shared "
+      "secret; or start them with weft_run or torchrun; or, for mpirun and "
+      "srun, add @weft//job:mpi to the program's deps");
+}
+
+absl::StatusOr<Access> LocateThroughLauncher(const JobOptions& options,
+                                             StoreLink& link) {
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ServeAndTell(options, link));
   const std::pair<std::string, std::string> words =
       absl::StrSplit(text, absl::MaxSplits(' ', 1));
-  if (words.first == "!") {
-    return absl::UnavailableError(
-        absl::StrCat("rank 0 could not serve the store: ", words.second));
-  }
   WEFT_ASSIGN_OR_RETURN(Endpoint endpoint, Endpoint::Parse(words.first));
   return Access{std::move(endpoint),
                 words.second.empty() ? options.token : words.second};
@@ -121,7 +152,7 @@ absl::StatusOr<Access> ServeAndAnnounce(const JobOptions& options,
 absl::StatusOr<Access> Locate(const JobOptions& options, StoreLink& link) {
   if (options.relay) return Access{*options.relay, options.token};
   link.served_by_rank_zero = !options.store || !options.store_is_external;
-  if (!options.store) return ServeAndAnnounce(options, link);
+  if (!options.store) return LocateThroughLauncher(options, link);
   if (options.store->port == 0 && options.world_size > 1) {
     return absl::InvalidArgumentError(
         "WEFT_STORE has port 0, which the other ranks could not find");
@@ -129,8 +160,10 @@ absl::StatusOr<Access> Locate(const JobOptions& options, StoreLink& link) {
   if (!link.served_by_rank_zero || options.rank != 0) {
     return Access{*options.store, options.token};
   }
-  auto server = TcpStoreServer::Start(
-      {.endpoint = *options.store, .token = options.token});
+  auto server = TcpStoreServer::Start({.endpoint = *options.store,
+                                       .token = options.token,
+                                       .ports = options.ports,
+                                       .resolve_timeout = options.timeout});
   if (!server.ok()) {
     return WithContext("serving WEFT_STORE with WEFT_TOKEN", server.status());
   }

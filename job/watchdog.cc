@@ -11,7 +11,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "weft/base/status_macros.h"
+#include "weft/job/departures.h"
 #include "weft/job/outcast.h"
+#include "weft/net/address.h"
 #include "weft/net/token.h"
 #include "weft/store/prefix_store.h"
 
@@ -21,6 +23,9 @@ namespace {
 // How long leaving waits on a job that has failed or a store that is silent.
 constexpr absl::Duration kLastWords = absl::Seconds(2);
 
+// How long the caller waits for the store to take its goodbye.
+constexpr absl::Duration kGoodbyeTime = absl::Milliseconds(500);
+
 constexpr std::string_view kTurnKey = "lobby/turn";
 constexpr std::string_view kConflictKey = "lobby/conflict";
 constexpr std::string_view kRanks = "ranks/";
@@ -28,11 +33,18 @@ constexpr std::string_view kLeft = "left\t";
 
 std::string ClaimKey(int rank) { return absl::StrCat(kClaims, rank); }
 
+std::string PlaceOf(const JobOptions& options) {
+  const std::optional<Endpoint>& place =
+      options.relay ? options.relay : options.store;
+  return place ? place->ToString() : "";
+}
+
 }  // namespace
 
 Watchdog::Watchdog(const JobOptions& options, StoreLink link)
     : self_(Profile::From(options)),
       timeout_(options.timeout),
+      place_(PlaceOf(options)),
       link_(std::move(link)),
       job_store_(JobKeys(link_.store, options.name)),
       ranks_(options.world_size) {}
@@ -40,12 +52,16 @@ Watchdog::Watchdog(const JobOptions& options, StoreLink link)
 absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
     const JobOptions& options) {
   const Deadline deadline = DeadlineAfter(options.timeout);
+  // The last job there may still hold the port, or this rank's claim.
+  if (const std::string place = PlaceOf(options); !place.empty()) {
+    AwaitDeparturesFrom(place, deadline);
+  }
   for (bool again = false;; again = true) {
     absl::StatusOr<StoreLink> link = OpenStoreLink(options);
     absl::Status status = link.status();
     if (status.ok()) {
       std::shared_ptr<Watchdog> watchdog(
-          new Watchdog(options, *std::move(link)));
+          new Watchdog(options, *std::move(link)), Leave);
       status = watchdog->Claim();
       if (status.ok()) {
         const absl::StatusOr<std::string> turn = watchdog->FindTurn(deadline);
@@ -135,6 +151,7 @@ absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
     if (!ranks_[other].profile) missing.push_back(other);
   }
   if (!missing.empty()) return DidNotArrive(missing);
+  WEFT_RETURN_IF_ERROR(CheckClusterLabels());
   started_ = true;
   lock.unlock();
   return rank == 0 ? PublishTurn(turn, /*open=*/false) : absl::OkStatus();
@@ -143,7 +160,32 @@ absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
 absl::Status Watchdog::DidNotArrive(const std::vector<int>& ranks) const {
   return absl::DeadlineExceededError(
       absl::StrCat(ListRanks(ranks), " did not arrive at ", link_.description,
-                   " in ", absl::FormatDuration(timeout_)));
+                   " in ", absl::FormatDuration(timeout_),
+                   link_.server && !place_.empty() &&
+                           IsLoopback(link_.server->endpoint().host)
+                       ? "; if they are on other hosts, which cannot reach a "
+                         "loopback address, give rank 0 one that they can"
+                       : ""));
+}
+
+// A rank without a label would be a cluster of its own, which nobody means.
+absl::Status Watchdog::CheckClusterLabels() const {
+  std::vector<int> unlabelled;
+  const Profile* labelled = nullptr;
+  for (const Rank& rank : ranks_) {
+    if (rank.profile->member.cluster.empty()) {
+      unlabelled.push_back(rank.profile->member.job_rank);
+    } else if (labelled == nullptr) {
+      labelled = &*rank.profile;
+    }
+  }
+  if (unlabelled.empty() || labelled == nullptr) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("WEFT_CLUSTER is unset on ",
+                   unlabelled.size() == 1 ? profile(unlabelled[0]).Describe()
+                                          : ListRanks(unlabelled),
+                   " but is \"", labelled->member.cluster, "\" on ",
+                   labelled->Describe(), "; set it on every rank or on none"));
 }
 
 void Watchdog::OnLobby(std::string_view key,
@@ -314,9 +356,7 @@ void Watchdog::InBackground(absl::AnyInvocable<void()> task) {
   background_.Post(std::move(task)).IgnoreError();
 }
 
-Watchdog::~Watchdog() {
-  std::unique_lock lock(mutex_);
-  const bool healthy = started_ && !failed_;
+void Watchdog::PostGoodbye() {
   InBackground([this, reason = started_ ? absl::OkStatus() : obstacle_] {
     const int rank = self_.member.job_rank;
     // The next run may reach the store before this connection's end does. A
@@ -335,14 +375,41 @@ Watchdog::~Watchdog() {
     said_goodbye_ = true;
     changed_.notify_all();
   });
+}
 
+bool Watchdog::MayDisconnect() const {
+  return said_goodbye_ && (link_.server == nullptr || !store_lost_.ok() ||
+                           std::ssize(fates_) == self_.world_size);
+}
+
+void Watchdog::Leave(Watchdog* leaver) {
+  std::unique_ptr<Watchdog> self(leaver);
+  std::unique_lock lock(self->mutex_);
   // Cutting a healthy job's goodbye short would look like a death.
-  changed_.wait_until(
-      lock, DeadlineAfter(healthy ? timeout_ : kLastWords), [&] {
-        return said_goodbye_ && (link_.server == nullptr || !store_lost_.ok() ||
-                                 std::ssize(fates_) == self_.world_size);
-      });
+  const Deadline deadline = DeadlineAfter(
+      self->started_ && !self->failed_ ? self->timeout_ : kLastWords);
+  self->PostGoodbye();
+  self->changed_.wait_until(lock,
+                            std::min(deadline, DeadlineAfter(kGoodbyeTime)),
+                            [&] { return self->said_goodbye_; });
+  // A rank that could not join stays, or its exit would hide the reason.
+  const bool in_background = self->started_ && !self->MayDisconnect();
   lock.unlock();
+
+  std::string place = self->place_;
+  auto finish = [self = std::move(self), deadline] {
+    std::unique_lock waiting(self->mutex_);
+    self->changed_.wait_until(waiting, deadline,
+                              [&] { return self->MayDisconnect(); });
+  };
+  if (in_background) {
+    StartDeparture(std::move(place), std::move(finish));
+  } else {
+    finish();
+  }
+}
+
+Watchdog::~Watchdog() {
   lobby_.reset();
   subscription_.reset();
   link_.close();

@@ -35,7 +35,7 @@
 
 namespace weft {
 
-// Thread-safe. The destructor leaves the job.
+// Thread-safe. The rank leaves the job when the last reference goes.
 class Watchdog {
  public:
   // Called one at a time, and never after Unobserve has returned.
@@ -100,6 +100,9 @@ class Watchdog {
 
   Watchdog(const JobOptions& options, StoreLink link);
 
+  // The deleter. It waits for no other rank: see job/departures.h.
+  static void Leave(Watchdog* leaver);
+
   // The steps of joining.
   absl::Status Claim();
   absl::StatusOr<std::string> FindTurn(Deadline deadline);
@@ -114,11 +117,15 @@ class Watchdog {
 
   // These need the lock.
   absl::Status Admit(int rank, std::string_view card);
+  absl::Status CheckClusterLabels() const;
+  void PostGoodbye();
+  bool MayDisconnect() const;
   void Answer(std::string_view inquiry);
   void NoteGone(int rank, const absl::Status& fate);
 
   const Profile self_;
   const absl::Duration timeout_;
+  const std::string place_;  // WEFT_RELAY or WEFT_STORE, if either is set.
   const StoreLink link_;
   const std::shared_ptr<Store> job_store_;
   std::shared_ptr<Store> store_;

@@ -1,11 +1,9 @@
 #include "weft/store/torch_store.h"
 
-#include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "absl/memory/memory.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "weft/base/deadline.h"
@@ -24,13 +22,12 @@ constexpr uint8_t kValidate = 0;
 constexpr uint8_t kSet = 1;
 constexpr uint8_t kGet = 3;
 constexpr uint8_t kAdd = 4;
-constexpr uint8_t kWait = 6;
-constexpr uint8_t kCancelWait = 12;
+constexpr uint8_t kCheck = 5;
 constexpr uint8_t kPing = 13;
 
-// The one-byte replies to kWait and kCancelWait.
+// The one-byte replies to kCheck.
 constexpr uint8_t kKeysExist = 0;
-constexpr uint8_t kWaitCancelled = 1;
+constexpr uint8_t kKeysMissing = 1;
 
 constexpr uint32_t kMagic = 0x3C85F7CE;
 constexpr uint32_t kNonce = 0x74666577;
@@ -38,9 +35,6 @@ constexpr uint32_t kNonce = 0x74666577;
 // The server drops a client that goes over these. A key travels after a "/".
 constexpr size_t kMaxKeyBytes = (8 << 10) - 1;
 constexpr size_t kMaxValueBytes = 8 << 20;
-
-// What a Get allows, after its own timeout, for the round trips that end it.
-constexpr absl::Duration kGrace = absl::Seconds(5);
 
 absl::Status NotTorch() {
   return absl::FailedPreconditionError(
@@ -51,20 +45,15 @@ std::string EncodeKey(std::string_view key) {
   return WireWriter().U64(key.size() + 1).Raw("/").Raw(key).Take();
 }
 
-template <typename T>
-absl::StatusOr<T> Read(const Socket& socket, Deadline deadline) {
-  T value = 0;
-  WEFT_RETURN_IF_ERROR(
-      socket.ReadAll({reinterpret_cast<char*>(&value), sizeof(T)}, deadline));
-  return value;
-}
-
 // Sends a request whose reply begins with a T.
 template <typename T>
 absl::StatusOr<T> Ask(const Socket& socket, const WireWriter& request,
                       Deadline deadline) {
   WEFT_RETURN_IF_ERROR(socket.WriteAll(request.view(), deadline));
-  return Read<T>(socket, deadline);
+  T value = 0;
+  WEFT_RETURN_IF_ERROR(
+      socket.ReadAll({reinterpret_cast<char*>(&value), sizeof(T)}, deadline));
+  return value;
 }
 
 // Sends a request that has no reply. The server works in order, so the echo of
@@ -77,28 +66,16 @@ absl::Status Tell(const Socket& socket, WireWriter& request,
   return echo == kNonce ? absl::OkStatus() : NotTorch();
 }
 
-// Returns whether the key came before `give_up`.
-absl::StatusOr<bool> AwaitKey(const Socket& socket, std::string_view key,
-                              Deadline give_up, Deadline deadline) {
-  WEFT_RETURN_IF_ERROR(socket.WriteAll(
-      WireWriter().U8(kWait).U64(1).Raw(EncodeKey(key)).view(), deadline));
-  absl::StatusOr<uint8_t> reply = Read<uint8_t>(socket, give_up);
-  if (!absl::IsDeadlineExceeded(reply.status())) {
-    WEFT_RETURN_IF_ERROR(reply.status());
-    if (*reply != kKeysExist) return NotTorch();
-    return true;
-  }
-  // The wait's own reply may still come, ahead of the cancellation's.
-  reply = Ask<uint8_t>(socket, WireWriter().U8(kCancelWait), deadline);
-  const bool exists = reply.ok() && *reply == kKeysExist;
-  if (exists) reply = Read<uint8_t>(socket, deadline);
-  WEFT_RETURN_IF_ERROR(reply.status());
-  if (*reply != kWaitCancelled) return NotTorch();
-  return exists;
-}
-
-absl::StatusOr<std::string> Fetch(const Socket& socket, std::string_view key,
-                                  Deadline deadline) {
+absl::StatusOr<std::optional<std::string>> Fetch(const Socket& socket,
+                                                 std::string_view key,
+                                                 Deadline deadline) {
+  // The reply to kGet cannot tell a missing key from an empty value.
+  WEFT_ASSIGN_OR_RETURN(
+      const uint8_t state,
+      Ask<uint8_t>(socket, WireWriter().U8(kCheck).U64(1).Raw(EncodeKey(key)),
+                   deadline));
+  if (state == kKeysMissing) return std::nullopt;
+  if (state != kKeysExist) return NotTorch();
   WEFT_ASSIGN_OR_RETURN(
       const uint64_t size,
       Ask<uint64_t>(socket, WireWriter().U8(kGet).Raw(EncodeKey(key)),
@@ -135,20 +112,10 @@ absl::Status TorchStore::Set(std::string_view key, std::string_view value) {
   return status.ok() ? status : Fail(status);
 }
 
-absl::StatusOr<std::string> TorchStore::Get(std::string_view key,
-                                            absl::Duration timeout) {
+absl::StatusOr<std::optional<std::string>> TorchStore::Find(
+    std::string_view key) {
   WEFT_RETURN_IF_ERROR(CheckRequest(key, ""));
-  timeout = std::max(timeout, absl::ZeroDuration());
-  const Deadline deadline = DeadlineAfter(timeout + std::min(kGrace, timeout_));
-  const absl::StatusOr<bool> exists =
-      AwaitKey(socket_, key, DeadlineAfter(timeout), deadline);
-  if (!exists.ok()) return Fail(exists.status());
-  if (!*exists) {
-    return absl::DeadlineExceededError(absl::StrCat(
-        "after ", absl::FormatDuration(timeout), ", PyTorch's store at ",
-        endpoint_.ToString(), " lacks key \"", absl::CHexEscape(key), "\""));
-  }
-  absl::StatusOr<std::string> value = Fetch(socket_, key, deadline);
+  auto value = Fetch(socket_, key, DeadlineAfter(timeout_));
   if (!value.ok()) return Fail(value.status());
   return value;
 }

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,16 +24,15 @@ namespace weft {
 class TorchStore {
  public:
   // Keeps trying while the server is not there. `timeout` bounds this, and then
-  // each Set and Add. After one of those runs out, every call fails.
+  // each request. After one of those runs out, every call fails.
   static absl::StatusOr<std::unique_ptr<TorchStore>> Connect(
       const Endpoint& endpoint, absl::Duration timeout);
 
   // Returns once the server has the value.
   absl::Status Set(std::string_view key, std::string_view value);
 
-  // Waits for the key to exist. A key that does not come in time gives
-  // DeadlineExceeded, and leaves the client usable.
-  absl::StatusOr<std::string> Get(std::string_view key, absl::Duration timeout);
+  // The key's value, or nothing if it is not set.
+  absl::StatusOr<std::optional<std::string>> Find(std::string_view key);
 
   // Returns the sum. A missing key counts as 0.
   absl::StatusOr<int64_t> Add(std::string_view key, int64_t amount);

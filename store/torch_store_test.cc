@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
-#include "absl/time/time.h"
 #include "weft/base/testing.h"
 #include "weft/net/test_sockets.h"
 
@@ -28,7 +27,7 @@ struct Step {
 
 const Step kGreeting = {"00cef7853c0d77656674", "77656674"};
 const std::string kKey = "02000000000000002f6b";  // "/k"
-const std::string kWait = "060100000000000000" + kKey;
+const std::string kCheck = "050100000000000000" + kKey;
 const Step kFetch = {"03" + kKey, "02000000000000006869"};  // "hi"
 
 class TorchStoreTest : public ::testing::Test {
@@ -54,26 +53,27 @@ class TorchStoreTest : public ::testing::Test {
   std::future<void> server_;
 };
 
-TEST_F(TorchStoreTest, SetsGetsAndAdds) {
+TEST_F(TorchStoreTest, SetsFindsAndAdds) {
   ASSERT_OK_AND_ASSIGN(
       const auto store,
       Play({kGreeting,
             {"01" + kKey + "02000000000000006869" + "0d77656674", "77656674"},
-            {kWait, "00"},
+            {kCheck, "00"},
             kFetch,
             {"04" + kKey + "feffffffffffffff", "0500000000000000"}}));
   EXPECT_OK(store->Set("k", "hi"));
-  EXPECT_EQ(store->Get("k", absl::InfiniteDuration()).value_or(""), "hi");
+  EXPECT_EQ(store->Find("k").value(), "hi");
   EXPECT_EQ(store->Add("k", -2).value_or(0), 5);
 }
 
-TEST_F(TorchStoreTest, CancelsAWaitAndAcceptsALateKey) {
-  ASSERT_OK_AND_ASSIGN(
-      const auto store,
-      Play({kGreeting, {kWait + "0c", "01"}, {kWait + "0c", "0001"}, kFetch}));
-  EXPECT_THAT(store->Get("k", absl::Milliseconds(10)),
-              FailsWith(StatusCode::kDeadlineExceeded, "lacks key \"k\""));
-  EXPECT_EQ(store->Get("k", absl::ZeroDuration()).value_or(""), "hi");
+TEST_F(TorchStoreTest, TellsAMissingKeyFromAnEmptyValue) {
+  ASSERT_OK_AND_ASSIGN(const auto store,
+                       Play({kGreeting,
+                             {kCheck, "01"},
+                             {kCheck, "00"},
+                             {kFetch.request, "0000000000000000"}}));
+  EXPECT_EQ(store->Find("k").value(), std::nullopt);
+  EXPECT_EQ(store->Find("k").value(), "");
 }
 
 TEST_F(TorchStoreTest, ASetThatIsNotConfirmedFails) {
@@ -89,10 +89,10 @@ TEST_F(TorchStoreTest, ASetThatIsNotConfirmedFails) {
 TEST_F(TorchStoreTest, RefusesSizesOverTheLimits) {
   ASSERT_OK_AND_ASSIGN(
       const auto store,
-      Play({kGreeting, {kWait, "00"}, {kFetch.request, "ffffffffffffff7f"}}));
+      Play({kGreeting, {kCheck, "00"}, {kFetch.request, "ffffffffffffff7f"}}));
   EXPECT_THAT(store->Set(std::string(8192, 'k'), ""),
               FailsWith(StatusCode::kResourceExhausted, "8191"));
-  EXPECT_THAT(store->Get("k", kPatience),
+  EXPECT_THAT(store->Find("k"),
               FailsWith(StatusCode::kFailedPrecondition, "not a TCPStore"));
 }
 

@@ -142,10 +142,17 @@ TEST(Launchers, ByHandWithWeftsSlurmsOrPyTorchsVariables) {
   const testing::ReservedPort port;
   const std::string store = "WEFT_STORE=" + port.endpoint().ToString();
   ExpectByHand("WEFT_RANK", {"WEFT_WORLD_SIZE=3", store});
-  ExpectByHand("SLURM_PROCID",
-               {"SLURM_NTASKS=3", "SLURM_JOB_ID=17", store, "WEFT_TOKEN=t"});
+  ExpectByHand("SLURM_PROCID", {"SLURM_STEP_NUM_TASKS=3", "SLURM_JOB_ID=17",
+                                store, "WEFT_TOKEN=t"});
   ExpectByHand("RANK", {"WORLD_SIZE=3", "MASTER_ADDR=127.0.0.1",
                         absl::StrCat("MASTER_PORT=", port.endpoint().port)});
+}
+
+TEST(Launchers, AProgramThatABatchScriptRunsDirectlyIsAWorldOfOne) {
+  TestProcess run(Sweep({"SLURM_PROCID=0", "SLURM_NTASKS=3", "SLURM_JOB_ID=17"},
+                        "tools/weft_bench"));
+  EXPECT_EQ(run.Wait(), 0) << run.err();
+  EXPECT_THAT(run.out(), HasSubstr("# backend solo  ranks 1"));
 }
 
 }  // namespace

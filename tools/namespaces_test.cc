@@ -1,10 +1,20 @@
 // The programs, on hosts made of network namespaces.
 
+#include <sched.h>
+#include <sys/mount.h>
+
+#include <array>
+#include <fstream>
+#include <memory>
+#include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
+#include "weft/job/fake_launcher_store.h"
+#include "weft/job/job.h"
 #include "weft/tools/lab/fixture.h"
 #include "weft/tools/lab/host.h"
 #include "weft/tools/launch/test_process.h"
@@ -93,6 +103,151 @@ TEST_F(NamespacesTest, WeftRunSpansHosts) {
     EXPECT_EQ(node.Wait(), 0) << node.err();
     EXPECT_THAT(node.out(), HasSubstr("the ranks add up to 3"));
   }
+}
+
+//   a --lan-- b      a also has a link that leads nowhere, and comes first.
+class TwoHosts : public lab::Fixture {
+ protected:
+  void SetUp() override {
+    lab::Fixture::SetUp();
+    if (IsSkipped() || HasFatalFailure()) return;
+    while (hosts_.size() < 3) hosts_.push_back(Host::Create().value());
+    ASSERT_OK(
+        lab::Connect("spur", hosts_[0], "10.2.0.1", hosts_[2], "10.2.0.2"));
+    ASSERT_OK(
+        lab::Connect("lan", hosts_[0], "10.1.0.1", hosts_[1], "10.1.0.2"));
+  }
+
+  // Lets only connections to these ports pass between the hosts.
+  void OpenOnly(const std::string& ports) {
+    for (const Host& host : hosts_) {
+      ASSERT_OK(host.Shell(absl::StrCat(
+          "ip rule add pref 1 ipproto tcp dport ", ports, " lookup main && ",
+          "ip rule add pref 2 ipproto tcp sport ", ports, " lookup main && ",
+          "ip rule add pref 3 ipproto tcp sport 1-65534 dport 1-65534 "
+          "prohibit")));
+    }
+  }
+
+  // Runs two ranks on each host, which meet through a launcher's store that
+  // each host knows by its entry of `names`. Gives each rank's meeting point.
+  std::vector<absl::StatusOr<std::string>> Meet(
+      const std::array<const char*, 2>& names,
+      std::optional<PortRange> ports = {}) {
+    testing::FakeLauncherStore::Data data;
+    std::vector<absl::StatusOr<std::string>> results(4);
+    const auto join = [&](int rank) -> absl::StatusOr<std::string> {
+      WEFT_ASSIGN_OR_RETURN(
+          const auto job,
+          Job::Create(
+              {.rank = rank,
+               .world_size = 4,
+               .ports = ports,
+               .timeout = absl::Minutes(1),
+               .launcher_store = std::make_shared<testing::FakeLauncherStore>(
+                   data, names[rank / 2])}));
+      WEFT_RETURN_IF_ERROR(job->world().Barrier().Wait());
+      return job->meeting_point();
+    };
+    std::vector<std::jthread> threads;
+    for (int rank = 0; rank < 4; ++rank) {
+      EXPECT_OK(hosts_[rank / 2].Visit([&] {
+        threads.emplace_back([&, rank] { results[rank] = join(rank); });
+      }));
+    }
+    threads.clear();
+    Job::WaitForStores();
+    return results;
+  }
+
+  // Likewise two ranks on each, under weft_run.
+  std::array<TestProcess*, 2> StartNodes(
+      const std::vector<std::string>& variables, const std::string& store) {
+    std::array<TestProcess*, 2> nodes = {};
+    for (int node = 0; node < 2; ++node) {
+      std::vector<std::string> command = variables;
+      command.insert(command.end(), {"tools/weft_run", "-n", "2", "--nodes",
+                                     "2", "--node-rank", absl::StrCat(node),
+                                     "--store", store, "--", "examples/hello"});
+      nodes[node] = &Start(hosts_[node], command);
+    }
+    return nodes;
+  }
+
+  std::vector<Host> hosts_;
+};
+
+TEST_F(TwoHosts, RankZeroListensWhereTheOthersCanReachItWhateverItWasGiven) {
+  for (const std::array<const char*, 2> names :
+       {std::array{"localhost", "10.1.0.1"},
+        {"127.0.1.1", "10.1.0.1"},
+        {"10.2.0.1", "10.1.0.1"},
+        {"10.1.0.2", "localhost"},
+        {"", "10.1.0.2"}}) {
+    for (const auto& result : Meet(names)) {
+      ASSERT_OK(result) << names[0] << ", " << names[1];
+      EXPECT_THAT(*result, HasSubstr("the store at 10.1.0.1:"));
+    }
+  }
+}
+
+TEST_F(TwoHosts, AFirewallNeedOpenOnlyTheNamedPorts) {
+  OpenOnly("29600-29609");
+  for (const auto& result :
+       Meet({"10.1.0.1", "10.1.0.1"}, PortRange{29600, 29609})) {
+    EXPECT_OK(result);
+  }
+  for (TestProcess* node : StartNodes(
+           {"WEFT_PORTS=29600-29609", "WEFT_BACKEND=gloo"}, "10.1.0.1:29600")) {
+    EXPECT_EQ(node->Wait(), 0) << node->err();
+  }
+  for (TestProcess* node : StartNodes({}, "10.1.0.1:29600")) {
+    EXPECT_EQ(node->Wait(), 1);
+    EXPECT_THAT(node->err(), HasSubstr("connecting rank"));
+  }
+}
+
+TEST_F(TwoHosts, ARangeOfPortsThatIsUsedUpIsNamed) {
+  for (const auto& result :
+       Meet({"10.1.0.1", "10.1.0.1"}, PortRange{29600, 29601})) {
+    EXPECT_THAT(
+        result,
+        testing::FailsWith(absl::StatusCode::kResourceExhausted,
+                           "every port of WEFT_PORTS, 29600-29601, is in use"));
+  }
+}
+
+TEST_F(TwoHosts, EachTakesTheFirstInterfaceOfAListThatItHas) {
+  ASSERT_OK(
+      hosts_[1].Shell("ip link set lan down && ip link set lan name eth1 && ip "
+                      "link set eth1 up"));
+  for (TestProcess* node :
+       StartNodes({"WEFT_INTERFACE=lan,eth1,spur"}, "tcp://10.1.0.1:4000")) {
+    EXPECT_EQ(node->Wait(), 0) << node->err();
+  }
+}
+
+TEST_F(TwoHosts, ThoseWhoServeWaitForTheirOwnNameToResolve) {
+  const std::string names = launch::WriteTempFile("127.0.0.1 localhost\n");
+  ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+  ASSERT_EQ(mount(names.c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr), 0);
+  TestProcess& impatient = StartRank(
+      hosts_[0], 0, 2,
+      {"WEFT_STORE=zero.test:4002", "WEFT_TIMEOUT=1s", "examples/hello"});
+  const auto nodes = StartNodes({}, "zero.test:4000");
+  std::vector<TestProcess*> patient(nodes.begin(), nodes.end());
+  for (int rank = 0; rank < 2; ++rank) {
+    patient.push_back(
+        &StartRank(hosts_[rank], rank, 2,
+                   {"WEFT_STORE=zero.test:4001", "examples/hello"}));
+  }
+  EXPECT_EQ(impatient.Wait(), 1);
+  EXPECT_THAT(impatient.err(),
+              ContainsRegex("DEADLINE_EXCEEDED.*cannot resolve \"zero.test\""));
+  std::ofstream(names, std::ios::app) << "10.1.0.1 zero.test\n";
+  for (TestProcess* process : patient)
+    EXPECT_EQ(process->Wait(), 0) << process->err();
+  EXPECT_EQ(umount("/etc/hosts"), 0);
 }
 
 TEST_F(NamespacesTest, CompareRunsAndChecksEveryMethod) {

@@ -73,6 +73,8 @@ void AsThreads(const Layout& layout, const RankBody& body) {
   for (int rank = 0; rank < layout.size(); ++rank) {
     threads.emplace_back([&, rank] { RunRank(layout, rank, endpoint, body); });
   }
+  threads.clear();
+  Job::WaitForStores();
 }
 
 void AsProcesses(const Layout& layout, const RankBody& body) {
@@ -94,6 +96,7 @@ void AsProcesses(const Layout& layout, const RankBody& body) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     own_rank = rank;
     RunRank(layout, rank, endpoint, body);
+    Job::WaitForStores();
     std::fflush(nullptr);
     _exit(::testing::Test::HasFailure() ? 1 : 0);
   }

@@ -121,7 +121,8 @@ TEST(Fuzz, Variables) {
        "RANK=0;WORLD_SIZE=2;MASTER_ADDR=::1;MASTER_PORT=29500",
        "RANK=0;WORLD_SIZE=2;MASTER_ADDR=a;MASTER_PORT=1;" + agent,
        "OMPI_COMM_WORLD_RANK=2;OMPI_COMM_WORLD_SIZE=3;PMI_RANK=0;PMI_SIZE=1",
-       "SLURM_PROCID=7;SLURM_NTASKS=8;SLURM_JOB_ID=12"},
+       "SLURM_PROCID=7;SLURM_STEP_NUM_TASKS=8;SLURM_JOB_ID=12",
+       "WEFT_PORTS='29600-29700';WEFT_STORE=tcp://a:1"},
       [](const std::string& input, Random&) {
         std::map<std::string, std::string> variables;
         for (const std::string_view entry : absl::StrSplit(input, ';')) {
@@ -314,11 +315,11 @@ TEST(Fuzz, LaunchersKeys) {
                                    .node_rank = 1,
                                    .timeout = kPatience,
                                    .restarts = 1};
-  const std::string card = "3\t--nodes 2 --restarts 1\tnode 0 (a, pid 7)";
+  const std::string card = "3\t0\t--nodes 2 --restarts 1\tnode 0 (a, pid 7)";
   Fuzz(500,
        {absl::StrCat(card, "|start\n", card,
-                     "\n|fs\t7\t0\twhy|130\t2\tinterrupted"),
-        absl::StrCat(card, "|start\n", card, "\n|d\t137\t0\tkilled"),
+                     "\n|fs\t7\t0\t1\twhy|130\t2\t0\tinterrupted"),
+        absl::StrCat(card, "|start\n", card, "\n|d\t137\t0\t2\tkilled"),
         "|refuse\nwhy|s"},
        [&](const std::string& input, Random&) {
          Strings values = absl::StrSplit(input, '|');
@@ -336,7 +337,7 @@ TEST(Fuzz, LaunchersKeys) {
                          }});
          launch::Nodes nodes(options, server->endpoint(), "",
                              [](const auto&) {});
-         const absl::StatusOr<launch::Placement> place = nodes.Join();
+         const absl::StatusOr<launch::Placement> place = nodes.Join(0);
          if (!place.ok()) return false;
          EXPECT_TRUE(place->first_rank >= 0 &&
                      place->first_rank + options.ranks <= place->world_size);

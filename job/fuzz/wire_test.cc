@@ -343,7 +343,7 @@ TEST(Fuzz, StoreReplies) {
 
 TEST(Fuzz, TorchStoreReplies) {
   const net::Socket listener = ListenOnLoopback();
-  // The replies to a set, a wait, a get and an add.
+  // The replies to a set, a check, a get and an add.
   const auto replies = [](std::string_view value, int64_t sum) {
     return WireWriter()
         .Raw("weft")
@@ -353,25 +353,30 @@ TEST(Fuzz, TorchStoreReplies) {
         .U64(sum)
         .Take();
   };
-  Fuzz(500, {replies("value", 3), replies("", -1)},
-       [&](const std::string& input, Random&) {
-         auto connecting = std::async(std::launch::async, [&] {
-           return TorchStore::Connect(listener.local_endpoint(), kPatience);
-         });
-         const net::Socket server = AwaitClient(listener).value();
-         EXPECT_OK(server.WriteAll("weft" + input, Patiently()));
-         shutdown(server.fd(), SHUT_WR);
-         const std::unique_ptr<TorchStore> store = connecting.get().value();
+  Fuzz(
+      500, {replies("value", 3), replies("", -1)},
+      [&](const std::string& input, Random&) {
+        auto connecting = std::async(std::launch::async, [&] {
+          return TorchStore::Connect(listener.local_endpoint(), kPatience);
+        });
+        const net::Socket server = AwaitClient(listener).value();
+        EXPECT_OK(server.WriteAll("weft" + input, Patiently()));
+        shutdown(server.fd(), SHUT_WR);
+        const std::unique_ptr<TorchStore> store = connecting.get().value();
 
-         const absl::Status set = store->Set("key", "value");
-         const absl::StatusOr<std::string> value = store->Get("key", kPatience);
-         const absl::StatusOr<int64_t> sum = store->Add("key", 1);
-         // The first error is final.
-         EXPECT_TRUE((set.ok() || !value.ok()) && (value.ok() || !sum.ok()));
-         EXPECT_FALSE(absl::IsDeadlineExceeded(sum.status()));
-         EXPECT_TRUE(!sum.ok() || input.starts_with(replies(*value, *sum)));
-         return sum.ok();
-       });
+        const absl::Status set = store->Set("key", "value");
+        const auto value = store->Find("key");
+        const absl::StatusOr<int64_t> sum = store->Add("key", 1);
+        // The first error is final.
+        EXPECT_TRUE((set.ok() || !value.ok()) && (value.ok() || !sum.ok()));
+        EXPECT_FALSE(absl::IsDeadlineExceeded(sum.status()));
+        EXPECT_TRUE(!sum.ok() ||
+                    input.starts_with(
+                        value->has_value()
+                            ? replies(**value, *sum)
+                            : WireWriter().Raw("weft").U8(1).U64(*sum).Take()));
+        return sum.ok();
+      });
 }
 
 // Rank 1 is played by hand. It sends one frame, and then an empty one, which no

@@ -19,9 +19,8 @@ std::vector<std::string> RankEnvironment(const Options& options,
         absl::StrSplit(*entry, absl::MaxSplits('=', 1));
     variables.insert(variable);
   }
-  for (const char* name : {"WEFT_STORE", "WEFT_STORE_EXTERNAL", "WEFT_RELAY"}) {
-    variables.erase(name);
-  }
+  // The launcher serves there, under whichever name `meeting_point` has.
+  variables.erase("WEFT_STORE");
   for (const auto& [name, value] : meeting_point) variables[name] = value;
 
   const int rank = placement.first_rank + local_rank;
@@ -30,6 +29,7 @@ std::vector<std::string> RankEnvironment(const Options& options,
   variables["WEFT_LOCAL_RANK"] = absl::StrCat(local_rank);
   variables["WEFT_LOCAL_WORLD_SIZE"] = absl::StrCat(options.ranks);
   variables["WEFT_NODE_RANK"] = absl::StrCat(options.node_rank);
+  variables["WEFT_ATTEMPT"] = absl::StrCat(placement.attempt);
   int first = 0;
   for (size_t i = 0; i < options.clusters.size() && first <= rank; ++i) {
     variables["WEFT_CLUSTER"] = absl::StrCat(i);

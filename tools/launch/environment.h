@@ -17,10 +17,12 @@ using Variables = std::map<std::string, std::string>;
 struct Placement {
   int first_rank = 0;
   int world_size = 1;
+  int attempt = 0;  // How often the job has been restarted.
 };
 
-// "NAME=value" for each variable of a rank: this process's own, less those that
-// would lead to another job, plus the rank's place and `meeting_point`.
+// "NAME=value" for each variable of a rank: this process's own, plus the rank's
+// place and `meeting_point`. ReadVariables has refused those that this would
+// change the meaning of.
 std::vector<std::string> RankEnvironment(const Options& options,
                                          const Placement& placement,
                                          int local_rank,

@@ -3,17 +3,33 @@
 #ifndef WEFT_TOOLS_LAUNCH_FAILURE_H_
 #define WEFT_TOOLS_LAUNCH_FAILURE_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
 namespace weft::launch {
 
+// A dying rank's sockets close before its end is reported, so a peer that ends
+// on that account can be seen first, on its own node or on another.
+enum class Cause : uint8_t {
+  kOther,     // Not the end of a rank.
+  kReaction,  // An end that a peer's death may have led to: a code, or an
+              // abort.
+  kDeath,     // A signal that no peer's death leads to.
+};
+
 struct Failure {
+  // Whether this is to blame, though `earlier` was seen first.
+  bool Replaces(const Failure& earlier) const {
+    return cause == Cause::kDeath && earlier.cause == Cause::kReaction;
+  }
+
   std::string message;
   int exit_code = 1;  // The launcher's.
   // The signal, if the cause is one that was sent to a launcher. The ranks then
   // get it too, and no grace.
   int interrupt = 0;
+  Cause cause = Cause::kOther;
 };
 
 // What became of the ranks of a node, or of all nodes.

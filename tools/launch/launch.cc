@@ -76,7 +76,8 @@ Outcome AwaitOthers(Nodes& nodes, const Interrupts& interrupts,
   }
 }
 
-absl::StatusOr<Outcome> RunAsNode(const Options& options, int attempt,
+// `attempt` is this launcher's count, and becomes the one that all agree on.
+absl::StatusOr<Outcome> RunAsNode(const Options& options, int& attempt,
                                   const MeetingPoint& point, Console& console) {
   WEFT_ASSIGN_OR_RETURN(
       FileDescriptor event,
@@ -89,7 +90,8 @@ absl::StatusOr<Outcome> RunAsNode(const Options& options, int attempt,
                            " is waiting for the others at ",
                            point.endpoint.ToString()));
   console.Flush();
-  WEFT_ASSIGN_OR_RETURN(const Placement placement, nodes.Join());
+  WEFT_ASSIGN_OR_RETURN(const Placement placement, nodes.Join(attempt));
+  attempt = placement.attempt;
 
   Supervision plan = Plan(options, placement, point);
   WEFT_ASSIGN_OR_RETURN(const auto outcasts, WatchOutcasts(options, point));
@@ -121,18 +123,19 @@ absl::StatusOr<Outcome> RunAsNode(const Options& options, int attempt,
 }
 
 // Each attempt has a store of its own, so none can meet another's keys.
-absl::StatusOr<Outcome> Attempt(const Options& options, int attempt,
+absl::StatusOr<Outcome> Attempt(const Options& options, int& attempt,
                                 Console& console) {
-  WEFT_ASSIGN_OR_RETURN(MeetingPoint point, MeetingPoint::Open(options));
-  point.variables["WEFT_ATTEMPT"] = absl::StrCat(attempt);
+  WEFT_ASSIGN_OR_RETURN(const MeetingPoint point, MeetingPoint::Open(options));
   if (options.nodes > 1) return RunAsNode(options, attempt, point, console);
-  Supervision plan = Plan(options, {.world_size = options.ranks}, point);
+  Supervision plan =
+      Plan(options, {.world_size = options.ranks, .attempt = attempt}, point);
   WEFT_ASSIGN_OR_RETURN(const auto outcasts, WatchOutcasts(options, point));
   plan.outcasts = outcasts.get();
   return Supervise(plan, console);
 }
 
-absl::StatusOr<Outcome> Run(const Options& options, Console& console) {
+absl::StatusOr<Outcome> Run(Options options, Console& console) {
+  WEFT_RETURN_IF_ERROR(ReadVariables(options));
   WEFT_RETURN_IF_ERROR(Validate(options));
   for (int attempt = 0;; ++attempt) {
     WEFT_ASSIGN_OR_RETURN(Outcome outcome, Attempt(options, attempt, console));

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -18,9 +19,11 @@
 #include "gtest/gtest.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/testing.h"
+#include "weft/net/test_sockets.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
 #include "weft/tools/launch/line_forwarder.h"
+#include "weft/tools/launch/nodes.h"
 #include "weft/tools/launch/options.h"
 #include "weft/tools/launch/test_process.h"
 
@@ -108,7 +111,7 @@ TEST(EnvironmentTest, GivesEachRankItsPlace) {
   TestProcess run(WeftRun("--clusters 1,2",
                           "echo $WEFT_RANK $WEFT_WORLD_SIZE $WEFT_LOCAL_RANK "
                           "$WEFT_CLUSTER $WEFT_STORE_EXTERNAL $MINE",
-                          "MINE=a=b WEFT_RANK=7 WEFT_CLUSTER=old"));
+                          "MINE=a=b WEFT_RANK= WEFT_CLUSTER=''"));
   EXPECT_EQ(run.Wait(), 0);
   EXPECT_THAT(Lines(run.out()),
               UnorderedElementsAre("[0] 0 3 0 0 1 a=b", "[1] 1 3 1 1 1 a=b",
@@ -116,20 +119,64 @@ TEST(EnvironmentTest, GivesEachRankItsPlace) {
   EXPECT_THAT(run.err(), IsEmpty());
 }
 
-TEST(EnvironmentTest, EachJobHasItsOwnStoreWhateverItInherits) {
+TEST(EnvironmentTest, EachJobHasItsOwnStoreAndToken) {
   const Strings command =
       WeftRun("-n 1 --no-prefix",
-              "echo $WEFT_STORE $WEFT_TOKEN ${WEFT_RELAY-none}; sleep 600",
-              "WEFT_STORE=stale WEFT_RELAY=stale WEFT_TOKEN=stale");
+              "echo $WEFT_STORE $WEFT_TOKEN ${WEFT_RELAY-none}; sleep 600");
   const TestProcess one(command), other(command);
   ASSERT_TRUE(HasPrinted(one, 1) && HasPrinted(other, 1));
   const Strings words = Words(Lines(one.out())[0]);
   ASSERT_THAT(words,
-              ElementsAre(HasSubstr("127.0.0.1:"), Not("stale"), "none"));
+              ElementsAre(HasSubstr("127.0.0.1:"), Not(IsEmpty()), "none"));
   ASSERT_OK_AND_ASSIGN(const Endpoint store, Endpoint::Parse(words[0]));
   EXPECT_OK(TcpStore::Connect({store, words[1]}));
   EXPECT_TRUE(absl::IsPermissionDenied(
       TcpStore::Connect({store, Words(other.out())[1]}).status()));
+}
+
+TEST(EnvironmentTest, RefusesByNameAVariableThatItWouldDrop) {
+  for (const auto& [variables, flags, message] :
+       {std::tuple("WEFT_RELAY=127.0.0.1:9 WEFT_JOB=j WEFT_WORLD_SIZE=4",
+                   "-n 2", "WEFT_RELAY is set"),
+        {"WEFT_RELAY=127.0.0.1:9", "-n 2 --relay", "WEFT_RELAY is set"},
+        {"WEFT_WORLD_SIZE=4", "-n 2", "WEFT_WORLD_SIZE is 4, but .* has 2"},
+        {"WEFT_STORE=127.0.0.1:9 WEFT_STORE_EXTERNAL=1", "-n 2",
+         "WEFT_STORE_EXTERNAL is set"},
+        {"WEFT_STORE=127.0.0.1:9", "-n 2 --store 127.0.0.1:8",
+         "WEFT_STORE is 127.0.0.1:9, but --store"},
+        {"WEFT_STORE=stale", "-n 2", "WEFT_STORE: .* no port"},
+        {"WEFT_RANK=0", "-n 2", "WEFT_RANK is set"},
+        {"WEFT_LOCAL_RANK=0", "-n 2", "WEFT_LOCAL_RANK is set"},
+        {"WEFT_ATTEMPT=1", "-n 2", "WEFT_ATTEMPT is set"},
+        {"WEFT_LOCAL_WORLD_SIZE=3", "-n 2",
+         "WEFT_LOCAL_WORLD_SIZE is 3, but -n is 2"},
+        {"WEFT_NODE_RANK=1", "-n 2",
+         "WEFT_NODE_RANK is 1, but --node-rank is 0"},
+        {"WEFT_CLUSTER=east", "--clusters 1,1", "WEFT_CLUSTER is set"},
+        {"WEFT_PORTS=9-8", "-n 2", "WEFT_PORTS: "}}) {
+    TestProcess run(WeftRun(flags, "echo started", variables));
+    EXPECT_EQ(run.Wait(), 2) << variables;
+    EXPECT_THAT(run.err(), ContainsRegex(message));
+    EXPECT_THAT(run.out(), IsEmpty());
+  }
+}
+
+TEST(EnvironmentTest, HonoursTheStoreThePortsAndTheToken) {
+  const testing::ReservedPort port;
+  const std::string store = port.endpoint().ToString();
+  for (const std::string& where :
+       {"WEFT_STORE=tcp://" + store,
+        absl::StrCat("WEFT_PORTS=", port.endpoint().port)}) {
+    for (const std::string flags : {"", "--relay"}) {
+      TestProcess run(
+          WeftRun("-n 1 " + flags,
+                  "echo $WEFT_STORE$WEFT_RELAY $WEFT_TOKEN $WEFT_CLUSTER",
+                  where + " WEFT_TOKEN='mine' WEFT_CLUSTER=east "
+                          "WEFT_WORLD_SIZE=1 WEFT_NODE_RANK=0"));
+      EXPECT_EQ(run.Wait(), 0) << run.err();
+      EXPECT_EQ(run.out(), absl::StrCat("[0] ", store, " mine east\n"));
+    }
+  }
 }
 
 TEST(EnvironmentTest, OnlyRankZeroReadsStandardInput) {
@@ -241,13 +288,33 @@ TEST(FailureTest, ReturnsTheFirstAndLetsSurvivorsSpeak) {
                   ContainsRegex("^weft_run: rank 1 .* code 7$")));
 }
 
-TEST(FailureTest, AKilledRankComesBeforeOneThatWasSeenToExit) {
+TEST(FailureTest, ARankThatDiedComesBeforeOneThatWasSeenToEnd) {
+  for (const auto& [first, second, code] :
+       {std::tuple("exit 7", "kill -KILL $$", 128 + SIGKILL),
+        {"exit 7", "kill -SEGV $$", 128 + SIGSEGV},
+        {"kill -ABRT $$", "kill -KILL $$", 128 + SIGKILL},
+        {"exit 7", "kill -ABRT $$", 7},
+        {"kill -SEGV $$", "kill -KILL $$", 128 + SIGSEGV}}) {
+    const Gate gate;
+    TestProcess run(WeftRun("-n 2 --grace 10m",
+                            absl::StrCat("ulimit -c 0; [ $WEFT_RANK = 1 ] && ",
+                                         first, "; ", gate.Await(), second)));
+    ASSERT_TRUE(Eventually([&] { return Lines(run.err()).size() == 1; }));
+    gate.Open();
+    EXPECT_EQ(run.Wait(), code) << first << ", then " << second;
+    EXPECT_THAT(Lines(run.err()).back(),
+                ContainsRegex(
+                    code == 7 ? "rank 1 .* code 7"
+                              : absl::StrCat("rank . .* signal ", code - 128)));
+  }
+}
+
+TEST(FailureTest, ARankThatIsKilledAfterTheGraceIsStillBlamed) {
   const Gate gate;
   TestProcess run(WeftRun(
-      "-n 2 --grace 10m",
-      "[ $WEFT_RANK = 1 ] && exit 7; " + gate.Await() + "kill -KILL $$"));
-  ASSERT_TRUE(Eventually([&] { return Lines(run.err()).size() == 1; }));
-  gate.Open();
+      "-n 2 --grace 1ms",
+      "if [ $WEFT_RANK = 0 ]; then trap 'kill -KILL $$' TERM; " +
+          gate.Opener() + "sleep 600 & wait; fi; " + gate.Await() + "exit 7"));
   EXPECT_EQ(run.Wait(), 128 + SIGKILL);
   EXPECT_THAT(Lines(run.err()).back(), ContainsRegex("rank 0 .* signal 9"));
 }
@@ -465,6 +532,54 @@ TEST_F(NodesTest, AFailureEndsTheOthers) {
   TestProcess two(Node(2, 3, "-n 1", "exit 4"));
   for (TestProcess* run : {&zero, &one, &two}) {
     ExpectFailure(*run, 4, "node 2 .*rank 2 .* code 4");
+  }
+}
+
+TEST_F(NodesTest, AllBlameARankThatDiedAfterASurvivorWasSeenToExit) {
+  for (const int victim : {0, 1}) {
+    const Gate gate;
+    const std::string flags = "-n 1 --grace 10m";
+    TestProcess hit(Node(victim, 3, flags, gate.Await() + "kill -KILL $$"));
+    TestProcess survivor(Node(2, 3, flags, "exit 4"));
+    TestProcess other(Node(1 - victim, 3, flags, gate.Await() + "exit 5"));
+    ASSERT_TRUE(HasSaid(hit, "code 4; ending the job"));
+    gate.Open();
+    const std::string pattern =
+        absl::StrCat("node ", victim, " .*rank ", victim, " .* signal 9");
+    for (TestProcess* run : {&hit, &survivor, &other}) {
+      EXPECT_EQ(run->Wait(), 128 + SIGKILL);
+      EXPECT_THAT(Lines(run->err()).back(), ContainsRegex(pattern));
+    }
+  }
+}
+
+TEST_F(NodesTest, ALauncherThatHasSeenFewerRestartsTakesTheJobsCount) {
+  const std::string flags = "-n 1 --restarts 1";
+  TestProcess zero(Node(0, 2, flags, "echo $WEFT_ATTEMPT; exit 3"));
+  {
+    // Node 1's launcher, which goes for good between two attempts.
+    const Options options = {.nodes = 2, .node_rank = 1, .restarts = 1};
+    Nodes first(options, Endpoint::Parse(store_).value(), "secret",
+                [](const Failure&) {});
+    ASSERT_OK(first.Join(0));
+    ASSERT_OK(first.Finish({.succeeded = true}));
+    first.AwaitEndOfStore();
+  }
+  TestProcess one(Node(1, 2, flags, "echo $WEFT_ATTEMPT"));
+  ExpectFailure(one, 3, "rank 0 .* code 3");
+  EXPECT_EQ(one.out(), "[1] 1\n");
+  ExpectFailure(zero, 3, "restart 1 of 1");
+}
+
+TEST_F(NodesTest, TheWorldSizeThatIsExpectedMustBeTheWholeJobs) {
+  for (const int size : {3, 4}) {
+    const std::string variable = absl::StrCat("WEFT_WORLD_SIZE=", size);
+    TestProcess zero(Node(0, 2, "-n 2", "true", variable));
+    TestProcess one(Node(1, 2, "-n 1", "true", variable));
+    for (TestProcess* run : {&zero, &one}) {
+      EXPECT_EQ(run->Wait(), size == 3 ? 0 : 1) << run->err();
+      EXPECT_EQ(absl::StrContains(run->err(), "WEFT_WORLD_SIZE is"), size == 4);
+    }
   }
 }
 

@@ -13,10 +13,12 @@ namespace weft::launch {
 namespace {
 
 template <typename Server>
-absl::Status Serve(MeetingPoint& point) {
-  WEFT_ASSIGN_OR_RETURN(
-      std::unique_ptr<Server> server,
-      Server::Start({.endpoint = point.endpoint, .token = point.token}));
+absl::Status Serve(const Options& options, MeetingPoint& point) {
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Server> server,
+                        Server::Start({.endpoint = point.endpoint,
+                                       .token = point.token,
+                                       .ports = options.ports,
+                                       .resolve_timeout = options.timeout}));
   point.endpoint = server->endpoint();
   point.server = std::move(server);
   return absl::OkStatus();
@@ -32,17 +34,19 @@ absl::StatusOr<MeetingPoint> MeetingPoint::Open(const Options& options) {
     WEFT_ASSIGN_OR_RETURN(point.token, NewToken());
   }
   if (options.node_rank == 0) {
-    const absl::Status status = options.relay ? Serve<RelayServer>(point)
-                                              : Serve<TcpStoreServer>(point);
+    const absl::Status status = options.relay
+                                    ? Serve<RelayServer>(options, point)
+                                    : Serve<TcpStoreServer>(options, point);
     if (!status.ok()) {
       return absl::Status(
           status.code(),
-          absl::StrCat("node 0 cannot serve the store: ", status.message(),
-                       options.store
-                           ? "; --store takes a free port on the host "
-                             "of node 0, and only one node may have "
-                             "--node-rank 0"
-                           : ""));
+          absl::StrCat(
+              "node 0 cannot serve the store: ", status.message(),
+              options.store
+                  ? "; --store, or WEFT_STORE, takes a free port on the host "
+                    "of node 0, and only one node may have "
+                    "--node-rank 0"
+                  : ""));
     }
   }
   point.variables = {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -19,6 +18,7 @@
 #include "weft/base/deadline.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
 #include "weft/net/address.h"
 #include "weft/store/prefix_store.h"
 
@@ -32,11 +32,11 @@ constexpr std::string_view kRefuse = "refuse\n";
 // How long node 0 keeps the store up for the others to read a refusal.
 constexpr absl::Duration kTimeToHear = absl::Seconds(2);
 
-std::array<std::string, 3> SplitInThree(std::string_view text) {
+std::array<std::string, 4> SplitInFour(std::string_view text) {
   std::vector<std::string> parts =
-      absl::StrSplit(text, absl::MaxSplits('\t', 2));
-  parts.resize(3);
-  return {parts[0], parts[1], parts[2]};
+      absl::StrSplit(text, absl::MaxSplits('\t', 3));
+  parts.resize(4);
+  return {parts[0], parts[1], parts[2], parts[3]};
 }
 
 int NumberOr(std::string_view text, int otherwise) {
@@ -46,13 +46,13 @@ int NumberOr(std::string_view text, int otherwise) {
 
 std::string Encode(const Failure& failure) {
   return absl::StrCat(failure.exit_code, "\t", failure.interrupt, "\t",
-                      failure.message);
+                      static_cast<int>(failure.cause), "\t", failure.message);
 }
 
 Failure DecodeFailure(std::string_view text) {
-  const auto [exit_code, interrupt, message] = SplitInThree(text);
+  const auto [exit_code, interrupt, cause, message] = SplitInFour(text);
   return {message, std::clamp(NumberOr(exit_code, 1), 1, 255),
-          NumberOr(interrupt, 0)};
+          NumberOr(interrupt, 0), static_cast<Cause>(NumberOr(cause, 0))};
 }
 
 Failure OnNode(std::string_view who, Failure failure) {
@@ -92,9 +92,11 @@ std::string Settings(const Options& options) {
     absl::StrAppend(&settings, " --clusters ",
                     absl::StrJoin(options.clusters, ","));
   }
+  if (options.world_size) {
+    absl::StrAppend(&settings, " WEFT_WORLD_SIZE=", *options.world_size);
+  }
   // Ranks under different names would wait for each other in vain.
-  const char* const job = std::getenv("WEFT_JOB");
-  if (const std::string name = NormalizeName(job == nullptr ? "" : job);
+  if (const std::string name = NormalizeName(GetVariable("WEFT_JOB"));
       !name.empty()) {
     absl::StrAppend(&settings, " WEFT_JOB=", absl::Utf8SafeCEscape(name));
   }
@@ -111,12 +113,13 @@ std::string Who(int node) {
 }  // namespace
 
 Nodes::Card Nodes::Card::Decode(std::string_view text) {
-  const auto [ranks, settings, who] = SplitInThree(text);
-  return {std::clamp(NumberOr(ranks, 0), 0, kMaxRanksPerNode), settings, who};
+  const auto [ranks, attempt, settings, who] = SplitInFour(text);
+  return {std::clamp(NumberOr(ranks, 0), 0, kMaxRanksPerNode),
+          std::clamp(NumberOr(attempt, 0), 0, kMaxRestarts), settings, who};
 }
 
 std::string Nodes::Card::Encode() const {
-  return absl::StrCat(ranks, "\t", settings, "\t", who);
+  return absl::StrCat(ranks, "\t", attempt, "\t", settings, "\t", who);
 }
 
 Nodes::Nodes(const Options& options, Endpoint store, std::string token,
@@ -125,13 +128,16 @@ Nodes::Nodes(const Options& options, Endpoint store, std::string token,
       endpoint_(std::move(store)),
       token_(std::move(token)),
       on_failure_(std::move(on_failure)),
-      card_{options.ranks, Settings(options), Who(options.node_rank)} {}
+      card_{.ranks = options.ranks,
+            .settings = Settings(options),
+            .who = Who(options.node_rank)} {}
 
 Nodes::~Nodes() {
   if (connection_) connection_->Close();
 }
 
-absl::StatusOr<Placement> Nodes::Join() {
+absl::StatusOr<Placement> Nodes::Join(int attempt) {
+  card_.attempt = attempt;
   const Deadline deadline = DeadlineAfter(options_.timeout);
   WEFT_RETURN_IF_ERROR(Connect());
   WEFT_ASSIGN_OR_RETURN(
@@ -239,9 +245,12 @@ absl::StatusOr<Placement> Nodes::ReadVerdict(std::string_view verdict) {
   }
   std::optional<int> first_rank;
   int world_size = 0;
-  for (const std::string_view card : absl::StrSplit(verdict, '\n')) {
-    if (card == card_.Encode()) first_rank = world_size;
-    world_size += Card::Decode(card).ranks;
+  int attempt = 0;
+  for (const std::string_view text : absl::StrSplit(verdict, '\n')) {
+    if (text == card_.Encode()) first_rank = world_size;
+    const Card card = Card::Decode(text);
+    world_size += card.ranks;
+    attempt = std::max(attempt, card.attempt);
   }
   if (!first_rank) {
     return absl::FailedPreconditionError(
@@ -249,17 +258,24 @@ absl::StatusOr<Placement> Nodes::ReadVerdict(std::string_view verdict) {
                      Card::Decode(verdict).settings, ", and ", card_.who,
                      " is not one of them; give each job a port of its own"));
   }
-  WEFT_RETURN_IF_ERROR(CheckClusters(options_, world_size));
-  return Placement{*first_rank, world_size};
+  WEFT_RETURN_IF_ERROR(CheckWorldSize(options_, world_size));
+  return Placement{*first_rank, world_size, attempt};
 }
 
 void Nodes::Report(const Failure& failure) {
   reported_ = true;
   // If this does not get through, the others see this node go without "done".
   sender_
-      .Post([this, text = Encode(OnNode(card_.who, failure))] {
-        store_->CompareAndSet("failure", std::nullopt, text, Lifetime::kStore)
-            .IgnoreError();
+      .Post([this, failure = OnNode(card_.who, failure)] {
+        const auto propose = [&](std::optional<std::string_view> expected) {
+          return store_->CompareAndSet("failure", expected, Encode(failure),
+                                       Lifetime::kStore);
+        };
+        const absl::StatusOr<Store::Exchange> first = propose(std::nullopt);
+        if (first.ok() && first->value &&
+            failure.Replaces(DecodeFailure(*first->value))) {
+          propose(*first->value).IgnoreError();
+        }
       })
       .IgnoreError();
 }
@@ -298,8 +314,10 @@ std::optional<Failure> Nodes::Leave(absl::Duration patience) {
   const auto may_leave = [&] {
     const bool heard = done_.contains(options_.node_rank) &&
                        (!reported_ || failure_ || concluded_);
+    const bool settled =
+        !failure_ || failure_->cause != Cause::kReaction || AllHaveEnded();
     return !lost_.ok() ||
-           (heard && (options_.node_rank != 0 || OthersHaveLeft()));
+           (heard && settled && (options_.node_rank != 0 || OthersHaveLeft()));
   };
   // The others' ranks may run for as long as they like.
   const absl::Duration limit =
@@ -341,7 +359,11 @@ void Nodes::OnLost(const absl::Status& why) {
 }
 
 void Nodes::NoteFailure(const Failure& failure) {
-  if (failure_ || concluded_) return;
+  if (concluded_) return;
+  if (failure_) {
+    if (failure.Replaces(*failure_)) failure_ = failure;
+    return;
+  }
   failure_ = failure;
   give_up_at_ = DeadlineAfter(options_.grace + options_.timeout + kTimeToHear);
   on_failure_(failure);
@@ -367,11 +389,12 @@ void Nodes::NoteDone(int node, const Outcome& outcome) {
   Conclude();
 }
 
-void Nodes::Conclude() {
-  concluded_ =
-      stays() && std::ranges::all_of(cards_, [&](const auto& entry) {
-        return done_.contains(entry.first) || gone_.contains(entry.first);
-      });
+void Nodes::Conclude() { concluded_ = stays() && AllHaveEnded(); }
+
+bool Nodes::AllHaveEnded() const {
+  return std::ranges::all_of(cards_, [&](const auto& entry) {
+    return done_.contains(entry.first) || gone_.contains(entry.first);
+  });
 }
 
 }  // namespace weft::launch

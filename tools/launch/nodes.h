@@ -3,13 +3,14 @@
 //
 //   node/K   Node K's card. Tied to its connection, so it goes when K does.
 //   verdict  Whether the job starts: every card, or the reason why not.
-//   failure  The first failure after that.
+//   failure  The first failure after that, or the one that replaces it.
 //   done/K   How node K's ranks have ended.
 //
 // Any node may propose the verdict or the failure. The first proposal stands,
 // so all nodes report the same one.
 //
-// As a rule, a node may go once it is done. Under --keep-going or --restarts
+// As a rule, a node may go once it is done, unless another may yet replace the
+// failure. Under --keep-going or --restarts
 // the outcome depends on all, so each stays until all are done or gone. They
 // see those changes in one order, and so come to the same conclusion. A restart
 // begins from nothing, with a new store and a new Nodes. Not thread-safe.
@@ -51,7 +52,11 @@ class Nodes {
 
   // Waits for all nodes. An error names those that are missing, doubled or at
   // odds. A node that comes after the start is refused, and disturbs nothing.
-  absl::StatusOr<Placement> Join();
+  //
+  // `attempt` is how many restarts this launcher has seen. One that was itself
+  // started again has seen fewer than the rest, so the highest count is the
+  // job's.
+  absl::StatusOr<Placement> Join(int attempt);
 
   // Tells the other nodes. Does not block.
   void Report(const Failure& failure);
@@ -70,7 +75,7 @@ class Nodes {
 
   // Otherwise, waits for Finish to get through. Node 0, whose store the others
   // need, then waits for them to leave. Once anything has failed, neither takes
-  // longer than `patience`. Returns the job's first failure so far.
+  // longer than `patience`. Returns the job's failure so far.
   std::optional<Failure> Leave(absl::Duration patience);
 
  private:
@@ -79,6 +84,7 @@ class Nodes {
     std::string Encode() const;
 
     int ranks = 0;
+    int attempt = 0;
     std::string settings;  // What all nodes must have in common.
     std::string who;       // "node 1 (host-b, pid 77)".
   };
@@ -95,6 +101,7 @@ class Nodes {
   void NoteGone(int node);
   void NoteDone(int node, const Outcome& outcome);
   void Conclude();
+  bool AllHaveEnded() const;
   bool OthersHaveLeft() const;
 
   const Options& options_;

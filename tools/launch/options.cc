@@ -1,16 +1,17 @@
 #include "weft/tools/launch/options.h"
 
 #include <cstdint>
-#include <cstdlib>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "weft/base/context.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
 #include "weft/tools/launch/command_line.h"
 
 namespace weft::launch {
@@ -40,15 +41,91 @@ absl::StatusOr<std::vector<int>> ParseClusters(std::string_view text) {
   return sizes;
 }
 
-// Read as the ranks read it.
-std::string Variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
+// Leaves `field` alone if the variable is unset.
+template <typename Parse, typename T>
+absl::Status ReadVariable(const char* name, Parse parse, T& field) {
+  const std::string text = GetVariable(name);
+  if (text.empty()) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(field, WithContext(name, parse(text)));
+  return absl::OkStatus();
+}
+
+// The launcher always serves the store itself.
+absl::Status ReadStore(Options& options) {
+  std::optional<Endpoint> store;
+  std::optional<Endpoint> relay;
+  bool is_external = false;
+  WEFT_RETURN_IF_ERROR(ReadVariable("WEFT_STORE", Endpoint::Parse, store));
+  WEFT_RETURN_IF_ERROR(ReadVariable("WEFT_RELAY", Endpoint::Parse, relay));
+  WEFT_RETURN_IF_ERROR(
+      ReadVariable("WEFT_STORE_EXTERNAL", ParseBool, is_external));
+  if (relay && !(options.relay && relay == options.store)) {
+    return Refuse(
+        "WEFT_RELAY is set, but this launcher cannot join a relay that is "
+        "running, and would start a separate job; unset it and use --nodes "
+        "with --relay, or start each rank with its own WEFT_RANK");
+  }
+  if (is_external) {
+    return Refuse(
+        "WEFT_STORE_EXTERNAL is set, but this launcher cannot join a store "
+        "that is running; unset it, or start each rank with its own WEFT_RANK");
+  }
+  if (store && options.store && store != options.store) {
+    return Refuse("WEFT_STORE is ", store->ToString(), ", but --store is ",
+                  options.store->ToString(), "; give only one");
+  }
+  if (store) options.store = std::move(store);
+  return absl::OkStatus();
+}
+
+// The variables that give a rank its place.
+absl::Status CheckPlace(const Options& options) {
+  for (const char* name : {"WEFT_RANK", "WEFT_LOCAL_RANK", "WEFT_ATTEMPT"}) {
+    if (GetVariable(name).empty()) continue;
+    return Refuse(name,
+                  " is set, but this launcher sets it for each rank; unset it");
+  }
+  if (!options.clusters.empty() && !GetVariable("WEFT_CLUSTER").empty()) {
+    return Refuse(
+        "WEFT_CLUSTER is set, but --clusters would replace it; give only one");
+  }
+  for (const auto& [name, flag, value] :
+       {std::tuple("WEFT_LOCAL_WORLD_SIZE", "-n", options.ranks),
+        std::tuple("WEFT_NODE_RANK", "--node-rank", options.node_rank)}) {
+    const std::string text = GetVariable(name);
+    if (text.empty() || ParseInt(text, value, value).ok()) continue;
+    return Refuse(name, " is ", text, ", but ", flag, " is ", value,
+                  "; make them equal, or unset it");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status CheckClusters(const Options& options, int world_size) {
+absl::Status ReadVariables(Options& options) {
+  WEFT_RETURN_IF_ERROR(CheckPlace(options));
+  WEFT_RETURN_IF_ERROR(ReadStore(options));
+  WEFT_RETURN_IF_ERROR(
+      ReadVariable("WEFT_PORTS", PortRange::Parse, options.ports));
+  WEFT_RETURN_IF_ERROR(ReadVariable(
+      "WEFT_WORLD_SIZE",
+      [](std::string_view text) {
+        return ParseInt(text, 1, kMaxRanksPerNode * kMaxNodes);
+      },
+      options.world_size));
+  WEFT_ASSIGN_OR_RETURN(options.timeout, TimeoutFromEnvironment());
+  options.token = GetVariable("WEFT_TOKEN");
+  return absl::OkStatus();
+}
+
+absl::Status CheckWorldSize(const Options& options, int world_size) {
+  if (options.world_size.value_or(world_size) != world_size) {
+    return Refuse("WEFT_WORLD_SIZE is ", *options.world_size,
+                  ", but the job that this launcher would start has ",
+                  world_size,
+                  " ranks; unset it, or join the launchers of all its ranks "
+                  "with --nodes");
+  }
   if (options.clusters.empty() || Sum(options.clusters) == world_size) {
     return absl::OkStatus();
   }
@@ -70,7 +147,7 @@ absl::Status Validate(const Options& options) {
                   " is out of range for --nodes ", options.nodes,
                   "; nodes are numbered from 0");
   }
-  if (options.nodes == 1) return CheckClusters(options, options.ranks);
+  if (options.nodes == 1) return CheckWorldSize(options, options.ranks);
   if (!options.store || options.store->port == 0) {
     return Refuse("--nodes ", options.nodes,
                   " needs --store HOST:PORT, the same on every node: an "
@@ -102,7 +179,7 @@ Across hosts, run it on each with the same WEFT_TOKEN, and:
 
       --nodes N          how many nodes there are
       --node-rank K      which one this is, from 0
-      --store HOST:PORT  where node 0 listens
+      --store HOST:PORT  where node 0 listens (WEFT_STORE)
 
 The exit code is that of the first rank to fail, or 128 plus its signal.
 With --keep-going, a rank that a signal kills is no failure if another succeeds.
@@ -148,8 +225,7 @@ absl::StatusOr<std::optional<Options>> ParseOptions(
   options.ranks = *ranks;
   options.node_rank = node_rank.value_or(0);
   options.prefix_stdout = !no_prefix;
-  if (options.store) options.token = Variable("WEFT_TOKEN");
-  WEFT_ASSIGN_OR_RETURN(options.timeout, TimeoutFromEnvironment());
+  WEFT_RETURN_IF_ERROR(ReadVariables(options));
   WEFT_RETURN_IF_ERROR(Validate(options));
   return options;
 }

@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "weft/base/timeout.h"
 #include "weft/net/endpoint.h"
+#include "weft/net/port_range.h"
 
 namespace weft::launch {
 
@@ -35,7 +36,7 @@ struct Options {
   int nodes = 1;
   int node_rank = 0;
   // Where node 0 listens, and the secret that admits the others. A single node
-  // needs neither: it takes a free loopback port and makes a token.
+  // needs neither: it then takes a free loopback port and makes a token.
   std::optional<Endpoint> store;
   std::string token;
   // How long the nodes wait for each other to arrive.
@@ -54,19 +55,29 @@ struct Options {
   bool keep_going = false;
   // How often a job that fails is started again, each time with a new store.
   int restarts = 0;
+
+  // The ports from which a free one is taken.
+  std::optional<PortRange> ports;
+  // How many ranks the user expects the whole job to have.
+  std::optional<int> world_size;
 };
 
 // Refuses options that are incomplete or contradict each other.
 absl::Status Validate(const Options& options);
 
-// Refuses clusters that do not hold exactly `world_size` ranks.
-absl::Status CheckClusters(const Options& options, int world_size);
+// Refuses clusters, or an expected size, that do not match `world_size` ranks.
+absl::Status CheckWorldSize(const Options& options, int world_size);
+
+// Takes in the variables that the launcher would otherwise replace for its
+// ranks, and those that are meant for it. Refuses by name one that it cannot
+// honour. Calling it again changes nothing.
+absl::Status ReadVariables(Options& options);
 
 // weft_run's --help.
 std::string_view Usage();
 
-// Reads weft_run's arguments, with WEFT_TOKEN and WEFT_TIMEOUT where they
-// matter. The result is valid, or nullopt if the user asks for help.
+// Reads weft_run's arguments and variables. The result is valid, or nullopt if
+// the user asks for help.
 absl::StatusOr<std::optional<Options>> ParseOptions(
     std::vector<std::string> arguments);
 

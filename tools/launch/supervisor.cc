@@ -13,6 +13,7 @@
 #include <cstring>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -36,6 +37,22 @@ constexpr int kSignalBase = 128;
 
 std::string DescribeSignal(int number) {
   return absl::StrCat("signal ", number, " (", strsignal(number), ")");
+}
+
+// `status` is the wait status of a rank that has not succeeded.
+Failure DescribeEnd(std::string_view who, int status) {
+  if (!WIFSIGNALED(status)) {
+    return {
+        .message = absl::StrCat(who, " exited with code ", WEXITSTATUS(status)),
+        .exit_code = WEXITSTATUS(status),
+        .cause = Cause::kReaction};
+  }
+  const int number = WTERMSIG(status);
+  return {
+      .message = absl::StrCat(who, " was killed by ", DescribeSignal(number)),
+      .exit_code = kSignalBase + number,
+      .cause = number == SIGABRT || number == SIGPIPE ? Cause::kReaction
+                                                      : Cause::kDeath};
 }
 
 struct Rank {
@@ -163,18 +180,13 @@ class Supervisor {
     // Its last words come before the news of its end.
     for (LineForwarder& output : rank.outputs) output.Forward();
     if (status == 0) outcome_.succeeded = true;
-    if (status == 0 || asked_to_end_) return;
-    const std::string who =
-        absl::StrCat("rank ", rank.number, " (pid ", rank.tree->pid(), ")");
-    const Failure failure =
-        WIFSIGNALED(status)
-            ? Failure{absl::StrCat(who, " was killed by ",
-                                   DescribeSignal(WTERMSIG(status))),
-                      kSignalBase + WTERMSIG(status)}
-            : Failure{
-                  absl::StrCat(who, " exited with code ", WEXITSTATUS(status)),
-                  WEXITSTATUS(status)};
-    if (!supervision_.keep_going) return FailForRank(failure, status);
+    // The launcher sends SIGKILL only when it has stopped watching.
+    const bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (status == 0 || (asked_to_end_ && !killed)) return;
+    const Failure failure = DescribeEnd(
+        absl::StrCat("rank ", rank.number, " (pid ", rank.tree->pid(), ")"),
+        status);
+    if (!supervision_.keep_going) return Fail(failure);
     if (outcome_.failure) return;
     console_.Say(absl::StrCat(failure.message, "; the others go on"));
     std::optional<Failure>& first =
@@ -182,22 +194,12 @@ class Supervisor {
     if (!first) first = failure;
   }
 
-  // A killed rank's sockets close before its end is reported, so a peer that
-  // exits on that account can be seen first. No peer's failure causes SIGKILL.
-  void FailForRank(const Failure& failure, int status) {
-    if (!outcome_.failure) {
-      blames_exit_code_ = WIFEXITED(status);
-      Fail(failure);
-    } else if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL &&
-               std::exchange(blames_exit_code_, false)) {
-      outcome_.failure = failure;
-    }
-  }
-
   void Fail(const Failure& failure) {
-    if (outcome_.failure) return;
+    const bool is_first = !outcome_.failure;
+    if (!is_first && !failure.Replaces(*outcome_.failure)) return;
     outcome_.failure = failure;
     if (supervision_.on_failure) supervision_.on_failure(failure);
+    if (!is_first) return;
     if (failure.interrupt != 0) {
       outcome_.interrupted = true;
       AskToEnd(failure.interrupt);
@@ -241,7 +243,6 @@ class Supervisor {
   std::vector<Rank> ranks_;
   Outcome outcome_;
   std::optional<Failure> survived_;  // The first bad exit code, if keep_going.
-  bool blames_exit_code_ = false;
   bool asked_to_end_ = false;
   Deadline signal_at_ = Deadline::max();
   Deadline kill_at_ = Deadline::max();

@@ -70,8 +70,8 @@ struct Supervision {
   bool keep_going = false;
   const FailureInbox* inbox = nullptr;
   Outcasts* outcasts = nullptr;  // Which are killed.
-  // Told at once of the failure that ends the job. Must not block. May be
-  // empty.
+  // Told at once of the failure that ends the job, and of one that replaces it.
+  // Must not block. May be empty.
   std::function<void(const Failure&)> on_failure;
 };
 
