@@ -6,11 +6,24 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "weft/tensor/tensor.h"
 
 namespace weft {
+
+// For a framework whose tensors are not all contiguous, and which therefore
+// passes copies. Both methods run in the collective's turn, on the thread that
+// runs it: after every earlier collective of the group, and before any later
+// one. An error from either fails the group.
+class Packing {
+ public:
+  virtual ~Packing() = default;
+
+  virtual absl::Status Pack() = 0;    // Fills the inputs.
+  virtual absl::Status Unpack() = 0;  // Takes the outputs, after a success.
+};
 
 // Each field has an initialiser, or -Wextra would warn of {.async = true}.
 struct CallOptions {
@@ -26,6 +39,8 @@ struct CallOptions {
   // queued there later comes after the call. Even an async call then waits as
   // Work::OrderBefore does.
   bool run_on_stream = false;
+  // For a collective on host tensors. Keep it until the call is done.
+  Packing* packing = nullptr;
 };
 
 // The options of Send and Recv.

@@ -272,7 +272,7 @@ Work DeviceCalls::Submit(const Request& request, const CallOptions& options,
     return sequencer_.Refuse(request.collective, placement.status(), timeout);
   }
   if (placement->place == Place::kHost) {
-    return sequencer_.Submit(request, options.async, timeout);
+    return sequencer_.Submit(request, options, timeout);
   }
   Stream& stream = StreamOf(options, *placement->device);
   Launcher* const launcher = placement->place == Place::kDevice

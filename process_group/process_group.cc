@@ -258,12 +258,17 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline Work ProcessGroup::Submit(
     const Request& request, const CallOptions& options) {
   if (parts_->origin.inherited()) return Work(UsedAfterFork());
   const absl::Duration timeout = options.timeout.value_or(parts_->timeout);
-  if (EvenCall call; !options.async && IsPlain(request, rank_, size_, call)) {
+  if (EvenCall call; !options.async && options.packing == nullptr &&
+                     IsPlain(request, rank_, size_, call)) {
     return Work(parts_->sequencer.Run(call, timeout));
   }
-  return AllOnHost(request)
-             ? parts_->sequencer.Submit(request, options.async, timeout)
-             : parts_->device_calls.Submit(request, options, timeout);
+  if (AllOnHost(request)) {
+    return parts_->sequencer.Submit(request, options, timeout);
+  }
+  if (options.packing != nullptr) {
+    return Refuse(absl::InvalidArgumentError("packing is for host tensors"));
+  }
+  return parts_->device_calls.Submit(request, options, timeout);
 }
 
 Work ProcessGroup::Barrier(const CallOptions& options) {

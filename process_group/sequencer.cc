@@ -9,6 +9,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/status_macros.h"
 #include "weft/process_group/device_backend.h"
 
 namespace weft {
@@ -30,15 +31,25 @@ Deadline Now(bool coarse) {
                   std::chrono::nanoseconds(now.tv_nsec));
 }
 
+absl::Status RunPacked(Runner& runner, const Request& request,
+                       Packing* packing) {
+  if (packing == nullptr) return runner.Run(request);
+  WEFT_RETURN_IF_ERROR(packing->Pack());
+  WEFT_RETURN_IF_ERROR(runner.Run(request));
+  return packing->Unpack();
+}
+
 class AsyncCall final : public Task {
  public:
-  explicit AsyncCall(const Request& request) : request_(request) {}
+  AsyncCall(const Request& request, Packing* packing)
+      : request_(request), packing_(packing) {}
   absl::Status Run(Runner& runner) override {
-    return runner.Run(request_.get());
+    return RunPacked(runner, request_.get(), packing_);
   }
 
  private:
   const SavedRequest request_;
+  Packing* const packing_;
 };
 
 class Refusal final : public Task {
@@ -127,21 +138,23 @@ absl::Status Sequencer::Fail(Ticket ticket, const absl::Status& status) {
   return health_.Interrupt(label);
 }
 
-Work Sequencer::Submit(const Request& request, bool async,
+Work Sequencer::Submit(const Request& request, const CallOptions& options,
                        absl::Duration timeout) {
   const Collective collective = request.collective;
   if (!IsPlainList(request, rank_, size_)) {
     const absl::Status valid = Validate(request, rank_, size_);
     if (!valid.ok()) return Refuse(collective, valid, timeout);
   }
-  if (async) {
+  if (options.async) {
     const Completion completion;
     const absl::Status status = Enqueue(
-        collective, timeout, std::make_shared<AsyncCall>(request), completion);
+        collective, timeout,
+        std::make_shared<AsyncCall>(request, options.packing), completion);
     return status.ok() ? completion.work() : Work(status);
   }
-  return Work(RunHere(collective, timeout, /*brief=*/false,
-                      [&] { return runner_.Run(request); }));
+  return Work(RunHere(collective, timeout, /*brief=*/false, [&] {
+    return RunPacked(runner_, request, options.packing);
+  }));
 }
 
 absl::Status Sequencer::Run(const EvenCall& call, absl::Duration timeout) {

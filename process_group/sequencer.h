@@ -52,7 +52,8 @@ class Sequencer {
             SerialExecutor& callbacks);
 
   // For a request in host memory.
-  Work Submit(const Request& request, bool async, absl::Duration timeout);
+  Work Submit(const Request& request, const CallOptions& options,
+              absl::Duration timeout);
 
   // The same for a blocking call that is known to be valid.
   absl::Status Run(const EvenCall& call, absl::Duration timeout);

@@ -12,11 +12,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
 #include "weft/process_group/ccl/adapter.h"
 
 namespace weft::hccl {
@@ -106,9 +106,7 @@ class Hccl final : public ccl::Library {
   }
 
   std::optional<std::string> TakePresetId() override {
-    const char* const variable = std::getenv("RANK_TABLE_FILE");
-    const std::string_view path =
-        absl::StripAsciiWhitespace(variable ? variable : "");
+    const std::string path = GetVariable("RANK_TABLE_FILE");
     if (path.empty() || table_taken_.exchange(true)) return std::nullopt;
     return RankTableId(path);
   }

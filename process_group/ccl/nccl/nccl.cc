@@ -7,9 +7,9 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
 #include "weft/process_group/ccl/adapter.h"
 #include "weft/process_group/ccl/nccl/abi.h"
 
@@ -191,10 +191,8 @@ std::string FormatVersion(int code) {
 }
 
 std::string PathOf(const Flavor& flavor) {
-  const char* const variable = std::getenv(flavor.variable);
-  const std::string_view path =
-      absl::StripAsciiWhitespace(variable ? variable : "");
-  return path.empty() ? flavor.file : std::string(path);
+  const std::string path = GetVariable(flavor.variable);
+  return path.empty() ? flavor.file : path;
 }
 
 absl::StatusOr<std::shared_ptr<ccl::Library>> Open(const Flavor& flavor,
