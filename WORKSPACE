@@ -13,7 +13,7 @@ load("//third_party:conda.bzl", "conda_repository")
 
 conda_repository(
     name = "pytorch",
-    advice = "Only the Python tests, the test under torchrun and the comparisons with PyTorch need it.",
+    advice = "Only the wheel, its tests, the test under torchrun and the comparisons with PyTorch need it.",
     build_file = "//third_party:pytorch.BUILD",
     packages = ["pytorch-cpu=2.13.0"],
     with_dependencies = True,
@@ -30,7 +30,10 @@ debian_repository(
 
 load("//third_party:python.bzl", "python_repository")
 
-python_repository(name = "weft_python")
+python_repository(
+    name = "weft_python",
+    default_interpreter = "@pytorch//:env/bin/python",
+)
 
 load("//tools/release:repositories.bzl", "release_repositories")
 

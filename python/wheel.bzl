@@ -1,12 +1,16 @@
 """A wheel of one package, with one extension and the libraries that it loads."""
 
+load("//third_party:python.bzl", "TargetPythonInfo")
+
 def _wheel_impl(ctx):
-    output = ctx.actions.declare_file(ctx.attr.filename)
+    target = ctx.attr._target[TargetPythonInfo]
+    output = ctx.actions.declare_file("weft-{}-{}-linux_x86_64.whl".format(ctx.attr.version, target.tag))
     arguments = ctx.actions.args()
     arguments.add("-I", ctx.file._script)
     arguments.add("--output", output)
     arguments.add("--project", ctx.file.project)
     arguments.add("--extension", ctx.file.extension)
+    arguments.add("--torch-version", target.torch_version)
     arguments.add("--patchelf", ctx.file._patchelf)
     arguments.add_all("--sources", ctx.files.srcs)
     arguments.add_all("--licenses", ctx.files.notices)
@@ -27,10 +31,11 @@ wheel = rule(
     implementation = _wheel_impl,
     attrs = {
         "extension": attr.label(allow_single_file = True, mandatory = True),
-        "filename": attr.string(mandatory = True),
         "notices": attr.label_list(allow_files = True, doc = "With a NOTICE*.txt that names each library."),
         "project": attr.label(allow_single_file = True, mandatory = True),
         "srcs": attr.label_list(allow_files = True),
+        "version": attr.string(mandatory = True),
+        "_target": attr.label(default = "@weft_python//:target"),
         "_patchelf": attr.label(default = "@patchelf//:env/bin/patchelf", allow_single_file = True),
         "_python": attr.label(default = "@weft_python//:interpreter", allow_single_file = True),
         "_script": attr.label(default = ":packaging/make_wheel.py", allow_single_file = True),

@@ -1,4 +1,4 @@
-// CUDA as the bindings see it. //third_party:with_cuda chooses the definition.
+// CUDA as the backend sees it. //third_party:with_cuda chooses the definition.
 
 #ifndef WEFT_PYTHON_NATIVE_CUDA_H_
 #define WEFT_PYTHON_NATIVE_CUDA_H_
@@ -8,11 +8,9 @@
 
 namespace weft::python {
 
-// In a build without CUDA, both give an error that says what to do.
-absl::StatusOr<Device*> CudaDevice(int index);
-
-// The stream with that cudaStream_t. Like PyTorch's own, it is never destroyed.
-absl::StatusOr<Stream*> CudaStream(Device& device, void* handle);
+// PyTorch's current stream on a GPU. Like PyTorch's own, it is never destroyed.
+// A build without CUDA gives an error that says what to do.
+absl::StatusOr<Stream*> CurrentCudaStream(int index);
 
 }  // namespace weft::python
 

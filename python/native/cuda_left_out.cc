@@ -2,14 +2,10 @@
 
 namespace weft::python {
 
-absl::StatusOr<Device*> CudaDevice(int /*index*/) {
+absl::StatusOr<Stream*> CurrentCudaStream(int /*index*/) {
   return absl::InvalidArgumentError(
       "this wheel takes only CPU tensors; build //python:wheel with "
       "--config=cuda");
-}
-
-absl::StatusOr<Stream*> CudaStream(Device& /*device*/, void* /*handle*/) {
-  return CudaDevice(0).status();
 }
 
 }  // namespace weft::python

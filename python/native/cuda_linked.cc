@@ -1,3 +1,6 @@
+#include <dlfcn.h>
+
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,18 +12,37 @@
 #include "weft/tensor/cuda/device.h"
 
 namespace weft::python {
+namespace {
 
-absl::StatusOr<Device*> CudaDevice(int index) { return cuda::GetDevice(index); }
+// From PyTorch's stable C interface. Looking it up lets the wheel be built
+// against a PyTorch without CUDA, and be loaded by one.
+absl::StatusOr<void*> CurrentHandle(int index) {
+  using Function = int32_t (*)(int32_t index, void** stream);
+  static const auto current = [] {
+    void* const library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    return library == nullptr
+               ? nullptr
+               : reinterpret_cast<Function>(
+                     dlsym(library, "aoti_torch_get_current_cuda_stream"));
+  }();
+  void* handle = nullptr;
+  if (current != nullptr && current(index, &handle) == 0) return handle;
+  return absl::FailedPreconditionError("PyTorch gave no current CUDA stream");
+}
 
-absl::StatusOr<Stream*> CudaStream(Device& device, void* handle) {
-  using Streams = std::map<std::pair<Device*, void*>, std::unique_ptr<Stream>>;
+}  // namespace
+
+absl::StatusOr<Stream*> CurrentCudaStream(int index) {
+  using Streams = std::map<std::pair<int, void*>, std::unique_ptr<Stream>>;
   static std::mutex mutex;
   static absl::NoDestructor<Streams> streams;
+  WEFT_ASSIGN_OR_RETURN(void* const handle, CurrentHandle(index));
   const std::lock_guard lock(mutex);
-  std::unique_ptr<Stream>& stream = (*streams)[{&device, handle}];
+  std::unique_ptr<Stream>& stream = (*streams)[{index, handle}];
   if (stream == nullptr) {
+    WEFT_ASSIGN_OR_RETURN(Device* const device, cuda::GetDevice(index));
     WEFT_ASSIGN_OR_RETURN(
-        stream, cuda::WrapStream(device, static_cast<CUstream_st*>(handle)));
+        stream, cuda::WrapStream(*device, static_cast<CUstream_st*>(handle)));
   }
   return stream.get();
 }

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdint>
@@ -12,106 +12,116 @@
 #include <thread>
 #include <utility>
 
-#include "nanobind/nanobind.h"
+#include "absl/cleanup/cleanup.h"
+#include "pybind11/pybind11.h"
 #include "weft/base/thread.h"
 #include "weft/python/native/errors.h"
+#include "weft/python/native/interpreter.h"
 
 namespace weft::python {
 namespace {
 
-namespace nb = nanobind;
+namespace py = pybind11;
 using std::chrono::milliseconds;
 
 // A healthy call ends within this, and leaves its group fit for a handler that
 // saves a checkpoint.
 constexpr milliseconds kGrace(250);
-constexpr milliseconds kLongestSlice(32);
-constexpr char kReason[] = "interrupted by a signal";
+constexpr milliseconds kSlice(20);
+
+enum class Handler : uint8_t {
+  kNone,     // SIGINT is ignored, ends the process, or is not Python's.
+  kDefault,  // It raises KeyboardInterrupt.
+  kCustom,   // The program's own, which may or may not raise.
+};
+
+pthread_t main_thread;
+void (*end_other_waits)() = nullptr;
+std::atomic<Handler> handler = Handler::kNone;
+// From a SIGINT until the main thread is known to have run its handler.
+std::atomic<bool> signalled = false;
 
 // Python runs a signal's handler on the main thread, once that is back in the
-// interpreter. If it is in a call instead, the sentry's thread ends the call.
-class Sentry {
+// interpreter. If it is in a wait instead, this class's thread ends the wait.
+class Interrupter {
  public:
-  Sentry() { sem_init(&signals_, 0, 0); }
+  Interrupter() { sem_init(&signals_, 0, 0); }
 
   // Safe in a signal handler.
   void Notify() { sem_post(&signals_); }
 
-  void Enter(const std::weak_ptr<ProcessGroup>& group) {
+  // Says what ends the main thread's wait, or null if it is in none.
+  void SetWait(const absl::FunctionRef<void()>* end) {
     const std::lock_guard lock(mutex_);
-    ++calls_;
-    group_ = group;
+    end_ = end;
   }
 
-  void Leave() {
-    const std::lock_guard lock(mutex_);
-    group_.reset();
-  }
-
-  void Watch() {
+  void Run() {
     while (true) {
-      if (sem_wait(&signals_) != 0) continue;
-      std::unique_lock lock(mutex_);
-      const int64_t call = calls_;
-      lock.unlock();
+      if (sem_wait(&signals_) != 0 || handler != Handler::kDefault) continue;
+      WhileInterpreterLives([] { Py_AddPendingCall(NoteHandled, nullptr); });
       std::this_thread::sleep_for(kGrace);
-      lock.lock();
-      const auto group = calls_ == call ? group_.lock() : nullptr;
-      lock.unlock();
-      if (group != nullptr) group->Abort(kReason);
+      const std::lock_guard lock(mutex_);
+      if (signalled) end_ != nullptr ? (*end_)() : end_other_waits();
     }
   }
 
  private:
+  static int NoteHandled(void* /*unused*/) {
+    signalled = false;
+    return 0;
+  }
+
   sem_t signals_;
   std::mutex mutex_;
-  int64_t calls_ = 0;
-  std::weak_ptr<ProcessGroup> group_;
+  const absl::FunctionRef<void()>* end_ = nullptr;
 };
 
-// None of these is ever freed.
-pthread_t main_thread;
-Sentry* sentry = nullptr;
-nb::handle get_signal;
-nb::handle default_handler;
+std::atomic<Interrupter*> interrupter = nullptr;  // Never freed.
 
 void OnSigint(int signal) {
+  signalled = true;
   PyErr_SetInterruptEx(signal);  // All that Python's own handler does.
-  if (sentry != nullptr) sentry->Notify();
+  if (Interrupter* const current = interrupter) current->Notify();
 }
-
-// Puts the sentry on duty for one call.
-class Guard {
- public:
-  explicit Guard(const std::weak_ptr<ProcessGroup>& group) {
-    if (sentry == nullptr) {
-      auto* const fresh = new Sentry;
-      Check(StartThread("weft-sentry", [fresh] { fresh->Watch(); })).detach();
-      sentry = fresh;
-    }
-    sentry->Enter(group);
-    struct sigaction action = {};
-    action.sa_handler = OnSigint;
-    action.sa_flags = SA_ONSTACK;
-    sigaction(SIGINT, &action, &before_);
-  }
-
-  ~Guard() {
-    sigaction(SIGINT, &before_, nullptr);
-    sentry->Leave();
-  }
-
- private:
-  struct sigaction before_ = {};
-};
 
 void RunHandlers() {
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  const py::gil_scoped_acquire gil;
+  signalled = false;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-void RunReleased(absl::FunctionRef<void()> task) {
-  const nb::gil_scoped_release released;
-  task();
+// Puts OnSigint in the place of Python's C handler. signal.signal() puts that
+// back, so while OnSigint is there, nothing has changed and the GIL is not
+// needed to find out what a signal will do.
+Handler Watch() {
+  if (!pthread_equal(pthread_self(), main_thread)) return Handler::kNone;
+  if (interrupter == nullptr) {
+    auto* const fresh = new Interrupter;
+    Check(StartThread("weft-interrupt", [fresh] { fresh->Run(); })).detach();
+    interrupter = fresh;
+  }
+  struct sigaction action = {};
+  sigaction(SIGINT, nullptr, &action);
+  if (action.sa_handler != OnSigint) {
+    static void (*pythons)(int) = nullptr;
+    if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
+        (action.sa_flags & SA_SIGINFO) != 0 ||
+        (pythons != nullptr && action.sa_handler != pythons)) {
+      return handler = Handler::kNone;
+    }
+    const py::gil_scoped_acquire gil;
+    const py::module_ signals = py::module_::import("signal");
+    handler = signals.attr("getsignal")(SIGINT).is(
+                  signals.attr("default_int_handler"))
+                  ? Handler::kDefault
+                  : Handler::kCustom;
+    pythons = std::exchange(action.sa_handler, OnSigint);
+    sigaction(SIGINT, &action, nullptr);
+    signalled = true;  // One may have come just before.
+  }
+  if (signalled) RunHandlers();
+  return handler;
 }
 
 std::future<void> Launch(absl::AnyInvocable<void()> task) {
@@ -121,67 +131,65 @@ std::future<void> Launch(absl::AnyInvocable<void()> task) {
   return done;
 }
 
-void Await(const std::future<void>& done, absl::FunctionRef<void()> meanwhile) {
-  for (milliseconds slice(1);; slice = std::min(2 * slice, kLongestSlice)) {
-    std::future_status status = {};
-    RunReleased([&] { status = done.wait_for(slice); });
-    if (status == std::future_status::ready) return;
-    RunHandlers();
-    meanwhile();
+bool AwaitFor(const std::future<void>& done, milliseconds limit) {
+  std::future_status status = {};
+  WithoutGil([&] { status = done.wait_for(limit); });
+  return status == std::future_status::ready;
+}
+
+void Await(const std::future<void>& done) {
+  while (!AwaitFor(done, kSlice)) {
+    if (pthread_equal(pthread_self(), main_thread)) RunHandlers();
   }
 }
 
-// For a handler of the program's own. Whether it raises is known only by
-// running it, so the main thread has to stay free.
-void BlockElsewhere(const std::weak_ptr<ProcessGroup>& group,
-                    absl::FunctionRef<void()> task) {
-  const std::future<void> done = Launch(task);
+// Whether the program's own handler raises is known only by running it, so the
+// main thread has to stay free.
+void BlockElsewhere(absl::FunctionRef<void()> task,
+                    absl::FunctionRef<void()> end) {
+  std::future<void> done = Launch(task);
   try {
-    Await(done, [] {});
-  } catch (const nb::python_error&) {
-    RunReleased([&] {
-      if (done.wait_for(kGrace) == std::future_status::ready) return;
-      if (const auto alive = group.lock()) alive->Abort(kReason);
-      done.wait();
-    });
+    Await(done);
+  } catch (const py::error_already_set&) {
+    if (!AwaitFor(done, kGrace)) WithoutGil(end);
+    WithoutGil([&] { done.wait(); });
     throw;
   }
+  done.get();
 }
 
 }  // namespace
 
-void PrepareWaiting() {
-  main_thread = nb::cast<pthread_t>(
-      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  // The public module wraps these in enums, at microseconds a call.
-  const nb::module_ signals = nb::module_::import_("_signal");
-  get_signal = nb::getattr(signals, "getsignal").release();
-  default_handler = nb::getattr(signals, "default_int_handler").release();
+void PrepareWaiting(void (*end_others)()) {
+  end_other_waits = end_others;
+  main_thread = py::module_::import("threading")
+                    .attr("main_thread")()
+                    .attr("ident")
+                    .cast<pthread_t>();
   pthread_atfork(nullptr, nullptr, [] {
     main_thread = pthread_self();
-    sentry = nullptr;
+    interrupter = nullptr;
   });
 }
 
-void Block(const std::weak_ptr<ProcessGroup>& group,
-           absl::FunctionRef<void()> task) {
-  if (!pthread_equal(pthread_self(), main_thread)) return RunReleased(task);
-  const nb::object handler = get_signal(SIGINT);
-  if (!handler.is(default_handler)) {
-    return PyCallable_Check(handler.ptr()) ? BlockElsewhere(group, task)
-                                           : RunReleased(task);
-  }
-  {
-    const Guard guard(group);
-    RunHandlers();  // For a signal that came just too early.
-    RunReleased(task);
-  }
-  RunHandlers();
+void WatchForInterrupts() { Watch(); }
+
+void Block(absl::FunctionRef<void()> task, absl::FunctionRef<void()> end) {
+  const Handler current = Watch();
+  if (current == Handler::kNone) return WithoutGil(task);
+  if (current == Handler::kCustom) return BlockElsewhere(task, end);
+  WithoutGil([&] {
+    interrupter.load()->SetWait(&end);
+    const absl::Cleanup leave = [] { interrupter.load()->SetWait(nullptr); };
+    task();
+  });
+  if (signalled) RunHandlers();
 }
 
-void RunDetached(absl::AnyInvocable<void()> task,
-                 absl::FunctionRef<void()> meanwhile) {
-  Await(Launch(std::move(task)), meanwhile);
+void RunDetached(absl::AnyInvocable<void()> task) {
+  std::future<void> done = Launch(std::move(task));
+  Await(done);
+  done.get();
 }
 
 }  // namespace weft::python

@@ -1,33 +1,32 @@
-// Waiting without the GIL, in ways that Ctrl-C can end.
+// Waiting in ways that Ctrl-C can end.
 //
-// The caller holds the GIL, and the task that it passes does not touch Python.
-// An interrupted wait throws what the signal's handler raised.
+// The caller may hold the GIL, and its task runs without. An interrupted wait
+// throws what the signal's handler raised.
 
 #ifndef WEFT_PYTHON_NATIVE_WAITING_H_
 #define WEFT_PYTHON_NATIVE_WAITING_H_
 
-#include <memory>
-
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
-#include "weft/process_group/process_group.h"
 
 namespace weft::python {
 
-// Once, as the module is imported.
-void PrepareWaiting();
+// Once, as the module is imported. If Ctrl-C finds the main thread stuck in a
+// wait that is not one of these, such as PyTorch's for a future, another thread
+// calls `end_other_waits`.
+void PrepareWaiting(void (*end_other_waits)());
 
-// Runs a task that ends when `group` is aborted, which an interruption does
-// unless the task is about to end anyway. Either way it has ended on return.
-void Block(const std::weak_ptr<ProcessGroup>& group,
-           absl::FunctionRef<void()> task);
+// Called before the main thread may come to such a wait.
+void WatchForInterrupts();
 
-// Runs a task that nothing can end, on a thread of its own, and calls
-// `meanwhile` every few milliseconds. An interruption leaves the task running,
-// so it must own all that it uses.
-void RunDetached(
-    absl::AnyInvocable<void()> task,
-    absl::FunctionRef<void()> meanwhile = [] {});
+// Runs a task that ends soon after `end` is called, from any thread. An
+// interruption does that, unless the task is about to end anyway. Either way it
+// has ended on return.
+void Block(absl::FunctionRef<void()> task, absl::FunctionRef<void()> end);
+
+// Runs a task that nothing can end, on a thread of its own. An interruption
+// leaves it running, so it must own all that it uses.
+void RunDetached(absl::AnyInvocable<void()> task);
 
 }  // namespace weft::python
 

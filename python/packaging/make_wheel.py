@@ -13,8 +13,8 @@ from typing import Any
 
 import tomllib
 
-# These come from the host, and PyTorch has loaded them already.
-SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so|ld-linux)")
+# These are the host's or PyTorch's own, and importing PyTorch has loaded them.
+LOADED = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c10|torch\w*)\.so|ld-linux)")
 
 
 def read_project(path: Path) -> dict[str, Any]:
@@ -47,11 +47,15 @@ def bundle_libraries(extension: Path, target: Path, patchelf: str) -> list[str]:
     Abseil or Gloo can then neither replace Weft's nor be replaced by it.
     """
     listing = subprocess.check_output(["ldd", extension], text=True)
-    libraries = {
-        name: Path(path)
-        for name, path in re.findall(r"(\S+) => (\S+)", listing)
-        if not SYSTEM_LIBRARY.match(name)
-    }
+    paths = dict(re.findall(r"(\S+) => (\S+)", listing))
+    libraries: dict[str, Path] = {}
+    unread = [extension]
+    while unread:
+        needed = subprocess.check_output([patchelf, "--print-needed", unread.pop()], text=True)
+        for name in needed.split():
+            if name not in libraries and not LOADED.match(name):
+                libraries[name] = Path(paths[name])
+                unread.append(libraries[name])
     renamed = {name: name.replace("lib", "libweft_", 1) for name in libraries}
     renames = [word for pair in renamed.items() for word in ("--replace-needed", *pair)]
 
@@ -100,6 +104,7 @@ def write_archive(root: Path, record: str, output: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patchelf", required=True)
+    parser.add_argument("--torch-version", required=True)
     for flag in ("--output", "--project", "--extension"):
         parser.add_argument(flag, type=Path, required=True)
     for flag in ("--sources", "--licenses"):
@@ -115,6 +120,7 @@ def main() -> None:
         info = root / f"{name}-{version}.dist-info"
         for source in arguments.sources:
             copy(source, root / name / source.name)
+        (root / name / "torch_version.txt").write_text(arguments.torch_version)
         libraries = bundle_libraries(
             arguments.extension, root / name / arguments.extension.name, arguments.patchelf
         )

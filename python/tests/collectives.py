@@ -2,21 +2,39 @@
 
 import functools
 import gc
+import inspect
 import itertools
 import json
+import os
 import random
+import re
+import socket
 import time
 import warnings
-import weakref
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from support import RANKS, SIZE, RankTest, poison, seeded, values
+from support import (
+    RANKS,
+    SIZE,
+    RankTest,
+    all_gather_single,
+    eventually,
+    poison,
+    premul_sum,
+    reduce_scatter_single,
+    seeded,
+    since,
+    values,
+)
 from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+import weft
 
 
 def total(*shape):
@@ -50,7 +68,7 @@ class Collectives(RankTest):
             tensor = inputs[self.rank].clone()
             do(dist.all_reduce, tensor, op)
             self.same(tensor, functools.reduce(combine, inputs))
-        for op, factor in [(ReduceOp.AVG, 1 / SIZE), (ReduceOp.PREMUL_SUM(0.5), 0.5)]:
+        for op, factor in [(ReduceOp.AVG, 1 / SIZE), (premul_sum(0.5), 0.5)]:
             tensor = values(self.rank, 5)
             do(dist.all_reduce, tensor, op)
             self.same(tensor, total(5) * factor)
@@ -75,10 +93,10 @@ class Collectives(RankTest):
             do(dist.scatter, tensor, pieces, root)
             self.same(tensor, values(self.rank, 2, 3))
 
+    @since(2, 16)
     def test_gather_into_one_tensor(self):
-        """It is in torch.distributed only after 2.13, so this calls the group."""
-        output = poison(SIZE, 3) if self.rank == 2 else poison(0)
-        dist.group.WORLD.gather_single(output, values(self.rank, 3), root=2).wait()
+        output = poison(SIZE, 3) if self.rank == 2 else None
+        dist.gather_single(values(self.rank, 3), output, 2)
         if self.rank == 2:
             self.same(output, torch.stack([values(rank, 3) for rank in RANKS]))
 
@@ -90,11 +108,11 @@ class Collectives(RankTest):
             self.same(pieces, [values(rank, rows[rank], 3) for rank in RANKS])
         expected = torch.stack([values(rank, 5) for rank in RANKS])
         output = poison(SIZE, 5)
-        do(dist.all_gather_single, output, values(self.rank, 5))
+        do(all_gather_single, output, values(self.rank, 5))
         self.same(output, expected)
         output = poison(SIZE, 5)
         output[self.rank] = values(self.rank, 5)
-        do(dist.all_gather_single, output, output[self.rank])
+        do(all_gather_single, output, output[self.rank])
         self.same(output, expected)
 
     @both_ways
@@ -104,7 +122,7 @@ class Collectives(RankTest):
             do(dist.reduce_scatter, output, list(values(self.rank, 8, 3).split(rows)))
             self.same(output, total(8, 3).split(rows)[self.rank])
         source, output = values(self.rank, SIZE, 3), poison(3)
-        do(dist.reduce_scatter_single, output, source, ReduceOp.PREMUL_SUM(2.0))
+        do(reduce_scatter_single, output, source, premul_sum(2.0))
         self.same(output, 2 * total(SIZE, 3)[self.rank])
         self.same(source, values(self.rank, SIZE, 3))
 
@@ -142,7 +160,7 @@ class Collectives(RankTest):
         outputs = [poison(1), poison(2)]
         with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as manager:
             for output in outputs:
-                dist.reduce_scatter_single(output, values(self.rank, SIZE * len(output)))
+                reduce_scatter_single(output, values(self.rank, SIZE * len(output)))
         manager.wait()
         self.same(outputs, [total(SIZE, count)[self.rank] for count in (1, 2)])
 
@@ -175,7 +193,7 @@ class Collectives(RankTest):
 
     def test_history(self):
         dist.all_reduce(torch.ones(4321))
-        self.assertIn("4321", str(json.loads(dist.group.WORLD.history())))
+        self.assertIn("4321", str(json.loads(weft.history())))
 
     def test_short_forms_of_the_groups_methods(self):
         tensor = values(self.rank, 3)
@@ -195,7 +213,7 @@ class Collectives(RankTest):
 
     def test_splits_that_are_not_lists(self):
         output, ones = poison(SIZE), torch.ones(SIZE, dtype=torch.int64)
-        dist.all_to_all_single(output, values(self.rank, SIZE), ones.numpy(), ones)
+        dist.all_to_all_single(output, values(self.rank, SIZE), ones.numpy(), tuple(ones))
         self.same(output, torch.stack([values(rank, SIZE)[self.rank] for rank in RANKS]))
 
 
@@ -203,7 +221,7 @@ class Tensors(RankTest):
     def test_every_dtype_is_copied(self):
         dtypes = {each for each in vars(torch).values() if isinstance(each, torch.dtype)}
         for dtype in sorted(dtypes, key=str):
-            if str(dtype).startswith("torch.q"):
+            if re.match(r"torch.(q|bits|u?int[1-7]$)", str(dtype)):
                 continue
             with self.subTest(dtype), warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Some are experimental.
@@ -216,13 +234,48 @@ class Tensors(RankTest):
                 dist.all_gather(list(output.view(dtype).unbind(1)), bits[self.rank].view(dtype))
                 self.same(output, bits.transpose(0, 1))
 
-    def test_quantized_integers_are_copied(self):
+    def test_a_dtype_that_cannot_be_checked_is_refused(self):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for dtype in (torch.qint8, torch.quint8, torch.qint32):
-                tensor = torch.quantize_per_tensor(torch.arange(3.0) + self.rank, 0.5, 0, dtype)
-                dist.broadcast(tensor, 2)
-                self.same(tensor.dequantize(), torch.arange(3.0) + 2)
+            scale = 1.0 if self.rank else 0.1
+            tensor = torch.quantize_per_tensor(torch.arange(3.0), scale, 0, torch.qint8)
+            with self.assertRaisesRegex(RuntimeError, "QuantizedCPU|scale would not travel"):
+                dist.broadcast(tensor, 0)
+            with self.fails("scale would not travel"):
+                dist.group.WORLD.allgather([[tensor.clone() for _ in RANKS]], [torch.zeros(3)])
+        with self.fails(r"pass tensor.view\(torch.uint8\)"):
+            dist.broadcast(torch.zeros(3, dtype=torch.uint8).view(torch.bits8), 0)
+
+    def test_dtypes_of_one_width_are_told_apart(self):
+        for first, others in [
+            ("float8_e4m3fn", "float8_e5m2"),
+            ("float4_e2m1fn_x2", "uint8"),
+            ("int16", "uint16"),
+        ]:
+            tensor = torch.zeros(4, dtype=torch.uint8)
+            tensor = tensor.view(getattr(torch, others if self.rank else first))
+            group = dist.new_group()
+            with self.fails(rf"(?=.* {first}\[)(?=.* {others}\[)"):
+                dist.broadcast(tensor, 0, group)
+                dist.barrier(group)
+
+    def test_a_storage_that_is_too_small_is_refused(self):
+        for view in (lambda base: base, lambda base: base.T):
+            for size in (0, 20):
+                tensor = view(values(self.rank, 3, 2))
+                tensor.untyped_storage().resize_(size)
+                with self.fails(f"needs 24 bytes of storage, but has {size}"):
+                    dist.all_reduce(tensor)
+                with self.fails("needs 24 bytes"):
+                    dist.irecv(tensor, self.previous)
+        with self.fails("an output is expanded"):
+            all_gather_single(poison(1).expand(SIZE), poison(1))
+
+    def test_a_lazy_clone_leaves_its_original(self):
+        original = values(self.rank, 3)
+        clone = torch._lazy_clone(original)
+        dist.all_reduce(clone)
+        self.same([original, clone], [values(self.rank, 3), total(3)])
 
     def test_every_dtype_is_summed(self):
         names = """int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32
@@ -236,9 +289,13 @@ class Tensors(RankTest):
                 inputs = (draws * (1 + 2j if dtype.is_complex else 1)).to(dtype)
                 if dtype == torch.bool:
                     inputs = draws > 24
-                expected = inputs.to(wide).sum(0).to(dtype).to(wide)
+                expected = inputs.to(wide).sum(0)
+                if dtype.is_floating_point and weft.members()[0].cluster:
+                    # The sum of the second cluster is rounded before it crosses.
+                    expected = inputs[0].to(wide) + inputs[1:].to(wide).sum(0).to(dtype).to(wide)
+                expected = expected.to(dtype).to(wide)
                 output = torch.empty(2, dtype=dtype)
-                dist.reduce_scatter_single(output, inputs[self.rank])
+                reduce_scatter_single(output, inputs[self.rank])
                 self.same(output.to(wide), expected.view(SIZE, 2)[self.rank])
                 dist.all_reduce(inputs[self.rank])
                 self.same(inputs[self.rank].to(wide), expected)
@@ -274,10 +331,10 @@ class Tensors(RankTest):
         for start in (0, 1, 2 * self.rank):
             mine = slice(start, start + 2)
             tensor = values(self.rank, 2 * SIZE)
-            do(dist.reduce_scatter_single, tensor[mine], tensor)
+            do(reduce_scatter_single, tensor[mine], tensor)
             self.same(tensor[mine], total(SIZE, 2)[self.rank])
             tensor[mine] = values(self.rank, 2)
-            do(dist.all_gather_single, tensor, tensor[mine])
+            do(all_gather_single, tensor, tensor[mine])
             self.same(tensor, torch.cat([values(rank, 2) for rank in RANKS]))
         tensor = values(self.rank, SIZE + 1)
         do(dist.all_to_all_single, tensor[1:], tensor[:-1])
@@ -286,7 +343,9 @@ class Tensors(RankTest):
     def test_coalesced_tensors_may_share_memory(self):
         tensor = values(self.rank, 6)
         tied = [tensor[1:3], tensor[:4], tensor[:4], tensor[2:2], tensor[3:]]
-        dist.group.WORLD.allreduce_coalesced(tied, ReduceOp.PREMUL_SUM(2.0)).wait()
+        options = dist.AllreduceCoalescedOptions()
+        options.reduceOp = premul_sum(2.0)
+        dist.group.WORLD.allreduce_coalesced(tied, options).wait()
         self.same(tensor, 2 * total(6))
 
     def test_ranks_may_differ_in_strides(self):
@@ -298,11 +357,16 @@ class Tensors(RankTest):
 
     def test_lazy_conjugates_and_negatives(self):
         output = torch.zeros(1, dtype=torch.complex64).conj()
-        dist.reduce_scatter_single(output, (values(self.rank, SIZE) * 1j).conj())
+        reduce_scatter_single(output, (values(self.rank, SIZE) * 1j).conj())
         self.same(output.resolve_conj(), total(SIZE)[self.rank, None] * -1j)
         tensor = torch._neg_view(values(self.rank, 3))
         dist.all_reduce(tensor, ReduceOp.MAX)
         self.same(tensor.resolve_neg(), -values(0, 3))
+        # Gloo knows nothing of such views, and must still be given their values.
+        tensor = values(self.rank, 3)
+        output = poison(SIZE * 3)
+        all_gather_single(output, torch._neg_view(tensor), dist.new_group(backend="gloo"))
+        self.same(output, -torch.cat([values(rank, 3) for rank in RANKS]))
 
     def test_parameters_and_inference_tensors(self):
         parameter = torch.nn.Parameter(values(self.rank, 3, 2).T)
@@ -368,13 +432,16 @@ class Messages(RankTest):
 
 
 class Works(RankTest):
-    def hold_back_rank_one(self):
-        """Rank 1 waits here until the others have called what this returns."""
-        side = dist.new_group()
-        if self.rank == 1:
-            dist.barrier(side)
-            return lambda: None
-        return lambda: dist.barrier(side)
+    def test_a_callback_may_wait_for_a_message(self):
+        def receive(_):
+            arrival = dist.irecv(poison(2), self.previous).get_future()
+            dist.send(values(self.rank, 2), self.next)
+            return arrival.wait()[0]
+
+        release = self.hold_back_rank_one()
+        chained = dist.barrier(async_op=True).get_future().then(receive)
+        release()
+        self.same(chained.wait(), values(self.previous, 2))
 
     def test_a_call_goes_on_after_a_wait_times_out(self):
         release = self.hold_back_rank_one()
@@ -382,13 +449,13 @@ class Works(RankTest):
         work = dist.all_reduce(tensor, async_op=True)
         future = work.get_future()
         if self.rank != 1:
-            with self.fails("stopped waiting after 0.05s"):
+            with self.fails("stopped waiting after 50ms"):
                 work.wait(timedelta(milliseconds=50))
             self.assertFalse(work.is_completed() or future.done())
         release()
         self.same(future.wait(), [total(3)])
         self.assertTrue(work.is_completed() and work.is_success())
-        self.assertIs(work.result()[0], tensor)
+        self.assertEqual(work.result()[0].data_ptr(), tensor.data_ptr())
 
     def test_a_callback_may_wait_for_another_call(self):
         release = self.hold_back_rank_one()
@@ -403,24 +470,135 @@ class Works(RankTest):
     def test_dropped_work_keeps_its_tensors_until_it_is_done(self):
         release = self.hold_back_rank_one()
         source, output = values(self.rank, 100_000), poison(100_000, SIZE)
-        alive = weakref.ref(source)
-        dist.all_gather_single(output.T, source, async_op=True)
+        storage = StorageWeakRef(source.untyped_storage())
+        all_gather_single(output.T, source, async_op=True)
         del source
         gc.collect()
-        self.assertIsNotNone(alive())
+        self.assertTrue(self.rank == 1 or not storage.expired())
         release()
         dist.barrier()
-        self.assertIsNone(alive())
+        self.assertTrue(eventually(storage.expired))
         self.same(output.T, torch.stack([values(rank, 100_000) for rank in RANKS]))
 
 
+class Order(RankTest):
+    """Async calls take effect in the order they were made, whatever copies they need."""
+
+    def test_calls_on_one_tensor(self):
+        for dtype in (torch.int32, torch.int16, torch.float8_e4m3fn):
+            release = self.hold_back_rank_one()
+            tensor = torch.ones(2, 3).to(dtype)
+            works = [dist.all_reduce(view, async_op=True) for view in (tensor.T, tensor)]
+            release()
+            dist.all_reduce(tensor.T)
+            for work in works:
+                work.wait()
+            self.same(tensor.float(), torch.full((2, 3), 64.0))
+
+    def test_outputs_are_complete_before_a_later_call_and_never_written_again(self):
+        release = self.hold_back_rank_one()
+        pieces = [poison(2) for _ in RANKS]
+        gathering = dist.all_gather(pieces, values(self.rank, 2), async_op=True)
+        later = dist.barrier(async_op=True)
+        release()
+        later.wait()
+        self.same(pieces, [values(rank, 2) for rank in RANKS])
+        pieces[0].fill_(7)
+        dist.barrier()
+        gathering.wait()
+        self.same(pieces[0], torch.full([2], 7.0))
+
+    def test_random_calls_on_views_of_one_tensor(self):
+        views = [
+            lambda base: base,
+            lambda base: base.T,
+            lambda base: base[::2],
+            lambda base: base[:, 1:3],
+            lambda base: base[1:3],
+        ]
+        for seed in range(10):
+            choose = random.Random(seed)
+            everyones = [values(rank, SIZE, SIZE, dtype=torch.float64) for rank in RANKS]
+            mine, works = everyones[self.rank].clone(), []
+            for _ in range(8):
+                view, root, kind = choose.choice(views), choose.choice(RANKS), choose.randrange(4)
+                parts = [view(each) for each in everyones]
+                wait = {"async_op": choose.random() < 0.8}
+                if kind == 0:
+                    works.append(dist.all_reduce(view(mine), **wait))
+                    result = sum(parts)
+                elif kind == 1:
+                    works.append(dist.all_reduce(view(mine), premul_sum(0.5), **wait))
+                    result = sum(parts) / 2
+                elif kind == 2:
+                    works.append(dist.broadcast(view(mine), root, **wait))
+                    result = parts[root].clone()
+                else:
+                    works.append(dist.all_gather(list(mine.unbind(1)), mine[root], **wait))
+                    parts, result = everyones, torch.stack([each[root] for each in everyones], 1)
+                for part in parts:
+                    part.copy_(result)
+                # So that the ranks' values differ again.
+                works.append(dist.reduce(mine.T, root, **wait))
+                everyones[root] = sum(everyones)
+            for work in filter(None, reversed(works)):
+                work.wait()
+            self.same(mine, everyones[self.rank])
+
+    def test_a_call_holds_the_storage_that_it_was_given(self):
+        count = 4 << 20
+        if self.rank == 0:
+            tensor = torch.full([count], 7.0)
+            work = dist.isend(tensor, 1)
+            tensor.data = torch.empty(0)
+            others = [torch.full([count], 9.0) for _ in range(3)]
+            dist.barrier()
+            work.wait()
+            del others
+        else:
+            dist.barrier()
+        if self.rank == 1:
+            tensor = poison(count)
+            dist.recv(tensor, 0)
+            self.assertTrue((tensor == 7).all())
+
+
 class Groups(RankTest):
+    def test_members(self):
+        group = dist.new_group([1, 3])
+        places = [None] * SIZE
+        place = self.rank, socket.gethostname().lower(), os.environ.get("WEFT_CLUSTER", "")
+        dist.all_gather_object(places, weft.Member(*place, os.getpid()))
+        self.assertEqual(weft.members(), places)
+        if self.rank % 2:
+            self.assertEqual(weft.members(group), places[1::2])
+        else:
+            self.assertRaisesRegex(ValueError, "this rank in it", weft.members, group)
+
+    def test_splitting(self):
+        if torch.__version__ >= (2, 16):
+            half = dist.split_group(split_ranks=[[0, 2], [1, 3]])
+        else:  # Before that, the function wants a GPU.
+            half = dist.group.WORLD.split_group([self.rank % 2, self.rank % 2 + 2])
+        tensor = values(self.rank, 3)
+        half.allreduce([tensor]).wait()
+        self.same(tensor, values(self.rank % 2, 3) + values(self.rank % 2 + 2, 3))
+        alone = half.split_group([1], timeout=timedelta(seconds=7))
+        if self.rank < 2:
+            self.assertIsNone(alone)
+        else:
+            self.assertEqual([each.job_rank for each in weft.members(alone)], [self.rank])
+            timeouts = [each._get_backend(tensor.device).options._timeout for each in (alone, half)]
+            self.assertEqual(timeouts, [timedelta(seconds=7), dist.default_pg_timeout])
+
     def test_subgroups(self):
+        unsorted = "sort_ranks" in inspect.signature(dist.new_group).parameters
         for ranks in [[3, 0], *map(list, itertools.combinations(RANKS, 3)), [2]]:
-            group = dist.new_group(ranks, sort_ranks=False)
+            group = dist.new_group(ranks, sort_ranks=False) if unsorted else dist.new_group(ranks)
+            ranks = ranks if unsorted else sorted(ranks)
             if self.rank in ranks:
                 output = poison(len(ranks), 2)
-                dist.all_gather_single(output, values(self.rank, 2), group)
+                all_gather_single(output, values(self.rank, 2), group)
                 self.same(output, torch.stack([values(rank, 2) for rank in ranks]))
                 dist.destroy_process_group(group)
                 with self.fails("was destroyed"):
@@ -474,11 +652,13 @@ class Errors(RankTest):
         with self.fails("6 rows cannot be split evenly among 4 ranks"):
             dist.all_to_all_single(poison(6), poison(6))
         with self.fails("the output has 7 elements"):
-            dist.all_gather_single(poison(7), poison(2))
-        with self.fails("complex64 cannot be reduced with MAX"):
+            all_gather_single(poison(7), poison(2))
+        with self.fails("complex numbers cannot be reduced with max"):
             dist.reduce(torch.ones(1) * 1j, 0, ReduceOp.MAX)
-        with self.fails("meta"):
-            dist.all_reduce(torch.ones(1, device="meta"))
+        with self.fails("PREMUL_SUM needs floating-point numbers, not int64"):
+            dist.all_reduce(torch.arange(3), premul_sum(0.5))
+        with self.fails("its timeout is zero"):
+            dist.monitored_barrier(timeout=timedelta(0))
         dist.barrier()
 
     def test_one_ranks_mistake_is_told_to_the_others(self):
@@ -488,7 +668,8 @@ class Errors(RankTest):
             dist.all_to_all_single(poison(4), poison(4), None, splits, group)
 
     def test_a_timeout_names_the_absent_rank(self):
-        group = dist.new_group(timeout=timedelta(seconds=0.5))
+        group = dist.new_group()
+        group.set_timeout(timedelta(seconds=0.5))
         if self.rank != 2:
             with self.fails("no answer in 500ms; .*rank 2 .* is alive"):
                 dist.all_reduce(torch.ones(1), group=group)

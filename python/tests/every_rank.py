@@ -6,8 +6,9 @@ import sys
 import unittest
 
 import torch.distributed as dist
-from collectives import Collectives, Errors, Groups, Messages, Tensors, Works  # noqa: F401
-from experts import Experts  # noqa: F401
+from collectives import Collectives, Errors, Groups, Messages, Order, Tensors, Works  # noqa: F401
+from experts import Experts, Layers  # noqa: F401
+from tracing import Tracing  # noqa: F401
 from training import Training  # noqa: F401
 
 import weft
@@ -16,7 +17,7 @@ if __name__ == "__main__":
     dist.init_process_group("weft")
     assert weft.__file__.startswith(sys.prefix), "this is not the installed wheel"
     assert dist.get_world_size() == 4
-    assert dist.group.WORLD.backend_name().startswith(os.environ["EXPECTED_BACKEND"])
+    assert weft.backend_name().startswith(os.environ["EXPECTED_BACKEND"])
     assert os.environ["LOCAL_RANK"] == str(dist.get_rank())
 
     # After one rank's failure the others would be out of step.

@@ -1,8 +1,16 @@
 """weft.moe, against a layer that has every expert in one process."""
 
+import copy
+import functools
+import tempfile
+
 import torch
 import torch.distributed as dist
-from support import RANKS, SIZE, RankTest, seeded, values
+import torch.distributed.checkpoint as checkpoint
+from support import COMPILER, RANKS, SIZE, RankTest, seeded, values
+from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from torch.nn.parallel import DistributedDataParallel
 
 import weft
 
@@ -26,6 +34,137 @@ def spread_out(tokens, ids, weights, matrices, **options):
 
 def gradient(tensor):
     return torch.zeros_like(tensor) if tensor.grad is None else tensor.grad
+
+
+class MixtureOfExperts(nn.Module):
+    """The manual's example. Each expert's weights depend only on its index."""
+
+    def __init__(self, seed=0):
+        super().__init__()
+
+        def make_expert(index):
+            torch.manual_seed(seed + index)
+            return nn.Sequential(nn.Linear(HIDDEN, HIDDEN), nn.Tanh())
+
+        self.experts = weft.moe.LocalExperts(make_expert, EXPERTS)
+        self.make_expert = make_expert
+        torch.manual_seed(seed + 100)
+        self.router = nn.Linear(HIDDEN, EXPERTS)
+
+    def forward(self, tokens):
+        weights, ids = self.router(tokens).softmax(-1).topk(2)
+        routed = weft.moe.dispatch(tokens, ids, self.experts.num_experts)
+        return weft.moe.combine(self.experts(routed), weights, routed)
+
+
+class Dense(nn.Module):
+    """The same model in one process."""
+
+    def __init__(self, spread):
+        super().__init__()
+        self.experts = nn.ModuleList(map(spread.make_expert, range(EXPERTS)))
+        self.router = copy.deepcopy(spread.router)
+
+    def forward(self, tokens):
+        weights, ids = self.router(tokens).softmax(-1).topk(2)
+        outputs = torch.stack([expert(tokens) for expert in self.experts], 1)
+        return (outputs.take_along_dim(ids[..., None], 1) * weights[..., None]).sum(1)
+
+
+def train(model, optimizer, part=slice(None), steps=range(3)):
+    for step in steps:
+        tokens = torch.randn(3 * SIZE, HIDDEN, generator=seeded(step))[part]
+        optimizer.zero_grad()
+        (model(tokens) - tokens).square().mean().backward()
+        optimizer.step()
+
+
+def with_momentum(model):
+    return torch.optim.SGD(model.parameters(), lr=0.5, momentum=0.5)
+
+
+class Layers(RankTest):
+    def check(self, model, dense):
+        expected = dense.state_dict()
+        self.assertEqual(len(model.state_dict()), 2 + 2 * LOCAL)
+        for name, actual in model.state_dict().items():
+            torch.testing.assert_close(actual, expected[name], msg=name)
+
+    def check_training(self, wrap):
+        model = MixtureOfExperts()
+        dense = Dense(model)
+        train(dense, with_momentum(dense))
+        wrapped = wrap(weft.moe.exclude_from_ddp(model))
+        train(wrapped, with_momentum(model), slice(self.rank, None, SIZE))
+        self.check(model, dense)
+
+    def test_under_ddp(self):
+        self.check_training(DistributedDataParallel)
+
+    def test_compiled_under_ddp(self):
+        torch.compiler.reset()
+        self.check_training(
+            lambda model: torch.compile(DistributedDataParallel(model), backend=COMPILER)
+        )
+
+    def test_compiled_as_one_graph(self):
+        torch.compiler.reset()
+        model = MixtureOfExperts()
+        tokens = torch.randn(3 + self.rank, HIDDEN, generator=seeded(self.rank))
+        # Only rank 1 wants the tokens' gradient, and rank 3 is not compiled.
+        tokens.requires_grad_(self.rank == 1)
+        leaves = [each for each in (tokens, *model.parameters()) if each.requires_grad]
+        compiled = torch.compile(model, backend=COMPILER, fullgraph=True)
+        results = []
+        for each in (model, model if self.rank == 3 else compiled):
+            each(tokens).square().sum().backward()
+            results.append([leaf.grad for leaf in leaves])
+            for leaf in leaves:
+                leaf.grad = None
+        torch.testing.assert_close(*results)
+
+    def test_exported(self):
+        model, tokens = MixtureOfExperts(), torch.randn(6, HIDDEN, generator=seeded(self.rank))
+        with torch.no_grad():
+            exported = torch.export.export(model, (torch.zeros_like(tokens),)).module()
+            torch.testing.assert_close(exported(tokens), Dense(model)(tokens))
+
+    def test_ddp_that_would_overwrite_the_experts_is_an_error(self):
+        with self.assertRaisesRegex(RuntimeError, "exclude_from_ddp"):
+            DistributedDataParallel(MixtureOfExperts())(torch.ones(1, HIDDEN))
+
+    def test_a_checkpoint_keeps_every_expert(self):
+        folder = [tempfile.mkdtemp()]
+        dist.broadcast_object_list(folder)
+        part, flat = (
+            slice(self.rank, None, SIZE),
+            StateDictOptions(flatten_optimizer_state_dict=True),
+        )
+
+        def start(seed):
+            model = DistributedDataParallel(weft.moe.exclude_from_ddp(MixtureOfExperts(seed)))
+            return model, with_momentum(model)
+
+        def state_of(*run):
+            return dict(
+                zip(("model", "optimizer"), get_state_dict(*run, options=flat), strict=True)
+            )
+
+        first, second = start(0), start(50)
+        dense = Dense(first[0].module)
+        train(dense, with_momentum(dense), steps=range(4))
+        train(*first, part, range(2))
+        checkpoint.save(state_of(*first), checkpoint_id=folder[0])
+        state = state_of(*second)
+        checkpoint.load(state, checkpoint_id=folder[0])
+        set_state_dict(
+            *second,
+            model_state_dict=state["model"],
+            optim_state_dict=state["optimizer"],
+            options=flat,
+        )
+        train(*second, part, range(2, 4))
+        self.check(second[0].module, dense)
 
 
 class Experts(RankTest):
@@ -67,6 +206,86 @@ class Experts(RankTest):
         self.check([0, 6, 0, 2])
         self.check([4, 3, 0, 2], used=1)  # Rank 2 has neither.
         self.check([4, 3, 0, 2], used=1, learn_tokens=False)
+
+    def test_second_derivatives(self):
+        """A gradient penalty. With `used` of 1, only rank 0 has rows."""
+        counts = [3, 5, 1, 2]
+        first = sum(counts[: self.rank])
+        mine = slice(first, first + counts[self.rank])
+        parts = mine, mine, slice(LOCAL * self.rank, LOCAL * (self.rank + 1))
+        for used, options in [(EXPERTS, {}), (EXPERTS, {"pad_to": 4}), (1, {})]:
+            draw = seeded(used)
+            ids = torch.randint(-1, used, (sum(counts), TOP_K), generator=draw)
+            wholes = (
+                torch.randn(sum(counts), HIDDEN, generator=draw),
+                torch.rand(ids.shape, generator=draw),
+                torch.randn(EXPERTS, HIDDEN, HIDDEN, generator=draw) / 2,
+            )
+            results = []
+            for layer, chosen in [
+                (one_process, [slice(None)] * 3),
+                (functools.partial(spread_out, **options), parts),
+            ]:
+                x, w, m = leaves = [
+                    whole[part].clone().requires_grad_()
+                    for whole, part in zip(wholes, chosen, strict=True)
+                ]
+                loss = layer(x, ids[chosen[0]], w, m).square().sum()
+                slopes = torch.autograd.grad(loss, [x, w], create_graph=True)
+                penalty = sum(each.square().sum() for each in slopes)
+                results.append(torch.autograd.grad(penalty, leaves, materialize_grads=True))
+            for whole, actual, part in zip(*results, parts, strict=True):
+                torch.testing.assert_close(actual, whole[part], rtol=1e-4, atol=1e-4)
+
+    def test_a_fair_capacity_and_the_dropped_slots(self):
+        ids = torch.tensor([0] * (1 if self.rank == 0 else 5) + [-1])[:, None]
+        tokens = values(self.rank, len(ids), 2)
+        routed = weft.moe.dispatch(tokens, ids, EXPERTS, capacity=7, capacity_rule="fair")
+        kept = [1, 2, 2, 2]
+        if self.rank == 0:
+            self.same(routed.rows, torch.cat([values(rank, kept[rank], 2) for rank in RANKS]))
+        place = torch.arange(len(ids))[:, None]
+        self.same(routed.ids, torch.where(place < kept[self.rank], 0, -1))
+        self.same(routed.dropped, (place >= kept[self.rank]) & (ids == 0))
+        with self.fails('capacity_rule is "rank_order" or "fair"'):
+            weft.moe.dispatch(tokens, ids, EXPERTS, capacity_rule="even")
+
+    def test_scales_travel_with_their_tokens(self):
+        ids = torch.tensor([[LOCAL * self.next + 1], [LOCAL * self.next]])
+        tokens, scales = values(0, 2, 3).to(torch.float8_e4m3fn), values(self.rank, 2, 1)
+        routed = weft.moe.dispatch(tokens, ids, EXPERTS, scales=scales)
+        self.same(routed.rows.float(), tokens.float().flip(0))
+        self.same(routed.scales, values(self.previous, 2, 1).flip(0))
+        with self.fails("scales get no gradient"):
+            weft.moe.dispatch(tokens, ids, EXPERTS, scales=scales.requires_grad_())
+
+    def test_narrow_partials_round_before_they_travel(self):
+        here, there = LOCAL * self.next, LOCAL * self.previous
+        tokens = torch.ones(1, 1, dtype=torch.bfloat16)
+        routed = weft.moe.dispatch(tokens, torch.tensor([[here, here, there]]), EXPERTS)
+        weights = torch.tensor([[256.0, 1.0, -256.0]])  # bfloat16 has no 257.
+        self.assertEqual(weft.moe.combine(routed.rows, weights, routed), 1)
+        self.assertEqual(weft.moe.combine(routed.rows, weights, routed, narrow_partials=True), 0)
+
+    def test_global_scatter_and_gather(self):
+        counts = torch.randint(3, (SIZE, EXPERTS), generator=seeded(3))
+        inputs = [values(rank, int(counts[rank].sum()), 2) for rank in RANKS]
+        experts = range(LOCAL * self.rank, LOCAL * (self.rank + 1))
+        pieces = [inputs[rank].split(counts[rank].tolist()) for rank in RANKS]
+        expected = torch.cat([pieces[rank][expert] for expert in experts for rank in RANKS])
+        local = counts[self.rank]
+        both = local, weft.moe.global_count(local)
+        self.same(both[1], counts[:, experts].flatten())
+        self.same(weft.moe.global_scatter(inputs[self.rank], *both), expected)
+
+        def cubes(x):
+            return weft.moe.global_gather(weft.moe.global_scatter(x, *both) ** 3, *both)
+
+        x = inputs[self.rank].double().requires_grad_()
+        (slope,) = torch.autograd.grad(cubes(x).sum(), x, create_graph=True)
+        self.same([slope, *torch.autograd.grad(slope.sum(), x)], [3 * x**2, 6 * x])
+        torch.compile(cubes, backend=COMPILER, fullgraph=True)(x).sum().backward()
+        self.same(x.grad, 3 * x**2)
 
     def test_layout_and_capacity(self):
         ids = torch.tensor([[[0], [0]], [[3], [-1]]])

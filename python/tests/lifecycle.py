@@ -2,14 +2,18 @@
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import importlib.metadata
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import textwrap
 import threading
 import time
 import traceback
@@ -42,6 +46,12 @@ def interrupt_soon():
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
 
 
+def exit_as_python_does():
+    """For a fork, which must not return into the test."""
+    atexit._run_exitfuncs()
+    ctypes.CDLL(None).exit(0)
+
+
 def start_workers(worker, size, join=True):
     method = f"tcp://127.0.0.1:{free_port()}"
     return torch.multiprocessing.start_processes(worker, [method], size, join, start_method="fork")
@@ -61,8 +71,7 @@ class Lifecycle(unittest.TestCase):
                 signal.signal(signal.SIGINT, signal.default_int_handler)
                 os.environ.update(variables, RANK=str(rank), WORLD_SIZE=str(size))
                 body(rank)
-                atexit._run_exitfuncs()
-                os._exit(0)
+                exit_as_python_does()
             except BaseException:
                 traceback.print_exc()
                 os._exit(1)
@@ -75,11 +84,24 @@ class Lifecycle(unittest.TestCase):
     def test_the_wheel_is_typed_and_has_its_own_libraries(self):
         files = {str(file) for file in importlib.metadata.files("weft")}
         self.assertLessEqual({"weft/py.typed", "weft/_native.pyi"}, files)
-        listing = subprocess.check_output(["ldd", weft._native.__file__], text=True)
-        self.assertNotIn("torch", " ".join(line.split()[0] for line in listing.splitlines()))
-        for line in listing.splitlines():
-            if "=>" in line and not line.split()[2].startswith(("/lib", "/usr/lib")):
-                self.assertTrue(line.split()[2].startswith(sys.prefix), line)
+        package = Path(weft.__file__).parent
+        loaded = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+        for library in (package / "lib").iterdir():
+            self.assertIn(str(library), loaded)
+
+    def test_the_extension_needs_no_more_than_gcc_12s_library(self):
+        contents = Path(weft._native.__file__).read_bytes()
+        for name, newest in [(rb"GLIBCXX_3\.4\.(\d+)", 30), (rb"CXXABI_1\.3\.(\d+)", 13)]:
+            self.assertLessEqual(max(map(int, re.findall(name, contents))), newest)
+
+    def test_a_wheel_for_another_pytorch_says_so(self):
+        folder = tempfile.mkdtemp()
+        copied = shutil.copytree(Path(weft.__file__).parent, Path(folder, "weft"))
+        (copied / "torch_version.txt").write_text("2.9.1")
+        ran = subprocess.run(
+            [sys.executable, "-c", "import weft"], cwd=folder, capture_output=True, text=True
+        )
+        self.assertIn(f"built for PyTorch 2.9.1, but PyTorch {torch.__version__} is", ran.stderr)
 
     def test_every_init_method_again_and_again(self):
         folder, port = tempfile.mkdtemp(), free_port()
@@ -111,7 +133,7 @@ class Lifecycle(unittest.TestCase):
         def body(rank):
             os.environ["WEFT_CLUSTER"] = "ab"[rank // 2]
             dist.init_process_group("weft")
-            self.assertEqual(dist.group.WORLD.backend_name(), "heter(shm, gloo)")
+            self.assertEqual(weft.backend_name(), "heter(shm, gloo)")
             check_sum()
 
         self.run_ranks(body, size=4)
@@ -121,16 +143,71 @@ class Lifecycle(unittest.TestCase):
             dist.init_process_group("gloo")
             group = dist.new_group([1, 2], backend="weft")
             if rank:
-                self.assertIsInstance(group, weft.ProcessGroup)
+                self.assertEqual(weft.backend_name(group), "shm")
                 check_sum(group)
             dist.barrier()
 
         self.run_ranks(body, size=3)
 
+    def test_gloo_for_the_cpu_and_weft_for_cuda(self):
+        def body(rank):
+            dist.init_process_group("cpu:gloo,cuda:weft")
+            check_sum()
+            self.assertNotIn("all_reduce", weft.history())
+            self.assertEqual(dist.group.WORLD._get_backend(torch.device("cuda")).name(), "weft")
+
+        self.run_ranks(body)
+
+    def test_debug_mode_compares_shapes(self):
+        def body(rank):
+            dist.set_debug_level(dist.DebugLevel.DETAIL)
+            dist.init_process_group("weft")
+            check_sum(dist.new_group())
+            self.assertIn("shm", weft.backend_name())
+            with self.assertRaisesRegex(RuntimeError, "(?s)mismatch.*Shape"):
+                dist.all_reduce(torch.ones((3, 2) if rank else (2, 3)))
+
+        self.run_ranks(body)
+
+    def test_a_group_with_its_own_store_and_ranks(self):
+        """Two ranks train, and the second sends weights to a server that has a world of one."""
+        ports = [free_port() for _ in range(3)]
+
+        def body(process):
+            trains = process < 2
+            os.environ["WEFT_STORE"] = f"127.0.0.1:{ports[trains]}"
+            rank, size = (process, 2) if trains else (0, 1)
+            dist.init_process_group("weft", store=dist.HashStore(), rank=rank, world_size=size)
+            if process:
+                rank, minute = process - 1, timedelta(minutes=1)
+                store = dist.TCPStore("127.0.0.1", ports[2], 2, is_master=rank == 0)
+                group, _ = dist.distributed_c10d._new_process_group_helper(
+                    2, rank, [], "weft", store, "weights", timeout=minute
+                )
+                backend = weft.create_backend(dist.PrefixStore("bare", store), rank, 2)
+                for each in (group, backend):
+                    weights = torch.full([3], float(process))
+                    each.broadcast(weights, 0).wait()
+                    self.assertEqual(weights.tolist(), [1, 1, 1])
+                    each.shutdown()
+            check_sum()
+
+        self.run_ranks(body, size=3)
+
+    def test_a_new_group_has_its_own_timeout(self):
+        def body(rank):
+            dist.init_process_group("weft", timeout=timedelta(hours=1))
+            if rank == 0:
+                with self.fails("(?s)(?=.*rank 1)(?=.* 1s)"):
+                    dist.new_group(timeout=timedelta(seconds=1))
+            check_sum()
+
+        self.run_ranks(body)
+
     def test_a_missing_rank_is_named(self):
         def body(rank):
             os.environ["WEFT_TIMEOUT"] = "300ms"
-            with self.fails(f"rank {1 - rank} did not arrive in 0.3s"):
+            with self.fails(f"rank {1 - rank}.* did not .* 300ms"):
                 dist.init_process_group("weft", store=dist.HashStore(), rank=rank, world_size=2)
 
         self.run_ranks(body)
@@ -247,8 +324,7 @@ class Lifecycle(unittest.TestCase):
             dist.init_process_group("weft")
             check_sum()
             if not (child := os.fork()):
-                atexit._run_exitfuncs()
-                os._exit(0)
+                exit_as_python_does()
             self.assertEqual(os.waitpid(child, 0)[1], 0)
             check_sum()
 
@@ -264,9 +340,69 @@ class Lifecycle(unittest.TestCase):
             self.assertEqual(tensor.tolist(), [[2, 2], [2, 2]])
             if future:
                 self.assertTrue(future.done())
-                self.assertRaises(dist.DistBackendError, future.value)
+                self.assertRaises(dist.DistBackendError, future.wait)
 
         self.run_ranks(body)
+
+    def run_script(self, text):
+        """Starts two ranks, each with a pipe for its input."""
+        variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+        script = "import sys, torch, torch.distributed as dist, weft\n" + textwrap.dedent(text)
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        ranks = [
+            subprocess.Popen(
+                [sys.executable, "-c", script],
+                env={**os.environ, **variables, "RANK": str(rank)},
+                text=True,
+                **pipes,
+            )
+            for rank in range(2)
+        ]
+        for each in ranks:
+            self.addCleanup(each.kill)
+        return ranks
+
+    def test_a_rank_that_fails_ends_while_its_peer_computes(self):
+        for ending in [
+            "sys.exit(3)",
+            "dist.barrier(async_op=True); sys.exit(3)",
+            "try: dist.barrier(async_op=True); sys.exit(3)\n"
+            "    finally: dist.destroy_process_group()",
+        ]:
+            failing, computing = self.run_script(
+                'dist.init_process_group("weft")\n'
+                "if dist.get_rank() == 0:\n"
+                "    dist.recv(torch.ones(1), 1)\n"
+                f"    {ending}\n"
+                "dist.isend(torch.ones(1), 0)\n"
+                "input()\n"
+                "dist.barrier()\n"
+            )
+            self.assertEqual(failing.wait(PATIENCE), 3, ending)
+            self.assertRegex(computing.communicate("\n", PATIENCE)[1], "BackendError: .*rank 0")
+
+    def test_a_rank_that_succeeds_finishes_its_calls_and_keeps_the_store(self):
+        first, last = self.run_script(
+            """
+            dist.init_process_group("weft")
+            tensor = torch.ones(2, 2).T
+            if dist.get_rank() == 0:
+                dist.all_reduce(tensor, async_op=True).get_future().then(lambda _: None)
+                import atexit; atexit.register(print, "ending", flush=True)
+            else:
+                input()
+                dist.all_reduce(tensor)
+                input()
+                dist.new_group([1], use_local_synchronization=True)
+                print(tensor.sum().item())
+            """
+        )
+        self.assertEqual(first.stdout.readline(), "ending\n")
+        for _ in range(2):
+            self.assertRaises(subprocess.TimeoutExpired, first.wait, 1)
+            print(file=last.stdin, flush=True)
+        self.assertEqual(last.communicate(timeout=PATIENCE), ("8.0\n", ""))
+        self.assertEqual((first.communicate(timeout=PATIENCE)[1], first.returncode), ("", 0))
 
     def test_three_jobs_and_an_uncaught_exception_through_a_relay(self):
         script = Path(tempfile.mkdtemp(), "script.py")
@@ -279,7 +415,7 @@ rank = int(os.environ["RANK"])
 dist.init_process_group("weft", f"file://{__file__}.store", rank=rank, world_size=2)
 dist.destroy_process_group()
 dist.init_process_group("weft")
-assert "relay" in dist.group.WORLD.backend_name()
+assert "relay" in weft.backend_name()
 try:
     dist.barrier()
     if rank == 1:

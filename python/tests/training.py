@@ -6,7 +6,7 @@ import tempfile
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from support import SIZE, RankTest, seeded
+from support import COMPILER, SIZE, RankTest, seeded
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
@@ -56,6 +56,20 @@ class Training(RankTest):
         torch.testing.assert_close(train(model, self.part), self.expected)
         model = DistributedDataParallel(new_model(sparse=True))
         torch.testing.assert_close(train(model, self.part), self.expected)
+
+    def test_ddp_with_a_builtin_hook(self):
+        model = DistributedDataParallel(new_model())
+        model._register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE)
+        torch.testing.assert_close(train(model, self.part), self.expected)
+
+    def test_compiled_ddp(self):
+        model = torch.compile(DistributedDataParallel(new_model()), backend=COMPILER)
+        torch.testing.assert_close(train(model, self.part), self.expected)
+
+    def test_compiled_fully_shard(self):
+        model = torch.compile(self.shard(new_model(), SIZE), backend=COMPILER)
+        shards = train(model, self.part)
+        torch.testing.assert_close([each.full_tensor() for each in shards], self.expected)
 
     def test_ddp_with_uneven_inputs(self):
         model = DistributedDataParallel(new_model())

@@ -6,9 +6,11 @@
 docs/pytorch.md is the manual.
 """
 
+from weft import _loading  # noqa: F401  # isort: skip  # It checks PyTorch before the rest.
 from weft import _registration, moe
-from weft._group import ProcessGroup
+from weft._groups import Member, backend_name, history, members
+from weft._joining import create_backend
 
-__all__ = ["ProcessGroup", "moe"]
+__all__ = ["Member", "backend_name", "create_backend", "history", "members", "moe"]
 
 _registration.register()

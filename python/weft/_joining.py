@@ -1,97 +1,103 @@
-"""Joins a job, with the rank and the store that PyTorch's init method has found."""
+"""Makes the backend of a new process group: in the world's job, or in a job of its own."""
 
 import os
-import socket
-import time
 from datetime import timedelta
+from typing import Any
 
 import torch.distributed as dist
 
-from weft import _native
+from weft import _groups, _leaving, _native
 
-_POLL_SECONDS = 0.01
+# Where the launcher's job meets, and what it is called.
+_MEETING = ("WEFT_STORE", "WEFT_STORE_EXTERNAL", "WEFT_RELAY", "WEFT_JOB")
 
-# Rank 0 is the last to leave a job. If its server then went too, a rank that was joining the next
-# job would be connected to it. So it stays, and PyTorch uses it again.
+# If rank 0's server went with its job, a rank that was joining the next job could be connected to
+# it just then. So it stays, and PyTorch uses it again.
 _last_server: dist.TCPStore | None = None
 
+# Under weft_run, the job that env:// joined. The store is here until a default group takes the job.
+_launchers_job: _native.Group | None = None
+_launchers_store: dist.Store | None = None
 
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+
+def _variables() -> dict[str, str]:
+    own = {name: _native.variable(name) for name in os.environ if name.startswith("WEFT_")}
+    return {name: value for name, value in own.items() if value}
 
 
 def launched_by_weft() -> bool:
-    return bool(_variable("WEFT_RANK") and (_variable("WEFT_STORE") or _variable("WEFT_RELAY")))
+    names = _variables().keys()
+    return "WEFT_RANK" in names and bool(names & {"WEFT_STORE", "WEFT_RELAY"})
 
 
-def timeout_of(timeout: timedelta) -> float:
-    """In seconds. WEFT_TIMEOUT applies unless the script gave a timeout."""
-    if timeout == dist.default_pg_timeout and _variable("WEFT_TIMEOUT"):
-        return _native.parse_timeout(_variable("WEFT_TIMEOUT"))
-    return timeout.total_seconds()
+def _innermost(store: dist.Store) -> dist.Store:
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    return store
 
 
-class _Meeting:
-    """The keys of one attempt to join, in a store that may outlive many."""
-
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float) -> None:
-        prefix = f"weft/{_variable('TORCHELASTIC_RESTART_COUNT')}"
-        self._prefix = f"{prefix}/{store.add(f'{prefix}/turns/{rank}', 1)}"
-        self._store = store
-        self._rank = rank
-        self._size = size
-        self._timeout = timeout
-        self._deadline = time.monotonic() + timeout
-
-    def announce(self, text: str) -> str:
-        """Gives every rank the text of rank 0."""
-        if self._rank == 0:
-            self._store.set(f"{self._prefix}/store/0", text)
-        return self._read("store", 0)
-
-    def rank_zero_host(self) -> str:
-        """An address on the route to rank 0, or "" if none is known. Only rank 0 needs it."""
-        global _last_server
-        store = self._store
-        while isinstance(store, dist.PrefixStore):
-            store = store.underlying_store
-        if isinstance(store, dist.TCPStore):
-            _last_server = store
-            on_one_host = _variable("LOCAL_WORLD_SIZE") == str(self._size)
-            return "127.0.0.1" if on_one_host else str(store.host)
-        # A file says nothing of the network, so the ranks say where they are.
-        here = f"{socket.gethostname()} {os.readlink('/proc/self/ns/net')}"
-        self._store.set(f"{self._prefix}/host/{self._rank}", here)
-        if self._rank == 0 and all(self._read("host", rank) == here for rank in range(self._size)):
-            return "127.0.0.1"
-        return ""
-
-    def _read(self, topic: str, rank: int) -> str:
-        key = f"{self._prefix}/{topic}/{rank}"
-        while not self._store.check([key]):  # Ctrl-C would not end Store.wait.
-            if time.monotonic() > self._deadline:
-                raise dist.DistBackendError(
-                    f"joining as rank {self._rank} of {self._size}: rank {rank} did not arrive in "
-                    f"{self._timeout:g}s"
-                )
-            time.sleep(_POLL_SECONDS)
-        return str(self._store.get(key).decode())
-
-
-def join(
-    store: dist.Store | None, rank: int, size: int, timeout: float, subgroup: str = ""
+def _join(
+    variables: dict[str, str], store: dist.Store | None, rank: int, size: int, timeout: timedelta
 ) -> _native.Group:
-    """Returns the world group. `subgroup` names a job within one of another backend.
+    """The ranks meet through `store`, unless the variables say where."""
+    global _last_server
+    host = ""
+    if store is not None and isinstance(server := _innermost(store), dist.TCPStore):
+        host = server.host
+        if not dist.is_initialized():
+            _last_server = server
+    _leaving.arrange()
+    return _native.Group.join(variables, store, host, rank, size, timeout)
 
-    The ranks meet through `store`, unless WEFT_STORE or WEFT_RELAY says where.
+
+def _leave_launchers_job() -> None:
+    global _launchers_job, _launchers_store
+    if _launchers_job is not None:
+        _launchers_job.close()
+    _launchers_job = _launchers_store = None
+
+
+def join_launchers_job(rank: int, size: int, timeout: timedelta) -> dist.Store:
+    """Returns its store, from which PyTorch then makes the default group."""
+    global _launchers_job, _launchers_store
+    _leave_launchers_job()
+    _launchers_job = _join(_variables(), None, rank, size, timeout)
+    _launchers_store = _launchers_job.store()
+    return _launchers_store
+
+
+def create_backend(
+    store: dist.Store, rank: int, size: int, timeout: timedelta = dist.default_pg_timeout
+) -> _native.Backend:
+    """The backend of a group that is independent of the world, as ProcessGroupGloo(...) is.
+
+    Its ranks meet through `store` alone, so they may come from different launchers.
     """
-    variables = {name: value for name, value in os.environ.items() if name.startswith("WEFT_")}
-    variables |= {"WEFT_RANK": str(rank), "WEFT_WORLD_SIZE": str(size)}
-    variables["WEFT_TIMEOUT"] = f"{timeout:f}"
-    if subgroup:
-        variables["WEFT_JOB"] = f"{_variable('WEFT_JOB')}/{subgroup}"
+    variables = _variables()
+    ignored = [*_MEETING]
+    if launched_by_weft():
+        # weft_run chose these for its own ranks. Without a token, rank 0 makes one for all.
+        ignored += ["WEFT_CLUSTER", "WEFT_TOKEN"] if rank == 0 else ["WEFT_CLUSTER"]
+    variables = {name: value for name, value in variables.items() if name not in ignored}
+    return _native.make_backend(_join(variables, store, rank, size, timeout))
+
+
+def create_for_pytorch(options: Any) -> _native.Backend:
+    """For init_process_group, new_group, and libraries that call PyTorch's helper for those."""
+    global _launchers_store
+    store, ranks, timeout = options.store, options.global_ranks_in_group, options.timeout
+    place = options.group_rank, options.group_size
+    variables = _variables()
+    if not dist.is_initialized():
+        if _launchers_job is not None and _innermost(store) is _launchers_store:
+            _launchers_store = None
+            return _native.make_backend(_launchers_job)
+        _leave_launchers_job()
+    elif not ranks:
+        return create_backend(store, *place, timeout)
+    elif (world := _groups.find(dist.group.WORLD)) is not None:
+        return _native.make_backend(world.subgroup(options.group_id, ranks, timeout))
+    else:  # In a world of another backend. On a relay, it needs a name of its own.
+        variables["WEFT_JOB"] = f"{variables.get('WEFT_JOB', '')}/{options.group_id}.{ranks[0]}"
         variables.pop("WEFT_STORE", None)
-    if store is None or variables.get("WEFT_STORE", "").strip() or _variable("WEFT_RELAY"):
-        return _native.join(variables, "", str)
-    meeting = _Meeting(store, rank, size, timeout)
-    return _native.join(variables, meeting.rank_zero_host(), meeting.announce)
+    return _native.make_backend(_join(variables, store, *place, timeout))

@@ -10,28 +10,22 @@ import os
 import pickle
 import sys
 import threading
-import weakref
 from pathlib import Path
 
-from weft._group import ProcessGroup
-from weft._native import Group
+from weft import _native
 
-_groups: weakref.WeakKeyDictionary[ProcessGroup, None] = weakref.WeakKeyDictionary()
-_jobs: list[Group] = []
-_arranged = False
+_arranged_in: int | None = None
 
 
-def leave_at_exit(member: ProcessGroup | Group) -> None:
-    """Takes a group, or a job that no group may own yet."""
-    global _arranged
-    if isinstance(member, ProcessGroup):
-        _groups[member] = None
-    else:
-        _jobs[:] = [member]
-    if not _arranged and multiprocessing.parent_process() is not None:
-        # A worker that multiprocessing has forked does not run atexit's functions.
+def arrange() -> None:
+    """Called before each job is joined."""
+    global _arranged_in
+    if _arranged_in == os.getpid():
+        return
+    _arranged_in = os.getpid()
+    if multiprocessing.parent_process() is not None:
+        # A worker that multiprocessing has forked ends by os._exit.
         multiprocessing.util.Finalize(None, _leave_as_worker, exitpriority=-1)
-        _arranged = True
 
 
 def _uncaught() -> str | None:
@@ -51,32 +45,23 @@ def _uncaught_in_worker() -> str | None:
     return repr(error) if isinstance(error, Exception | KeyboardInterrupt) else None
 
 
-def _leave_as_worker() -> None:
-    _fail(_uncaught_in_worker())
-    threading._shutdown()  # type: ignore[attr-defined]  # Its threads may still make calls.
-    _leave()
-
-
 def _fail(error: str | None) -> None:
     if error is not None:
-        for group in list(_groups):
-            group._native.abort(f"uncaught {error}"[:1000])
+        _native.abort_all(f"uncaught {error}"[:1000])
 
 
-def _leave() -> None:
+def _leave_as_worker() -> None:
+    uncaught, ending = _uncaught_in_worker(), sys.exc_info()[1]
+    _fail(uncaught)
+    threading._shutdown()  # type: ignore[attr-defined]  # Its threads may still make calls.
+    code = ending.code if isinstance(ending, SystemExit) else uncaught
+    _native.leave_now(code if isinstance(code, int) else int(code is not None))
+
+
+def _leave_at_exit() -> None:
     _fail(_uncaught())
-    while _groups:  # The world is last, since leaving it may wait for the other ranks.
-        _groups.popitem()[0].shutdown()
-    while _jobs:
-        _jobs.pop().close()
+    _native.leave_at_exit()
 
 
-def _forget() -> None:
-    global _arranged
-    _groups.clear()
-    _jobs.clear()
-    _arranged = False
-
-
-atexit.register(_leave)
-os.register_at_fork(after_in_child=_forget)
+# Now, so that it runs after the program's own functions, which may still make calls.
+atexit.register(_leave_at_exit)

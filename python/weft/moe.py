@@ -4,7 +4,7 @@
     outputs = torch.cat([expert(rows) for expert, rows in zip(experts, routed.split())])
     tokens = weft.moe.combine(outputs, weights, routed)
 
-Both are collectives, and so are their backward passes. Every rank takes part in those if any
+All are collectives, and so are their backward passes. Every rank takes part in those if any
 needs a gradient: even one with no tokens, or whose experts' outputs ignore their rows.
 """
 
@@ -12,18 +12,30 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Literal, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from weft import _native
-from weft._buffers import Buffers
-from weft._group import ProcessGroup
+from weft import _groups
+from weft._experts import LocalExperts, exclude_from_ddp
+from weft._moe_ops import ops
 
-__all__ = ["Dispatched", "combine", "dispatch"]
+__all__ = [
+    "Dispatched",
+    "LocalExperts",
+    "combine",
+    "dispatch",
+    "exclude_from_ddp",
+    "global_count",
+    "global_gather",
+    "global_scatter",
+]
+
+# torch.compile cannot make a leaf inside its graph, so it takes this one as an input.
+with torch.inference_mode(False):
+    _LEAF = torch.zeros(1, dtype=torch.float32, device="cpu", requires_grad=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,84 +47,51 @@ class Dispatched:
     """
 
     rows: Tensor
+    scales: Tensor | None  # In the rows' order, if the tokens had any.
     counts: list[int]
-    offsets: list[int]
-    _route: _Route = dataclasses.field(repr=False)
-    # An empty output of the dispatch and input of the combine, which joins their backward passes.
+    ids: Tensor  # Of this rank's tokens, with -1 also where the capacity dropped a slot.
+    _sizes: list[int] = dataclasses.field(repr=False)  # The counts with their padding.
+    _given_ids: Tensor = dataclasses.field(repr=False)
+    _group: dist.ProcessGroup = dataclasses.field(repr=False)
+    # See _moe_ops.py.
+    _plan: Tensor = dataclasses.field(repr=False)
     _link: Tensor = dataclasses.field(repr=False)
+
+    @property
+    def offsets(self) -> list[int]:
+        return [0, *itertools.accumulate(self._sizes)]
+
+    @property
+    def dropped(self) -> Tensor:
+        """With the shape of the ids: whether the capacity dropped each slot."""
+        return self.ids != self._given_ids
 
     def split(self) -> tuple[Tensor, ...]:
         """Each local expert's rows, with its padding."""
-        return tuple(self.rows.split([b - a for a, b in itertools.pairwise(self.offsets)]))
+        return tuple(self.rows.split(self._sizes))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Route:
-    group: ProcessGroup
-    plan: _native.Plan
-    rows: int
-    batch: torch.Size  # The tokens' leading dimensions.
+def _group_or_world(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
+    if not torch.compiler.is_compiling():
+        _groups.require(group)
+    return dist.group.WORLD if group is None else group
 
 
-def _matrix(tensor: Tensor) -> Tensor:
-    """Its rows, in a dtype that Weft has. It is a view if `tensor` is contiguous."""
-    rows = tensor.shape[:-1].numel()
-    buffer = Buffers().read(tensor)
-    return buffer.view(rows, tensor.shape[-1] * tensor.itemsize // buffer.itemsize)
+def _refuse(group: dist.ProcessGroup, reason: str) -> NoReturn:
+    _groups.require(group).refuse(reason)
 
 
-def _link(group: ProcessGroup, *tensors: Tensor) -> Tensor:
-    """An empty tensor that needs a gradient if any of the tensors does, on any rank."""
+def _link(group: dist.ProcessGroup, *tensors: Tensor) -> Tensor:
+    """A link that needs a gradient if any of the tensors does, on any rank."""
     if not torch.is_grad_enabled():
-        return torch.empty(0)
-    wanted = torch.tensor(any(each.requires_grad for each in tensors), device="cpu")
-    dist.all_reduce(wanted, dist.ReduceOp.MAX, group)
-    return torch.empty(0, device=tensors[0].device, requires_grad=bool(wanted))
-
-
-class _Dispatch(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, tokens: Tensor, link: Tensor, route: _Route) -> tuple[Tensor, Tensor]:
-        ctx.route = route
-        group = route.group
-        rows = tokens.new_empty(route.rows, tokens.shape[-1])
-        group._native.dispatch(route.plan, _matrix(tokens), _matrix(rows), group._timeout)
-        return rows, torch.empty_like(link)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, of_rows: Tensor, of_link: Tensor) -> tuple[Tensor, None, None]:
-        route: _Route = ctx.route
-        of_tokens = of_rows.new_empty(*route.batch, of_rows.shape[-1])
-        route.group._native.dispatch_backward(
-            route.plan, _matrix(of_rows), _matrix(of_tokens), route.group._timeout
-        )
-        return of_tokens, None, None
-
-
-class _Combine(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, outputs: Tensor, weights: Tensor, link: Tensor, route: _Route) -> Tensor:
-        ctx.route = route
-        ctx.save_for_backward(outputs, weights, link)
-        sums = outputs.new_empty(*route.batch, outputs.shape[-1])
-        route.group._native.combine(
-            route.plan, _matrix(outputs), _matrix(weights), _matrix(sums), route.group._timeout
-        )
-        return sums
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, of_sums: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        route: _Route = ctx.route
-        outputs, weights, link = ctx.saved_tensors
-        gradients = outputs.new_empty(outputs.shape), weights.new_empty(weights.shape)
-        matrices = map(_matrix, (of_sums, outputs, weights, *gradients))
-        of_sums, outputs, weights, of_outputs, of_weights = matrices
-        route.group._native.combine_backward(
-            route.plan, of_sums, outputs, weights, of_outputs, of_weights, route.group._timeout
-        )
-        return *gradients, torch.empty_like(link), None
+        return torch.zeros(1, dtype=torch.float32, device="cpu")
+    # A traced graph cannot depend on the answer, so it says yes.
+    traced = torch.compiler.is_compiling()
+    wanted = traced or any(each.requires_grad for each in tensors)
+    answer = ops.any_rank(tensors[0].detach(), wanted, group.group_name)
+    if torch.compiler.is_dynamo_compiling():
+        return answer + _LEAF
+    return answer.requires_grad_(wanted or bool(answer))
 
 
 def dispatch(
@@ -121,8 +100,11 @@ def dispatch(
     num_experts: int,
     group: dist.ProcessGroup | None = None,
     *,
+    scales: Tensor | None = None,
     capacity: int | None = None,
+    capacity_rule: Literal["rank_order", "fair"] = "rank_order",
     pad_to: int = 1,
+    narrow_partials: bool = False,
 ) -> Dispatched:
     """Gives each expert a copy of the token for each slot that names it.
 
@@ -131,38 +113,99 @@ def dispatch(
         ids: int32 or int64, [..., top_k]. The id -1 drops a slot.
         num_experts: on all ranks together. Rank r has the r-th equal run of them.
         group: one with the backend "weft". By default, the world.
-        capacity: the most rows that one expert takes. It keeps the first, by rank and token.
+        scales: [..., width], of any dtype. A row that travels with each token, with no gradient.
+        capacity: the most rows that one expert takes.
+        capacity_rule: whether lower ranks are served first, or the ranks share it evenly.
         pad_to: pads each local expert's rows with zeros to a multiple of this.
+        narrow_partials: as for `combine`, in the backward pass.
     """
-    group = dist.group.WORLD if group is None else group
-    if not isinstance(group, ProcessGroup):
-        raise ValueError('weft.moe needs a group with the backend "weft", and this rank in it')
+    group = _group_or_world(group)
     if tokens.ndim < 2 or ids.shape[:-1] != tokens.shape[:-1]:
-        group._native.refuse(
+        _refuse(
+            group,
             "dispatch takes tokens [..., hidden] and ids [..., top_k], "
-            f"not {list(tokens.shape)} and {list(ids.shape)}"
+            f"not {list(tokens.shape)} and {list(ids.shape)}",
         )
-    plan = group._native.make_plan(_matrix(ids), num_experts, capacity, pad_to, group._timeout)
-    offsets = plan.offsets()
-    route = _Route(group, plan, offsets[-1], tokens.shape[:-1])
-    rows, link = _Dispatch.apply(tokens, _link(group, tokens), route)
-    return Dispatched(rows, plan.counts(), offsets, route, link)
+    if scales is not None:
+        if scales.shape[:-1] != tokens.shape[:-1]:
+            _refuse(group, f"tokens {list(tokens.shape)} cannot have scales {list(scales.shape)}")
+        if scales.requires_grad and torch.is_grad_enabled():
+            _refuse(group, "scales get no gradient: detach them, or dispatch them as tokens")
+        scales = scales.flatten(0, -2)
+    if capacity_rule not in ("rank_order", "fair"):
+        _refuse(group, f'capacity_rule is "rank_order" or "fair", not {capacity_rule!r}')
+
+    experts = num_experts, num_experts // group.size(), capacity, capacity_rule == "fair", pad_to
+    plan, both, kept = ops.plan(ids.flatten(0, -2), *experts, group.group_name)
+    counts, sizes = both.tolist()
+    for size in sizes:
+        torch._check(size >= 0)
+    rows, arrived_scales, link = ops.dispatch(
+        tokens.flatten(0, -2), scales, _link(group, tokens), plan, sum(sizes), narrow_partials
+    )
+    arrived_scales = None if scales is None else arrived_scales
+    kept = kept.view(ids.shape)
+    return Dispatched(rows, arrived_scales, counts, kept, sizes, ids, group, plan, link)
 
 
-def combine(expert_outputs: Tensor, weights: Tensor, dispatched: Dispatched) -> Tensor:
+def combine(
+    expert_outputs: Tensor,
+    weights: Tensor,
+    dispatched: Dispatched,
+    *,
+    narrow_partials: bool = False,
+) -> Tensor:
     """For each of this rank's tokens, the sum over its slots of weight times output.
 
     Args:
         expert_outputs: float32, float16 or bfloat16. A row of any width for each dispatched row.
         weights: with the shape of the ids. Products and sums are in float32.
         dispatched: what `dispatch` returned.
+        narrow_partials: partial sums travel in the outputs' dtype. For 16 bits that halves the
+            traffic, and rounds once more for each hop.
     """
-    route, link = dispatched._route, dispatched._link
+    group, link, batch = dispatched._group, dispatched._link, dispatched.ids.shape[:-1]
     if expert_outputs.ndim != 2 or weights.ndim < 2:
-        route.group._native.refuse(
+        _refuse(
+            group,
             "combine takes expert_outputs [rows, width] and weights [..., top_k], "
-            f"not {list(expert_outputs.shape)} and {list(weights.shape)}"
+            f"not {list(expert_outputs.shape)} and {list(weights.shape)}",
         )
     if not link.requires_grad:
-        link = _link(route.group, expert_outputs, weights)
-    return _Combine.apply(expert_outputs, weights.float(), link, route)
+        link = _link(group, expert_outputs, weights)
+    weights = weights.float().flatten(0, -2)
+    sums, _ = ops.combine(
+        expert_outputs, weights, link, dispatched._plan, weights.shape[0], narrow_partials
+    )
+    return sums.view(*batch, sums.shape[1])
+
+
+def global_count(local_count: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
+    """The `global_count` that goes with the ranks' `local_count`.
+
+    With E experts on each rank, both are int64 and indexed by rank * E + expert. `local_count` has
+    the rows that this rank sends, and `global_count` those that it receives.
+    """
+    return ops.global_count(local_count, _group_or_world(group).group_name)
+
+
+def _exchange(
+    rows: Tensor, counts: tuple[Tensor, Tensor], scatter: bool, group: dist.ProcessGroup | None
+) -> Tensor:
+    group = _group_or_world(group)
+    link = _link(group, rows)
+    return ops.global_exchange(rows, link, *counts, scatter, None, group.group_name)[0]
+
+
+def global_scatter(
+    x: Tensor, local_count: Tensor, global_count: Tensor, group: dist.ProcessGroup | None = None
+) -> Tensor:
+    """Takes rows ordered by rank and expert. Gives them ordered by local expert and source rank."""
+    return _exchange(x, (local_count, global_count), True, group)
+
+
+def global_gather(
+    x: Tensor, local_count: Tensor, global_count: Tensor, group: dist.ProcessGroup | None = None
+) -> Tensor:
+    """The inverse of `global_scatter`, with the same counts."""
+    return _exchange(x, (local_count, global_count), False, group)

@@ -1,0 +1,345 @@
+#include "weft/python/native/call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ATen/record_function.h"
+#include "c10/core/StreamGuard.h"
+#include "c10/core/impl/VirtualGuardImpl.h"
+#include "torch/csrc/autograd/engine.h"
+#include "weft/base/thread.h"
+#include "weft/net/fork.h"
+#include "weft/python/native/cuda.h"
+#include "weft/python/native/errors.h"
+#include "weft/python/native/interpreter.h"
+#include "weft/python/native/waiting.h"
+
+namespace weft::python {
+namespace {
+
+using c10::ivalue::Future;
+
+std::optional<std::vector<at::Tensor>> IfProfiling(at::TensorList inputs) {
+  if (!at::hasCallbacks()) return std::nullopt;
+  return inputs.vec();
+}
+
+// What the thread that holds it does may need the GIL.
+std::unique_lock<std::mutex> Lock(std::mutex& mutex) {
+  std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock) WithoutGil([&] { lock.lock(); });
+  return lock;
+}
+
+class Batch final : public c10d::Work {
+ public:
+  explicit Batch(std::vector<Call::Ptr> calls)
+      : Work(-1, c10d::OpType::COALESCED), calls_(std::move(calls)) {}
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    for (const Call::Ptr& call : calls_) call->wait(timeout);
+    return true;
+  }
+
+  void synchronize() override { wait(kNoTimeout); }
+
+  bool isCompleted() override {
+    return std::ranges::all_of(
+        calls_, [](const Call::Ptr& call) { return call->isCompleted(); });
+  }
+
+  bool isSuccess() const override { return exception() == nullptr; }
+
+  std::exception_ptr exception() const override {
+    for (const Call::Ptr& call : calls_) {
+      if (!call->isSuccess()) return call->exception();
+    }
+    return nullptr;
+  }
+
+  std::vector<at::Tensor> result() override {
+    std::vector<at::Tensor> all;
+    for (const Call::Ptr& call : calls_) {
+      std::ranges::move(call->result(), std::back_inserter(all));
+    }
+    return all;
+  }
+
+  c10::intrusive_ptr<Future> getFuture() override {
+    const auto type = c10::ListType::ofTensors();
+    c10::List<c10::intrusive_ptr<Future>> futures(
+        c10::FutureType::create(type));
+    for (const Call::Ptr& call : calls_) futures.push_back(call->getFuture());
+    return c10::collectAll(futures)->then(
+        [calls = calls_](Future&) {
+          return c10::IValue(Batch(calls).result());
+        },
+        type);
+  }
+
+ private:
+  const std::vector<Call::Ptr> calls_;
+};
+
+}  // namespace
+
+std::vector<Call::Ptr> Call::GpuQueue::Unfinished() {
+  std::vector<Ptr> alive;
+  const std::unique_lock lock = Lock(mutex_);
+  std::erase_if(calls_, [&](const c10::weak_intrusive_ptr<Call>& weak) {
+    Ptr call = weak.lock();
+    if (!call) return true;
+    return alive.emplace_back(std::move(call))->complete_.load();
+  });
+  return alive;
+}
+
+void Call::GpuQueue::Add(const Ptr& call) {
+  const std::unique_lock lock = Lock(mutex_);
+  calls_.emplace_back(call);
+}
+
+Call::Call(std::shared_ptr<Group> group, int rank, c10d::OpType type,
+           const char* title, at::TensorList inputs,
+           std::vector<at::Tensor> results)
+    : Work(rank, type, at::hasCallbacks() ? title : nullptr,
+           IfProfiling(inputs)),
+      group_(std::move(group)),
+      results_(std::move(results)) {}
+
+void Call::Start(bool async, std::chrono::milliseconds timeout, GpuQueue& queue,
+                 Launch launch) {
+  const std::shared_ptr<ProcessGroup> group = group_->Open();
+  stream_ = buffers_.stream();
+  torch_stream_ = buffers_.torch_stream();
+  const bool on_gpu = stream_ != nullptr;
+  const bool packs_in_turn = !on_gpu && !is_message();
+  if (!is_message()) FollowGpuCalls(queue.Unfinished());
+  if (buffers_.has_copies() && !packs_in_turn) {
+    const absl::Status packed = buffers_.Pack();
+    if (!packed.ok()) is_message() ? Raise(packed) : group_->Refuse(packed);
+    must_unpack_ = true;
+  }
+
+  const CallOptions options = {
+      .async = async || on_gpu,
+      .timeout = ToDuration(timeout).value_or(group_->timeout()),
+      .stream = stream_,
+      .run_on_stream = on_gpu && !async,
+      .packing = buffers_.has_copies() && packs_in_turn ? &buffers_ : nullptr};
+  // Ctrl-C may raise as soon as this returns, so it must keep the memory too.
+  const auto start = [&] {
+    work_ = launch(*group, options);
+    if (!options.async) return;
+    if (on_gpu && !is_message()) queue.Add(self());
+    RetireWhenDone();
+  };
+  if (async && !on_gpu) {
+    WatchForInterrupts();
+    start();
+  } else {
+    group_->Block(start);
+  }
+  if (on_gpu && !async) synchronize();
+  if (!work_.IsDone()) return;
+  on_gpu ? Check(error()) : Finish();
+}
+
+void Call::FollowGpuCalls(const std::vector<Ptr>& unfinished) {
+  for (const Ptr& other : unfinished) {
+    std::unique_lock lock = Lock(other->state_mutex_);
+    const bool has_copies = other->buffers_.has_copies();
+    const bool conflicts = (has_copies || buffers_.has_copies()) &&
+                           buffers_.SharesStorageWith(other->buffers_);
+    lock.unlock();
+    if (has_copies) earlier_.push_back(other);
+    if (conflicts) other->OrderBeforeCurrentStream();
+  }
+}
+
+void Call::RetireWhenDone() {
+  const int count = is_message() ? 0 : 1;
+  group_->CountCollectives(count);
+  work_.OnDone(
+      [call = self(), group = group_, count](const absl::Status&) mutable {
+        Retire(std::move(call));
+        group->CountCollectives(-count);
+      });
+}
+
+void Call::Retire(Ptr call) {
+  const bool retired = WhileInterpreterLives([&] {
+    call->Complete();
+    std::unique_lock lock = Lock(call->state_mutex_);
+    auto callbacks = std::exchange(call->on_complete_, {});
+    lock.unlock();
+    for (auto& callback : callbacks) callback();
+    call.reset();
+  });
+  if (!retired) net::Abandon(std::move(call));
+}
+
+bool Call::wait(std::chrono::milliseconds timeout) {
+  const std::optional<absl::Duration> limit = ToDuration(timeout);
+  if (stream_ == nullptr || limit) Finish(limit);
+  if (stream_ != nullptr) {
+    for (const Ptr& call : Earlier()) call->OrderBeforeCurrentStream();
+    OrderBeforeCurrentStream();
+  }
+  Work::synchronize();  // Functional collectives keep a list of what is
+                        // unwaited.
+  return true;
+}
+
+void Call::Finish(std::optional<absl::Duration> timeout) {
+  if (!work_.IsDone()) {
+    absl::Status waited;
+    group_->Block(
+        [&] { waited = timeout ? work_.Wait(*timeout) : work_.Wait(); });
+    if (!work_.IsDone()) Raise(waited);
+  }
+  Complete();
+  Check(error());
+}
+
+void Call::Unpack() {
+  const std::unique_lock lock = Lock(state_mutex_);
+  if (!must_unpack_.exchange(false)) return;
+  // The copies were allocated for the stream that made the call.
+  const c10::OptionalStreamGuard guard(torch_stream_);
+  unpacked_ = buffers_.Unpack();
+  if (torch_stream_) unpacked_event_.emplace(at::kCUDA).record(*torch_stream_);
+}
+
+std::vector<Call::Ptr> Call::Earlier() const {
+  const std::unique_lock lock = Lock(state_mutex_);
+  return earlier_;
+}
+
+void Call::OrderBeforeCurrentStream() {
+  const c10::Device gpu = torch_stream_->device();
+  Stream* const current = Check(CurrentCudaStream(gpu.index()));
+  absl::Status status;
+  group_->Block([&] {
+    status = work_.OrderBefore(*current);
+    if (must_unpack_ && current != stream_) {
+      status.Update(work_.OrderBefore(*stream_));
+    }
+  });
+  Check(status);
+  Unpack();
+  if (unpacked_event_) {
+    unpacked_event_->block(
+        c10::impl::VirtualGuardImpl(gpu.type()).getStream(gpu));
+  }
+  Check(unpacked_);
+}
+
+void Call::Complete() {
+  if (complete_) return;
+  for (const Ptr& call : Earlier()) call->Complete();
+  if (!work_.Wait().ok()) must_unpack_ = false;
+  Unpack();
+  if (unpacked_event_) WithoutGil([this] { unpacked_event_->synchronize(); });
+
+  std::unique_lock lock = Lock(state_mutex_);
+  if (complete_.exchange(true)) return;
+  // Freeing these may take the GIL, so it comes after the lock.
+  const Buffers buffers = std::exchange(buffers_, {});
+  const std::vector<Ptr> earlier = std::exchange(earlier_, {});
+  lock.unlock();
+  finish();  // Ends the profiler's record.
+}
+
+bool Call::isCompleted() {
+  if (!work_.IsDone()) return false;
+  // On a GPU that may wait for the stream, so the callback thread does it.
+  if (stream_ == nullptr) Complete();
+  return complete_;
+}
+
+absl::Status Call::error() const {
+  if (!work_.IsDone()) return absl::OkStatus();
+  if (absl::Status status = work_.Wait(); !status.ok()) return status;
+  const std::unique_lock lock = Lock(state_mutex_);
+  return unpacked_;
+}
+
+std::exception_ptr Call::exception() const {
+  const absl::Status status = error();
+  return status.ok() ? nullptr : ToException(status);
+}
+
+std::vector<at::Tensor> Call::result() {
+  wait(kNoTimeout);
+  return results_;
+}
+
+c10::intrusive_ptr<Future> Call::getFuture() {
+  std::vector<c10::Device> devices;
+  if (torch_stream_) devices.push_back(torch_stream_->device());
+  const auto future =
+      c10::make_intrusive<Future>(c10::ListType::ofTensors(), devices);
+  WatchForInterrupts();
+  group_->CountFutures(1);
+  OnComplete([this, future] {
+    group_->CountFutures(-1);
+    const absl::Status status = error();
+    status.ok() ? future->markCompleted(results_)
+                : future->setError(ToException(status));
+  });
+  if (future->completed()) return future;
+
+  if (InCallback()) {
+    // This is the thread that would complete it, and the callback may be about
+    // to wait for it, as PowerSGD's do. Waiting here keeps collectives in
+    // order.
+    auto settle = [call = self()]() mutable {
+      call->work_.Wait().IgnoreError();
+      Retire(std::move(call));
+    };
+    if (is_message()) {
+      Check(StartThread("weft-python", std::move(settle))).detach();
+    } else {
+      WithoutGil([&] { settle(); });
+    }
+  } else if (!is_message() &&
+             torch::autograd::get_current_graph_task_id() != -1) {
+    // DDP waits for its futures where no handler of a signal can run. What is
+    // queued now comes before that wait.
+    torch::autograd::Engine::get_default_engine().queue_callback(
+        [call = self()] { call->Finish(); });
+  }
+  return future;
+}
+
+c10::intrusive_ptr<Future> Call::getFutureResult() {
+  const auto future = c10::make_intrusive<Future>(c10::AnyEnumType::get());
+  OnComplete([this, future] {
+    using enum c10d::WorkResult;
+    const absl::Status status = error();
+    const c10d::WorkResult result = status.ok() ? SUCCESS
+                                    : absl::IsDeadlineExceeded(status)
+                                        ? TIMEOUT
+                                        : COMM_ERROR;
+    future->markCompleted(c10::IValue(static_cast<uint8_t>(result)));
+  });
+  return future;
+}
+
+void Call::OnComplete(absl::AnyInvocable<void()> callback) {
+  isCompleted();
+  std::unique_lock lock = Lock(state_mutex_);
+  if (!complete_) {
+    on_complete_.push_back(std::move(callback));
+    return;
+  }
+  lock.unlock();
+  callback();
+}
+
+c10::intrusive_ptr<c10d::Work> Coalesce(std::vector<Call::Ptr> calls) {
+  return c10::make_intrusive<Batch>(std::move(calls));
+}
+
+}  // namespace weft::python
