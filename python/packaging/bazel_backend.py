@@ -1,4 +1,5 @@
-"""The build backend that pip calls. It has Bazel build //python:wheel.
+"""The build backend that pip calls. It has Bazel build //python:wheel for the Python that
+runs pip, and for the PyTorch that is installed there.
 
 pip install . --config-settings bazel=--config=cuda
 """

@@ -13,8 +13,9 @@ from typing import Any
 
 import tomllib
 
-# These are the host's or PyTorch's own, and importing PyTorch has loaded them.
-LOADED = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c10|torch\w*)\.so|ld-linux)")
+# Importing PyTorch has loaded all of these.
+SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so|ld-linux)")
+TORCH_LIBRARIES = ["libtorch_python.so", "libtorch_cpu.so", "libc10.so"]
 
 
 def read_project(path: Path) -> dict[str, Any]:
@@ -47,15 +48,11 @@ def bundle_libraries(extension: Path, target: Path, patchelf: str) -> list[str]:
     Abseil or Gloo can then neither replace Weft's nor be replaced by it.
     """
     listing = subprocess.check_output(["ldd", extension], text=True)
-    paths = dict(re.findall(r"(\S+) => (\S+)", listing))
-    libraries: dict[str, Path] = {}
-    unread = [extension]
-    while unread:
-        needed = subprocess.check_output([patchelf, "--print-needed", unread.pop()], text=True)
-        for name in needed.split():
-            if name not in libraries and not LOADED.match(name):
-                libraries[name] = Path(paths[name])
-                unread.append(libraries[name])
+    libraries = {
+        name: Path(path)
+        for name, path in re.findall(r"(\S+) => (\S+)", listing)
+        if not SYSTEM_LIBRARY.match(name)
+    }
     renamed = {name: name.replace("lib", "libweft_", 1) for name in libraries}
     renames = [word for pair in renamed.items() for word in ("--replace-needed", *pair)]
 
@@ -65,6 +62,16 @@ def bundle_libraries(extension: Path, target: Path, patchelf: str) -> list[str]:
         subprocess.run([patchelf, "--force-rpath", "--set-rpath", search, path], check=True)
 
     place(extension, target, "$ORIGIN/lib")
+    # PyTorch's libraries have a Gloo of their own, so the loader must search them after Weft's.
+    # What patchelf adds comes first.
+    for option, names in [
+        ("--remove-needed", [*renamed.values()]),
+        ("--add-needed", TORCH_LIBRARIES),
+        ("--add-needed", [*renamed.values()]),
+    ]:
+        subprocess.run(
+            [patchelf, *(word for name in names for word in (option, name)), target], check=True
+        )
     for name, source in libraries.items():
         path = target.parent / "lib" / renamed[name]
         place(source, path, "$ORIGIN")
