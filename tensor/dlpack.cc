@@ -56,6 +56,8 @@ DLDataTypeCode CodeOf(DType dtype) {
       return kDLFloat8_e8m0fnu;
     case DType::kFloat4E2M1FnX2:
       return kDLFloat4_e2m1fn;
+    case DType::kFloat8E5M3Fnu:  // DLPack has no code for it.
+      break;
   }
   return kDLOpaqueHandle;
 }

@@ -182,6 +182,7 @@ TEST(DLPackTest, EachDTypeHasItsCode) {
       {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz, 8},
       {DType::kFloat8E5M2, kDLFloat8_e5m2, 8},
       {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz, 8},
+      {DType::kFloat8E5M3Fnu, kDLOpaqueHandle, 8},
       {DType::kFloat8E8M0Fnu, kDLFloat8_e8m0fnu, 8},
       {DType::kFloat4E2M1FnX2, kDLFloat4_e2m1fn, 4},
   };

@@ -29,6 +29,7 @@ constexpr std::array<std::string_view, kAllDTypes.size()> kNames = {
     "float8_e4m3fnuz",
     "float8_e5m2",
     "float8_e5m2fnuz",
+    "float8_e5m3fnu",
     "float8_e8m0fnu",
     "float4_e2m1fn_x2",
 };

@@ -33,19 +33,20 @@ enum class DType : uint8_t {
   kFloat8E4M3Fnuz,
   kFloat8E5M2,
   kFloat8E5M2Fnuz,
+  kFloat8E5M3Fnu,
   kFloat8E8M0Fnu,
   // An element is a byte that holds two 4-bit floats. No reduction takes it.
   kFloat4E2M1FnX2,
 };
 
 inline constexpr std::array kAllDTypes = {
-    DType::kBool,           DType::kInt8,           DType::kUint8,
-    DType::kInt32,          DType::kUint32,         DType::kInt64,
-    DType::kUint64,         DType::kFloat16,        DType::kBFloat16,
-    DType::kFloat32,        DType::kFloat64,        DType::kInt16,
-    DType::kUint16,         DType::kFloat8E4M3Fn,   DType::kFloat8E4M3Fnuz,
-    DType::kFloat8E5M2,     DType::kFloat8E5M2Fnuz, DType::kFloat8E8M0Fnu,
-    DType::kFloat4E2M1FnX2,
+    DType::kBool,          DType::kInt8,           DType::kUint8,
+    DType::kInt32,         DType::kUint32,         DType::kInt64,
+    DType::kUint64,        DType::kFloat16,        DType::kBFloat16,
+    DType::kFloat32,       DType::kFloat64,        DType::kInt16,
+    DType::kUint16,        DType::kFloat8E4M3Fn,   DType::kFloat8E4M3Fnuz,
+    DType::kFloat8E5M2,    DType::kFloat8E5M2Fnuz, DType::kFloat8E5M3Fnu,
+    DType::kFloat8E8M0Fnu, DType::kFloat4E2M1FnX2,
 };
 
 // Whether `dtype` is one of the enumerators; one read from a peer may not be.
@@ -55,7 +56,7 @@ constexpr bool IsValid(DType dtype) {
 
 // Inside SizeOf, the table would be built on the stack for every call.
 inline constexpr std::array<uint8_t, kAllDTypes.size()> kDTypeSizes = {
-    1, 1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 2, 2, 1, 1, 1, 1, 1, 1};
+    1, 1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 2, 2, 1, 1, 1, 1, 1, 1, 1};
 
 // Bytes an element. `dtype` must be valid.
 constexpr size_t SizeOf(DType dtype) {

@@ -47,6 +47,7 @@ TEST(DTypeTest, KeepsWireValuesNamesAndSizes) {
       {DType::kFloat8E4M3Fnuz, "float8_e4m3fnuz", 1},
       {DType::kFloat8E5M2, "float8_e5m2", 1},
       {DType::kFloat8E5M2Fnuz, "float8_e5m2fnuz", 1},
+      {DType::kFloat8E5M3Fnu, "float8_e5m3fnu", 1},
       {DType::kFloat8E8M0Fnu, "float8_e8m0fnu", 1},
       {DType::kFloat4E2M1FnX2, "float4_e2m1fn_x2", 1},
   };

@@ -16,13 +16,14 @@ constexpr int kBias = 127;
 constexpr uint32_t kOne = 1u << kFractionBits;
 constexpr uint32_t kInfinity = 0xFF * kOne;
 
-// A type with a sign bit. Codes leave that bit out, unless they are kSign.
+// Codes leave out the sign bit, if there is one, unless they are kSign.
 struct Format {
   int fraction_bits;
   int bias;
   uint8_t greatest;  // The code of the greatest finite value.
   uint8_t overflow;  // What anything greater becomes.
   uint8_t nan;       // If it is kSign, there is no -0.
+  bool has_sign = true;
 };
 
 constexpr Format FormatOf(DType dtype) {
@@ -33,6 +34,8 @@ constexpr Format FormatOf(DType dtype) {
       return {3, 8, 0x7F, kSign, kSign};
     case DType::kFloat8E5M2:
       return {2, 15, 0x7B, 0x7C, 0x7F};
+    case DType::kFloat8E5M3Fnu:
+      return {3, 15, 0xFE, 0xFE, 0xFF, /*has_sign=*/false};
     default:
       return {2, 16, 0x7F, kSign, kSign};
   }
@@ -59,7 +62,7 @@ uint32_t Round(const Format& format, uint32_t magnitude) {
 uint8_t RoundToExponent(uint32_t magnitude) {
   if (magnitude >= kInfinity) return 0xFF;
   // Code 0 is 2^-127, which as a float is subnormal.
-  if (magnitude <= kOne / 2) return 0;
+  if (magnitude < kOne / 4 * 3) return 0;
   return static_cast<uint8_t>((magnitude + kOne / 2) >> kFractionBits);
 }
 
@@ -73,8 +76,8 @@ float FromFloat8(DType dtype, uint8_t bits) {
   }
   const Format format = FormatOf(dtype);
   if (bits == format.nan) return kNaN;
-  const int code = bits % kSign;
-  const float sign = bits >= kSign ? -1.0f : 1.0f;
+  const int code = format.has_sign ? bits % kSign : bits;
+  const float sign = code != bits ? -1.0f : 1.0f;
   if (code > format.greatest) {
     return code == format.overflow
                ? sign * std::numeric_limits<float>::infinity()
@@ -95,7 +98,8 @@ uint8_t ToFloat8(DType dtype, float value) {
   if (code > format.greatest) {
     code = magnitude > kInfinity ? format.nan : format.overflow;
   }
-  return static_cast<uint8_t>(std::signbit(value) ? code | kSign : code);
+  return static_cast<uint8_t>(
+      format.has_sign && std::signbit(value) ? code | kSign : code);
 }
 
 }  // namespace weft

@@ -65,6 +65,8 @@ const Tables& TablesOf(DType dtype) {
       return TablesOf<DType::kFloat8E5M2>();
     case DType::kFloat8E5M2Fnuz:
       return TablesOf<DType::kFloat8E5M2Fnuz>();
+    case DType::kFloat8E5M3Fnu:
+      return TablesOf<DType::kFloat8E5M3Fnu>();
     default:
       return TablesOf<DType::kFloat8E8M0Fnu>();
   }

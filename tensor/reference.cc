@@ -37,6 +37,7 @@ Layout LayoutOf(DType dtype) {
     case DType::kFloat8E4M3Fnuz:
     case DType::kFloat8E5M2:
     case DType::kFloat8E5M2Fnuz:
+    case DType::kFloat8E5M3Fnu:
     case DType::kFloat8E8M0Fnu:
     case DType::kFloat4E2M1FnX2:
       return {1, false};

@@ -27,8 +27,9 @@ const std::vector<double>& MagnitudesOf(DType dtype) {
     std::vector<double> powers = Magnitudes(0x1p-127, 1, 0x1p127);
     powers.erase(powers.begin());  // float8_e8m0fnu has no zero.
     return new std::vector<std::vector<double>>{
-        Magnitudes(0x1p-9, 8, 448), Magnitudes(0x1p-10, 8, 240),
-        Magnitudes(0x1p-16, 4, 57344), Magnitudes(0x1p-17, 4, 57344), powers};
+        Magnitudes(0x1p-9, 8, 448),     Magnitudes(0x1p-10, 8, 240),
+        Magnitudes(0x1p-16, 4, 57344),  Magnitudes(0x1p-17, 4, 57344),
+        Magnitudes(0x1p-17, 8, 114688), powers};
   }();
   return (
       *kAll)[static_cast<size_t>(dtype) - static_cast<size_t>(kFloat8E4M3Fn)];
@@ -42,7 +43,8 @@ bool IsFnuz(DType dtype) {
 
 double ReferenceFromFloat8(DType dtype, uint8_t bits) {
   const std::vector<double>& all = MagnitudesOf(dtype);
-  const bool negative = dtype != kFloat8E8M0Fnu && bits >= 128;
+  const bool negative =
+      dtype != kFloat8E8M0Fnu && dtype != kFloat8E5M3Fnu && bits >= 128;
   const size_t code = negative ? bits - 128 : bits;
   if (IsFnuz(dtype) && bits == 128) return std::nan("");
   double magnitude = code < all.size() - 1 ? all[code] : std::nan("");
@@ -59,14 +61,16 @@ uint8_t ReferenceToFloat8(DType dtype, double value) {
   size_t code = beyond;
   if (magnitude < all.back()) {
     code = std::ranges::lower_bound(all, magnitude) - all.begin();
-    // Between its two least values, float8_e8m0fnu always rounds up.
-    if (code > (dtype == kFloat8E8M0Fnu ? 1 : 0)) {
+    if (code > 0) {
       const double middle = (all[code - 1] + all[code]) / 2;
       const bool tie_goes_down = dtype != kFloat8E8M0Fnu && code % 2 == 1;
       if (magnitude < middle || (magnitude == middle && tie_goes_down)) --code;
     }
   }
   if (dtype == kFloat8E8M0Fnu) return static_cast<uint8_t>(code);
+  if (dtype == kFloat8E5M3Fnu) {
+    return std::isnan(value) ? 255 : std::min(code, beyond - 1);
+  }
   if (IsFnuz(dtype) && code == 0) return 0;
   if (IsFnuz(dtype) && code == beyond) return 128;
   if (dtype == kFloat8E4M3Fn && code == beyond) --code;

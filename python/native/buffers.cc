@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <numeric>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "ATen/EmptyTensor.h"
@@ -50,6 +51,10 @@ DType DTypeOf(ScalarType type) {
   const ScalarType real = c10::toRealValueType(type);
   for (const auto& [theirs, ours] : kDTypes) {
     if (theirs == real) return ours;
+  }
+  // By its name, which only newer PyTorch has.
+  if (std::string_view(c10::toString(type)) == "Float8_e5m3fnu") {
+    return DType::kFloat8E5M3Fnu;
   }
   if (c10::isQIntType(type)) {
     Reject(

@@ -281,7 +281,8 @@ class Tensors(RankTest):
         names = """int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32
             float64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu bool
             complex32 complex64 complex128"""
-        for dtype in (getattr(torch, name) for name in names.split()):
+        newer = ["float8_e5m3fnu"] if torch.__version__ >= (2, 16) else []
+        for dtype in (getattr(torch, name) for name in names.split() + newer):
             with self.subTest(dtype), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 wide = torch.complex128 if dtype.is_complex else torch.float64

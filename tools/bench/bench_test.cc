@@ -203,7 +203,7 @@ void SweepEveryTypeAndOperator(std::string_view topology, const char* header) {
   EXPECT_THAT(run.out(), ContainsRegex(header));
   // Eight integer types, nine floating ones without bitwise operators, and
   // bool.
-  EXPECT_EQ(Rows(run).size(), 8u * 8 + 9 * 5 + 7);
+  EXPECT_EQ(Rows(run).size(), 8u * 8 + 10 * 5 + 7);
 }
 
 TEST(ProgramTest, SweepsEverythingOnOneHost) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 
 #include "weft/tensor/float8.h"
@@ -40,6 +41,7 @@ int64_t LargestExact(DType dtype) {
       return 1 << 3;
     case DType::kFloat8E4M3Fn:
     case DType::kFloat8E4M3Fnuz:
+    case DType::kFloat8E5M3Fnu:
       return 1 << 4;
     case DType::kBFloat16:
       return 1 << 8;
@@ -90,15 +92,18 @@ int64_t Pattern::Input(int source, int64_t index) const {
   }
   if (HoldsWholeNumbers(dtype_, op_)) {
     const int64_t limit = LargestExact(dtype_);
+    const auto held = [&](int64_t value) {
+      return dtype_ == DType::kFloat8E5M3Fnu ? std::abs(value) : value;
+    };
     if (sums) {
       const auto terms = std::min<int64_t>({sources_, 16, limit / 2});
-      return turn < terms ? Within(limit / terms, hash) : 0;
+      return turn < terms ? held(Within(limit / terms, hash)) : 0;
     }
-    if (op_ != ReduceOp::kProduct) return Within(limit, hash);
+    if (op_ != ReduceOp::kProduct) return held(Within(limit, hash));
     const uint64_t largest = IsFloat8(dtype_) ? 2 : 4;
     const auto magnitude =
         static_cast<int64_t>(turn < 4 ? 1 + hash % largest : 1);
-    return (hash >> 63) != 0 ? -magnitude : magnitude;
+    return held((hash >> 63) != 0 ? -magnitude : magnitude);
   }
 
   const bool is_bool = dtype_ == DType::kBool;
