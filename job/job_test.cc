@@ -282,6 +282,20 @@ TEST(Job, NewGroupChecksItsRanks) {
               FailsWith(kInvalidArgument, "the limit is 256"));
 }
 
+TEST(Job, ANewGroupMayHaveItsOwnTimeout) {
+  RunJob(Threads("aa"), [](Job& job) {
+    EXPECT_EQ(job.NewGroup("both", {0, 1}, absl::Hours(7)).value()->timeout(),
+              absl::Hours(7));
+    EXPECT_THAT(job.NewGroup("none", {0, 1}, absl::ZeroDuration()),
+                FailsWith(kInvalidArgument, "above zero"));
+    if (job.world().rank() == 0) {
+      EXPECT_THAT(job.NewGroup("late", {0, 1}, absl::Milliseconds(200)),
+                  FailsWith(kDeadlineExceeded, "200ms"));
+    }
+    EXPECT_OK(job.world().Barrier().Wait());
+  });
+}
+
 class Churn : public ::testing::TestWithParam<Layout> {};
 INSTANTIATE_TEST_SUITE_P(
     , Churn,

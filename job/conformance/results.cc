@@ -216,6 +216,51 @@ std::vector<int64_t> Pattern(int from, int to, int tag, size_t count) {
 
 // Slices leave in the order of their ranks, and arrive in that of their numbers
 // with a row left free after each.
+TEST_P(Results, PackingRunsInTheOrderOfTheCalls) {
+  // Has a call work on a copy of `value`.
+  struct Copy final : Packing {
+    explicit Copy(int64_t& original) : value(original) {}
+    absl::Status Pack() override {
+      copy = value;
+      return packed;
+    }
+    absl::Status Unpack() override {
+      value = copy;
+      return absl::OkStatus();
+    }
+    Work Sum(ProcessGroup& group, bool async) {
+      const Tensor tensor = Tensor::Borrow(absl::MakeSpan(&copy, 1));
+      return group.AllReduce(tensor, tensor, ReduceOp::kSum,
+                             {.async = async, .packing = this});
+    }
+
+    int64_t& value;
+    int64_t copy = -1;
+    absl::Status packed;
+  };
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const int64_t size = world.size();
+    int64_t value = 1;
+    const Tensor direct = Tensor::Borrow(absl::MakeSpan(&value, 1));
+    Copy first(value), third(value);
+    // No call can finish before the other ranks have made these two.
+    if (world.rank() == 0) Meet(job, "started");
+    const Work work = first.Sum(world, /*async=*/true);
+    (void)world.AllReduce(direct, direct, ReduceOp::kSum, {.async = true});
+    if (world.rank() != 0) Meet(job, "started");
+    EXPECT_OK(third.Sum(world, /*async=*/false).Wait());
+    EXPECT_EQ(value, size * size * size);
+    EXPECT_OK(work.Wait());
+
+    const auto group = job.Split(world, "failing", 0).value();
+    if (world.rank() == 0) first.packed = absl::InvalidArgumentError("no room");
+    EXPECT_THAT(first.Sum(*group, /*async=*/true).Wait().message(),
+                ::testing::HasSubstr("no room"));
+    EXPECT_EQ(value, size * size * size);
+  });
+}
+
 TEST_P(Results, SlicesOfSeededSizesLandWhereTheyAreSent) {
   Run([](Job& job) {
     ProcessGroup& world = job.world();

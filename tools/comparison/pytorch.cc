@@ -46,6 +46,17 @@ absl::StatusOr<Findings> RunPyTorch(const Settings& settings) {
                      Entries(absl::StrCat("all_reduce ", bytes)));
     }
   }
+  if (settings.Wants("torch_overhead")) {
+    contest.AddTable(
+        {.name = "torch_overhead",
+         .title = "dist.all_reduce, beside a backend that does nothing",
+         .contenders = {"weft", "nothing"},
+         .peers = 1,
+         .target = {.worst = 1 / 1.5}});
+    contest.AddRow(
+        FormatSize(16), 16,
+        {Entries("on_weft 16").front(), Entries("on_nothing 16").front()});
+  }
   if (settings.Wants("torch_ddp")) {
     contest.AddTable({.name = "torch_ddp",
                       .title = "a DDP step, 2 ranks, 8 layers of 1024 x 1024",
@@ -62,7 +73,9 @@ absl::StatusOr<Findings> RunPyTorch(const Settings& settings) {
 }  // namespace
 
 Section PyTorchSection() {
-  return {"pytorch", {"torch_all_reduce", "torch_ddp"}, RunPyTorch};
+  return {"pytorch",
+          {"torch_all_reduce", "torch_overhead", "torch_ddp"},
+          RunPyTorch};
 }
 
 }  // namespace weft::comparison

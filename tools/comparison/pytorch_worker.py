@@ -53,6 +53,19 @@ def all_reduce(size: int, calls: int) -> Sample:
 
 
 @functools.cache
+def group_on(backend: str) -> dist.ProcessGroup:
+    """The backend "nothing" is PyTorch's fake one, which is C++ and returns at once."""
+    fake = torch._C._distributed_c10d.FakeProcessGroup._create_internal
+    dist.Backend.register_backend("nothing", lambda _, *place: fake(*place[:2]), devices=["cpu"])
+    return dist.new_group(backend=backend)
+
+
+def on_group(backend: str, size: int, calls: int) -> Sample:
+    tensor, group = torch.zeros(size // 4), group_on(backend)
+    return measure(calls, lambda: dist.all_reduce(tensor, group=group))
+
+
+@functools.cache
 def trainee() -> tuple[torch.nn.Module, torch.optim.Optimizer]:
     layers = [
         layer for _ in range(LAYERS) for layer in (torch.nn.Linear(WIDTH, WIDTH), torch.nn.GELU())
@@ -79,6 +92,14 @@ def ddp(batch: int, calls: int) -> Sample:
     return sample
 
 
+CASES: dict[str, Callable[[int, int], Sample]] = {
+    "all_reduce": all_reduce,
+    "on_weft": functools.partial(on_group, "weft"),
+    "on_nothing": functools.partial(on_group, "nothing"),
+    "ddp": ddp,
+}
+
+
 def main(wheel: str) -> None:
     # A worker is stopped between its turns, so it would not notice otherwise.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -100,8 +121,7 @@ def main(wheel: str) -> None:
         while order := line.recv(ORDER.size):
             calls, request = ORDER.unpack(order)
             case, number = request.rstrip(b"\0").decode().split()
-            answer = {"all_reduce": all_reduce, "ddp": ddp}[case]
-            line.send(SAMPLE.pack(*answer(int(number), calls)))
+            line.send(SAMPLE.pack(*CASES[case](int(number), calls)))
     dist.destroy_process_group()
 
 
