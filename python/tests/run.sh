@@ -21,5 +21,6 @@ case $scenario in
   clusters)
     EXPECTED_BACKEND=heter "$WEFT_RUN" --clusters 1,3 -- env/bin/python every_rank.py "$@"
     ;;
+  gpu_cases_on_cpu) env/bin/python gpu.py --device cpu "${1:-staged}" ;;
   lifecycle) env/bin/python lifecycle.py "$@" ;;
 esac

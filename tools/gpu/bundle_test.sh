@@ -28,6 +28,9 @@ for program in "$folder"/bin/*_{test,benchmark}; do
   "${bare[@]}" "$program" --help >/dev/null || fail "$program does not start"
 done
 
+[[ -f $folder/gpu.py ]] || fail "gpu.py is missing"
+grep -aq cuda-cudart "$folder"/weft-*.whl || fail "there is no wheel with CUDA"
+
 # What skips by default fails with the setting that the script makes.
 "${bare[@]}" "$folder/bin/device_test" >"$TEST_TMPDIR/said"
 grep -qF '[  SKIPPED ]' "$TEST_TMPDIR/said"

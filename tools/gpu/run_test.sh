@@ -82,6 +82,34 @@ has said "with $folder/loader/"
 WEFT_NCCL_LIBRARY=own.so LD_LIBRARY_PATH=$folder/loader exits 0 ./run good
 has said "with $folder/own.so"
 
+# PyTorch. This python3 "unpacks" a wheel by copying it, and runs it as gpu.py.
+program tools/python3 'case $1 in
+  -c) [[ $HAS_TORCH ]] ;;
+  -m) mkdir "$5" && cp "$4" "$5/weft" ;;
+  */gpu.py) "${PYTHONPATH%%:*}/weft" "${@:2}" ;;
+esac'
+program weft-1.whl 'case $1 in
+  --list) printf "%s\n" "/lib/torch.py: a warning" staged/ddp nccl/ddp nccl/moe ;;
+  */ddp) echo "NCCL is <${WEFT_NCCL_LIBRARY:-}>" ;;
+  *) exit 1 ;;
+esac'
+HAS_TORCH=1 LD_LIBRARY_PATH=$folder/loader exits 1 ./run pytorch GoesOn
+has said '^failed +pytorch/nccl/moe$'
+has said '^3 passed, 1 failed, 0 skipped'
+has weft-gpu-results/summary.json '"cases": \[\{"name": "pytorch/staged/ddp", "result": "passed"'
+has weft-gpu-results/pytorch_nccl_ddp.log '^NCCL is <>$'
+HAS_TORCH=1 WEFT_NCCL_LIBRARY=own.so exits 0 ./run nccl/ddp
+has weft-gpu-results/pytorch_nccl_ddp.log "^NCCL is <$folder/own.so>$"
+
+exits 0 ./run pytorch
+has said '^PyTorch: skipped, since there is no python3 that has PyTorch$'
+has said '^0 passed, 0 failed, 1 skipped'
+
+program weft-1.whl 'echo "ImportError: built for another PyTorch" >&2; exit 1'
+HAS_TORCH=1 exits 1 ./run pytorch
+has said '^PyTorch: .*built for another PyTorch$'
+has said '^failed +pytorch/--list$'
+
 WEFT_NCCL_LIBRARY=missing.so exits 2 ./run
 has said "not a file"
 exits 2 ./run good typo

@@ -3,7 +3,7 @@
 def _bundle_impl(ctx):
     archive = ctx.actions.declare_file(ctx.attr.folder + ".tar.gz")
     programs = [each[DefaultInfo].files_to_run.executable for each in ctx.attr.programs]
-    top = [ctx.file._license] + ctx.files.scripts
+    top = [ctx.file._license] + ctx.files.files
     ctx.actions.run(
         executable = ctx.file._script,
         arguments = [file.path for file in [archive, ctx.file._pack, ctx.file._patchelf] + top] +
@@ -27,7 +27,7 @@ bundle = rule(
         "programs": attr.label_list(mandatory = True),
         "_license": attr.label(default = "//:LICENSE", allow_single_file = True),
         "notices": attr.label(default = "//third_party:licenses", doc = "With a NOTICE*.txt that names each library."),
-        "scripts": attr.label_list(allow_files = True, doc = "They go beside bin/."),
+        "files": attr.label_list(allow_files = True, doc = "They go beside bin/."),
         "_pack": attr.label(default = ":pack.sh", allow_single_file = True),
         "_patchelf": attr.label(default = "@patchelf//:env/bin/patchelf", allow_single_file = True),
         "_script": attr.label(default = ":bundle.sh", allow_single_file = True),
