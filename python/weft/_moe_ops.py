@@ -27,7 +27,8 @@ _DIFFERENTIABLE = (torch.float32, torch.float16, torch.bfloat16)
 def _operator(schema: str) -> Callable[[_Function], _Function]:
     def define(kernel: _Function) -> _Function:
         name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(name, kernel, "CompositeExplicitAutograd")
+        # After a graph break, Dynamo would try to compile the kernel itself.
+        _library.impl(name, torch._disable_dynamo(kernel), "CompositeExplicitAutograd")
         return kernel
 
     return define

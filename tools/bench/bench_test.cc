@@ -201,7 +201,7 @@ void SweepEveryTypeAndOperator(std::string_view topology, const char* header) {
   TestProcess run(Bench(topology, "-d all -o all -b 4K -e 4K -n 1 -w 0"));
   EXPECT_EQ(run.Wait(), 0) << run.out() << run.err();
   EXPECT_THAT(run.out(), ContainsRegex(header));
-  // Eight integer types, nine floating ones without bitwise operators, and
+  // Eight integer types, ten floating ones without bitwise operators, and
   // bool.
   EXPECT_EQ(Rows(run).size(), 8u * 8 + 10 * 5 + 7);
 }
