@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlparse
 
 import torch.distributed as dist
 
-from weft import _joining
+from weft import _joining, _native
 
 _Place: TypeAlias = tuple[dist.Store, int, int]  # With the rank and the world's size.
 _Handler: TypeAlias = Callable[..., Iterator[_Place]]
@@ -56,12 +56,27 @@ def _through_weft_run(usual: _Handler) -> _Handler:
     return handler
 
 
+def _set_torchruns_variables() -> None:
+    """Scripts and frameworks learn their place in the job from these."""
+    names = {name: name for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")}
+    for theirs, ours in {**names, "GROUP_RANK": "NODE_RANK"}.items():
+        if value := _native.variable(f"WEFT_{ours}"):
+            os.environ[theirs] = value
+    # Nothing meets there, but Accelerate refuses several nodes without it, and Lightning warns.
+    address = _native.variable("WEFT_RELAY") or _native.variable("WEFT_STORE")
+    host = address.removeprefix("tcp://").rpartition(":")[0].strip("[]")
+    os.environ.setdefault("MASTER_ADDR", host)
+    os.environ.setdefault("MASTER_PORT", "29501")  # Weft's store is often on 29500.
+    if "LOCAL_RANK" in os.environ:
+        # With this, Lightning takes the ranks from the variables above, rather than from Slurm or
+        # from its own arguments, and checks those arguments against them.
+        os.environ.setdefault("TORCHELASTIC_RUN_ID", _native.variable("WEFT_JOB") or "none")
+
+
 def install() -> None:
     # torch.distributed.rendezvous is a function, which hides the module.
     handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
     handlers["tcp"] = _interruptible(handlers["tcp"])
     handlers["env"] = _through_weft_run(_interruptible(handlers["env"]))
-    if _joining.launched_by_weft():  # As torchrun would.
-        for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
-            if value := os.environ.get(f"WEFT_{name}"):
-                os.environ[name] = value
+    if _joining.launched_by_weft():
+        _set_torchruns_variables()
