@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "c10/util/Exception.h"
 #include "pybind11/pybind11.h"
@@ -29,10 +30,9 @@ std::string ToUtf8(std::string_view text) {
 }  // namespace
 
 void PrepareErrors() {
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature.
   py::register_exception_translator([](std::exception_ptr thrown) {
     try {
-      std::rethrow_exception(thrown);
+      std::rethrow_exception(std::move(thrown));
     } catch (const Error&) {
       if (PyErr_CheckSignals() == 0) throw;
     }

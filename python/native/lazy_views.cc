@@ -17,7 +17,7 @@ at::Tensor Resolve(const at::Tensor& tensor) {
 }
 
 bool GoesToWeft(c10::ArrayRef<c10::IValue> arguments, bool on_gpu) {
-  const auto group_type =
+  const auto& group_type =
       c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>();
   for (const c10::IValue& argument : arguments) {
     if (!argument.isObject() || argument.type() != group_type) continue;

@@ -51,7 +51,7 @@ class TorchLauncherStore final : public LauncherStore {
   absl::StatusOr<std::optional<std::string>> Find(
       std::string_view key) override {
     std::optional<std::string> value;
-    const absl::Status status = Try([&] {
+    absl::Status status = Try([&] {
       const std::string name(key);
       if (store_->check({name})) value = store_->get_to_str(name);
     });
@@ -61,7 +61,7 @@ class TorchLauncherStore final : public LauncherStore {
 
   absl::StatusOr<int64_t> Add(std::string_view key, int64_t amount) override {
     int64_t sum = 0;
-    const absl::Status status =
+    absl::Status status =
         Try([&] { sum = store_->add(std::string(key), amount); });
     if (!status.ok()) return status;
     return sum;

@@ -13,8 +13,8 @@ namespace weft::python {
 
 // Once, as the module is imported. If Ctrl-C finds the main thread stuck in a
 // wait that is not one of these, such as PyTorch's for a future, another thread
-// calls `end_other_waits`.
-void PrepareWaiting(void (*end_other_waits)());
+// calls `end_others`.
+void PrepareWaiting(void (*end_others)());
 
 // Called before the main thread may come to such a wait.
 void WatchForInterrupts();

@@ -51,10 +51,11 @@ def _group(name: str) -> _native.Group:
 
 
 def _attached(plan: Tensor) -> tuple[_native.Group, _native.Plan]:
-    attached: tuple[_native.Group, _native.Plan] | None
-    if (attached := getattr(plan.untyped_storage(), "weft_plan", None)) is None:
+    storage = plan.untyped_storage()
+    if not hasattr(storage, "weft_plan"):
         raise RuntimeError("the plan of a dispatch was copied, which loses it")
-    return attached
+    group, routes = storage.weft_plan
+    return group, routes
 
 
 def _new_link(value: bool = False) -> Tensor:
