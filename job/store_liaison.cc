@@ -63,6 +63,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
   absl::Status Start() {
     watchdog_->Observe(this);
+    if (group_.is_main && rank_ == 0) watchdog_->NoteLeaving(std::nullopt);
     WEFT_ASSIGN_OR_RETURN(
         subscription_,
         store_->Watch("", {.on_change = [this](auto key, auto value) {
@@ -83,6 +84,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
   void ReportFailure(const absl::Status& cause) override {
     if (group_.is_main) watchdog_->NoteFailure();
+    if (absl::IsAborted(cause)) NoteLeaving();
     Post(kFailure, absl::StrCat(cause.raw_code(), " ", cause.message()));
   }
 
@@ -94,6 +96,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
         absl::StrAppend(&text, " ", rank, " ", letters[rank]);
     }
     said_farewell_ = true;
+    NoteLeaving();
     Post(kFarewell, std::move(text));
   }
 
@@ -188,6 +191,11 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
     Progress progress;
     Deadline time = Deadline::min();
   };
+
+  // Before the peers hear of it, and so before any of them can react.
+  void NoteLeaving() {
+    if (group_.is_main) watchdog_->NoteLeaving(members_[rank_].job_rank);
+  }
 
   void Post(std::string_view kind, std::string value) {
     watchdog_->InBackground(

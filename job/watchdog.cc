@@ -12,7 +12,7 @@
 #include "absl/strings/strip.h"
 #include "weft/base/status_macros.h"
 #include "weft/job/departures.h"
-#include "weft/job/outcast.h"
+#include "weft/job/launcher_notices.h"
 #include "weft/net/address.h"
 #include "weft/net/token.h"
 #include "weft/store/prefix_store.h"
@@ -224,6 +224,13 @@ void Watchdog::Answer(std::string_view inquiry) {
 void Watchdog::NoteOutcast(int job_rank) {
   InBackground([this, job_rank] {
     Notify(*link_.store, kOutcastKey, absl::StrCat(job_rank));
+  });
+}
+
+void Watchdog::NoteLeaving(std::optional<int> job_rank) {
+  if (link_.served_by_rank_zero) return;  // No launcher listens there.
+  InBackground([this, text = job_rank ? absl::StrCat(*job_rank) : ""] {
+    Notify(*link_.store, kLeavingKey, text);
   });
 }
 

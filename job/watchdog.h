@@ -92,6 +92,9 @@ class Watchdog {
   // Tells a launcher that the others have given up on this rank.
   void NoteOutcast(int job_rank);
 
+  // Likewise, under kLeavingKey.
+  void NoteLeaving(std::optional<int> job_rank);
+
  private:
   struct Rank {
     std::optional<Profile> profile;

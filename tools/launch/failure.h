@@ -21,7 +21,9 @@ enum class Cause : uint8_t {
 struct Failure {
   // Whether this is to blame, though `earlier` was seen first.
   bool Replaces(const Failure& earlier) const {
-    return cause == Cause::kDeath && earlier.cause == Cause::kReaction;
+    if (earlier.cause != Cause::kReaction) return false;
+    return cause == Cause::kDeath ||
+           (leaving > 0 && (earlier.leaving == 0 || leaving < earlier.leaving));
   }
 
   std::string message;
@@ -30,6 +32,9 @@ struct Failure {
   // get it too, and no grace.
   int interrupt = 0;
   Cause cause = Cause::kOther;
+  // The rank's place, from 1, among those that left or aborted a world that
+  // still worked. It is 0 for one that only heard of a failure.
+  int leaving = 0;
 };
 
 // What became of the ranks of a node, or of all nodes.

@@ -17,7 +17,7 @@
 #include "weft/tools/launch/environment.h"
 #include "weft/tools/launch/meeting_point.h"
 #include "weft/tools/launch/nodes.h"
-#include "weft/tools/launch/outcasts.h"
+#include "weft/tools/launch/notices.h"
 #include "weft/tools/launch/supervisor.h"
 
 namespace weft::launch {
@@ -54,13 +54,6 @@ Supervision Plan(const Options& options, const Placement& placement,
   return plan;
 }
 
-// Without keep_going, the first rank to fail ends those that are stuck.
-absl::StatusOr<std::unique_ptr<Outcasts>> WatchOutcasts(
-    const Options& options, const MeetingPoint& point) {
-  if (!options.keep_going) return nullptr;
-  return Outcasts::Watch(point.endpoint, point.token);
-}
-
 // The whole job's outcome, for a node whose own ranks have ended.
 Outcome AwaitOthers(Nodes& nodes, const Interrupts& interrupts,
                     Console& console) {
@@ -94,8 +87,9 @@ absl::StatusOr<Outcome> RunAsNode(const Options& options, int& attempt,
   attempt = placement.attempt;
 
   Supervision plan = Plan(options, placement, point);
-  WEFT_ASSIGN_OR_RETURN(const auto outcasts, WatchOutcasts(options, point));
-  plan.outcasts = outcasts.get();
+  WEFT_ASSIGN_OR_RETURN(const auto notices,
+                        Notices::Watch(point.endpoint, point.token));
+  plan.notices = notices.get();
   plan.inbox = &inbox;
   plan.on_failure = [&](const Failure& failure) { nodes.Report(failure); };
   // A launcher that died of an interrupt would be one more death to survive.
@@ -129,8 +123,9 @@ absl::StatusOr<Outcome> Attempt(const Options& options, int& attempt,
   if (options.nodes > 1) return RunAsNode(options, attempt, point, console);
   Supervision plan =
       Plan(options, {.world_size = options.ranks, .attempt = attempt}, point);
-  WEFT_ASSIGN_OR_RETURN(const auto outcasts, WatchOutcasts(options, point));
-  plan.outcasts = outcasts.get();
+  WEFT_ASSIGN_OR_RETURN(const auto notices,
+                        Notices::Watch(point.endpoint, point.token));
+  plan.notices = notices.get();
   return Supervise(plan, console);
 }
 

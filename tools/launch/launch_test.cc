@@ -19,6 +19,7 @@
 #include "gtest/gtest.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/testing.h"
+#include "weft/job/launcher_notices.h"
 #include "weft/net/test_sockets.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
@@ -550,6 +551,29 @@ TEST_F(NodesTest, AllBlameARankThatDiedAfterASurvivorWasSeenToExit) {
       EXPECT_EQ(run->Wait(), 128 + SIGKILL);
       EXPECT_THAT(Lines(run->err()).back(), ContainsRegex(pattern));
     }
+  }
+}
+
+TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
+  const Gate gate;
+  const std::string flags = "-n 1 --grace 10m";
+  const Gate left;
+  TestProcess zero(
+      Node(0, 2, flags, "echo up >&2; " + left.Await() + "exit 4"));
+  TestProcess one(Node(1, 2, flags, "echo up >&2; " + gate.Await() + "exit 7"));
+  ASSERT_TRUE(HasSaid(zero, "] up") && HasSaid(one, "] up"));
+  const auto store =
+      TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
+  // The first rank 0 left a world before this one.
+  for (const char* rank : {"0", "", "1", "0"}) {
+    ASSERT_OK(store->Set(kLeavingKey, rank));
+  }
+  left.Open();
+  ASSERT_TRUE(HasSaid(one, "code 4; ending the job"));
+  gate.Open();
+  for (TestProcess* run : {&zero, &one}) {
+    EXPECT_EQ(run->Wait(), 7);
+    EXPECT_THAT(Lines(run->err()).back(), ContainsRegex("rank 1 .* code 7"));
   }
 }
 

@@ -46,13 +46,16 @@ int NumberOr(std::string_view text, int otherwise) {
 
 std::string Encode(const Failure& failure) {
   return absl::StrCat(failure.exit_code, "\t", failure.interrupt, "\t",
-                      static_cast<int>(failure.cause), "\t", failure.message);
+                      static_cast<int>(failure.cause), " ", failure.leaving,
+                      "\t", failure.message);
 }
 
 Failure DecodeFailure(std::string_view text) {
-  const auto [exit_code, interrupt, cause, message] = SplitInFour(text);
+  const auto [exit_code, interrupt, blame, message] = SplitInFour(text);
+  const std::pair<std::string, std::string> parts = absl::StrSplit(blame, ' ');
   return {message, std::clamp(NumberOr(exit_code, 1), 1, 255),
-          NumberOr(interrupt, 0), static_cast<Cause>(NumberOr(cause, 0))};
+          NumberOr(interrupt, 0), static_cast<Cause>(NumberOr(parts.first, 0)),
+          NumberOr(parts.second, 0)};
 }
 
 Failure OnNode(std::string_view who, Failure failure) {
@@ -271,10 +274,10 @@ void Nodes::Report(const Failure& failure) {
           return store_->CompareAndSet("failure", expected, Encode(failure),
                                        Lifetime::kStore);
         };
-        const absl::StatusOr<Store::Exchange> first = propose(std::nullopt);
-        if (first.ok() && first->value &&
-            failure.Replaces(DecodeFailure(*first->value))) {
-          propose(*first->value).IgnoreError();
+        absl::StatusOr<Store::Exchange> last = propose(std::nullopt);
+        while (last.ok() && last->value &&
+               failure.Replaces(DecodeFailure(*last->value))) {
+          last = propose(*last->value);
         }
       })
       .IgnoreError();

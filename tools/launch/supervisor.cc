@@ -21,7 +21,7 @@
 #include "absl/strings/str_join.h"
 #include "weft/base/deadline.h"
 #include "weft/tools/launch/line_forwarder.h"
-#include "weft/tools/launch/outcasts.h"
+#include "weft/tools/launch/notices.h"
 
 namespace weft::launch {
 namespace {
@@ -128,10 +128,12 @@ class Supervisor {
   // Waits until something happens or a deadline passes.
   void HandleEvents() {
     const FailureInbox* inbox = outcome_.failure ? nullptr : supervision_.inbox;
+    Notices* const outcasts =
+        supervision_.keep_going ? supervision_.notices : nullptr;
     std::vector<pollfd> fds = {
         {interrupts_.fd(), POLLIN, 0},
         {console_.blocked_on(), POLLOUT, 0},
-        {supervision_.outcasts ? supervision_.outcasts->fd() : -1, POLLIN, 0},
+        {outcasts != nullptr ? outcasts->fd() : -1, POLLIN, 0},
         {inbox != nullptr ? inbox->fd() : -1, POLLIN, 0}};
     const size_t first_of_ranks = fds.size();
     for (const Rank& rank : ranks_) {
@@ -146,7 +148,7 @@ class Supervisor {
     if (inbox != nullptr) {
       if (const std::optional<Failure> failure = inbox->Get()) Fail(*failure);
     }
-    if (supervision_.outcasts != nullptr) KillOutcasts();
+    if (outcasts != nullptr) KillOutcasts();
     const pollfd* ready = fds.data() + first_of_ranks;
     for (Rank& rank : ranks_) {
       for (LineForwarder& output : rank.outputs) {
@@ -166,7 +168,7 @@ class Supervisor {
   }
 
   void KillOutcasts() {
-    for (const int number : supervision_.outcasts->Take()) {
+    for (const int number : supervision_.notices->TakeOutcasts()) {
       const auto rank = std::ranges::find(ranks_, number, &Rank::number);
       if (rank == ranks_.end() || !rank->running) continue;
       console_.Say(absl::StrCat("the others have given up on rank ", number));
@@ -183,9 +185,12 @@ class Supervisor {
     // The launcher sends SIGKILL only when it has stopped watching.
     const bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     if (status == 0 || (asked_to_end_ && !killed)) return;
-    const Failure failure = DescribeEnd(
+    Failure failure = DescribeEnd(
         absl::StrCat("rank ", rank.number, " (pid ", rank.tree->pid(), ")"),
         status);
+    if (supervision_.notices != nullptr) {
+      failure.leaving = supervision_.notices->PlaceInLeaving(rank.number);
+    }
     if (!supervision_.keep_going) return Fail(failure);
     if (outcome_.failure) return;
     console_.Say(absl::StrCat(failure.message, "; the others go on"));

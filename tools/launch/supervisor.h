@@ -60,7 +60,7 @@ class FailureInbox {
   std::optional<Failure> failure_;
 };
 
-class Outcasts;
+class Notices;
 
 struct Supervision {
   std::vector<Command> commands;
@@ -69,7 +69,7 @@ struct Supervision {
   bool prefix_stdout = true;
   bool keep_going = false;
   const FailureInbox* inbox = nullptr;
-  Outcasts* outcasts = nullptr;  // Which are killed.
+  Notices* notices = nullptr;  // Under `keep_going`, its outcasts are killed.
   // Told at once of the failure that ends the job, and of one that replaces it.
   // Must not block. May be empty.
   std::function<void(const Failure&)> on_failure;

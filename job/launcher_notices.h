@@ -1,0 +1,22 @@
+// What ranks tell their launcher: notices at the root of the store, outside any
+// job's keys.
+
+#ifndef WEFT_JOB_LAUNCHER_NOTICES_H_
+#define WEFT_JOB_LAUNCHER_NOTICES_H_
+
+#include <string_view>
+
+namespace weft {
+
+// The job rank of a process that Shrink has given up waiting for. Nothing else
+// would end that process if it is stuck.
+inline constexpr std::string_view kOutcastKey = "outcast";
+
+// The job rank of a process that leaves or aborts a world that still worked.
+// Its peers may fail on that account, and exit before it does. Empty when a new
+// world is made, which ends the count of those before.
+inline constexpr std::string_view kLeavingKey = "leaving";
+
+}  // namespace weft
+
+#endif  // WEFT_JOB_LAUNCHER_NOTICES_H_
