@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <mutex>
 #include <numeric>
 #include <stdexcept>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "ATen/EmptyTensor.h"
 #include "ATen/MemoryOverlap.h"
 #include "ATen/ops/empty.h"
+#include "absl/cleanup/cleanup.h"
 #include "c10/core/InferenceMode.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
 #include "weft/python/native/cuda.h"
@@ -145,6 +148,20 @@ at::Tensor Unexpanded(at::Tensor tensor, const at::Tensor& like) {
       tensor = tensor.narrow(i, 0, 1);
   }
   return tensor;
+}
+
+// Counts the calls that use each storage which could otherwise be resized.
+void CountUses(c10::ArrayRef<c10::Storage> storages, int change) {
+  static std::mutex mutex;
+  static auto& uses = *new std::unordered_map<c10::StorageImpl*, int>;
+  const std::lock_guard lock(mutex);
+  for (const c10::Storage& storage : storages) {
+    c10::StorageImpl* const impl = storage.unsafeGetStorageImpl();
+    if (!uses.contains(impl) && (change < 0 || !impl->resizable())) continue;
+    const bool unused = (uses[impl] += change) == 0;
+    impl->set_resizable(unused);
+    if (unused) uses.erase(impl);
+  }
 }
 
 // Inference mode is the only one that may write any tensor.
@@ -295,7 +312,16 @@ bool Buffers::SharesStorageWith(const Buffers& other) const {
   });
 }
 
+void Buffers::ForbidResizing() {
+  if (!std::exchange(forbids_resizing_, true)) CountUses(held_, 1);
+}
+
+void Buffers::AllowResizing() {
+  if (std::exchange(forbids_resizing_, false)) CountUses(held_, -1);
+}
+
 absl::Status Buffers::Pack() {
+  if (!has_copies()) return absl::OkStatus();
   return RunCopies([this] {
     for (const auto& [users, own, access] : copies_) {
       if ((access & kRead) != 0) CopyValues(users, own);
@@ -312,6 +338,8 @@ absl::Status Buffers::Pack() {
 }
 
 absl::Status Buffers::Unpack() {
+  const absl::Cleanup allow = [this] { AllowResizing(); };
+  if (!has_copies()) return absl::OkStatus();
   return RunCopies([this] {
     for (const auto& [users, own, access] : copies_) {
       if ((access & kWrite) == 0) continue;

@@ -55,6 +55,11 @@ class Buffers final : public Packing {
   Pieces ReadPieces(at::TensorList tensors, const Reduction* how = nullptr);
   Pieces WritePieces(at::TensorList tensors);
 
+  // Resizing a storage frees its memory, whoever holds it. From now until
+  // Unpack or AllowResizing, PyTorch refuses that with an error.
+  void ForbidResizing();
+  void AllowResizing();
+
   // On a GPU these queue the copies on the current stream.
   absl::Status Pack() override;
   absl::Status Unpack() override;
@@ -89,6 +94,7 @@ class Buffers final : public Packing {
   void Hold(const at::Tensor& tensor);
 
   c10::SmallVector<c10::Storage, 2> held_;
+  bool forbids_resizing_ = false;
   std::vector<Copy> copies_;
   std::vector<Factor> factors_;
   Stream* stream_ = nullptr;

@@ -126,12 +126,16 @@ void Call::Start(bool async, std::chrono::milliseconds timeout, GpuQueue& queue,
       .timeout = ToDuration(timeout).value_or(group_->timeout()),
       .stream = stream_,
       .run_on_stream = on_gpu && !async,
-      .packing = buffers_.has_copies() && packs_in_turn ? &buffers_ : nullptr};
+      .packing = packs_in_turn && (async || buffers_.has_copies()) ? &buffers_
+                                                                   : nullptr};
   // Ctrl-C may raise as soon as this returns, so it must keep the memory too.
   const auto start = [&] {
+    // On a GPU, FSDP frees storage that the stream is done with before Weft
+    // knows.
+    if (async && !on_gpu) buffers_.ForbidResizing();
     work_ = launch(*group, options);
     if (!options.async) return;
-    if (on_gpu && !is_message()) queue.Add(self());
+    if (!is_message()) on_gpu ? queue.Add(self()) : group_->NoteAsync(work_);
     RetireWhenDone();
   };
   if (async && !on_gpu) {
@@ -153,7 +157,7 @@ void Call::FollowGpuCalls(const std::vector<Ptr>& unfinished) {
                            buffers_.SharesStorageWith(other->buffers_);
     lock.unlock();
     if (has_copies) earlier_.push_back(other);
-    if (conflicts) other->OrderBeforeCurrentStream();
+    if (conflicts) other->OrderBeforeCurrentStream().IgnoreError();
   }
 }
 
@@ -170,10 +174,7 @@ void Call::RetireWhenDone() {
 void Call::Retire(Ptr call) {
   const bool retired = WhileInterpreterLives([&] {
     call->Complete();
-    std::unique_lock lock = Lock(call->state_mutex_);
-    auto callbacks = std::exchange(call->on_complete_, {});
-    lock.unlock();
-    for (auto& callback : callbacks) callback();
+    call->SettleFutures();
     call.reset();
   });
   if (!retired) net::Abandon(std::move(call));
@@ -181,17 +182,28 @@ void Call::Retire(Ptr call) {
 
 bool Call::wait(std::chrono::milliseconds timeout) {
   const std::optional<absl::Duration> limit = ToDuration(timeout);
-  if (stream_ == nullptr || limit) Finish(limit);
+  if (stream_ == nullptr || limit) {
+    Await(limit);
+    SettleFutures();  // Rather than soon, on the callback thread.
+    Check(error());
+  }
   if (stream_ != nullptr) {
-    for (const Ptr& call : Earlier()) call->OrderBeforeCurrentStream();
-    OrderBeforeCurrentStream();
+    for (const Ptr& call : Earlier()) {
+      call->OrderBeforeCurrentStream().IgnoreError();  // Its own wait has it.
+    }
+    Check(OrderBeforeCurrentStream());
   }
   Work::synchronize();  // Functional collectives keep a list of what is
                         // unwaited.
   return true;
 }
 
-void Call::Finish(std::optional<absl::Duration> timeout) {
+void Call::Finish() {
+  Await(std::nullopt);
+  Check(error());
+}
+
+void Call::Await(std::optional<absl::Duration> timeout) {
   if (!work_.IsDone()) {
     absl::Status waited;
     group_->Block(
@@ -199,7 +211,6 @@ void Call::Finish(std::optional<absl::Duration> timeout) {
     if (!work_.IsDone()) Raise(waited);
   }
   Complete();
-  Check(error());
 }
 
 void Call::Unpack() {
@@ -216,7 +227,7 @@ std::vector<Call::Ptr> Call::Earlier() const {
   return earlier_;
 }
 
-void Call::OrderBeforeCurrentStream() {
+absl::Status Call::OrderBeforeCurrentStream() {
   const c10::Device gpu = torch_stream_->device();
   Stream* const current = Check(CurrentCudaStream(gpu.index()));
   absl::Status status;
@@ -226,13 +237,13 @@ void Call::OrderBeforeCurrentStream() {
       status.Update(work_.OrderBefore(*stream_));
     }
   });
-  Check(status);
+  if (!status.ok()) return status;
   Unpack();
   if (unpacked_event_) {
     unpacked_event_->block(
         c10::impl::VirtualGuardImpl(gpu.type()).getStream(gpu));
   }
-  Check(unpacked_);
+  return unpacked_;
 }
 
 void Call::Complete() {
@@ -243,7 +254,9 @@ void Call::Complete() {
   if (unpacked_event_) WithoutGil([this] { unpacked_event_->synchronize(); });
 
   std::unique_lock lock = Lock(state_mutex_);
-  if (complete_.exchange(true)) return;
+  if (complete_) return;
+  buffers_.AllowResizing();
+  complete_ = true;
   // Freeing these may take the GIL, so it comes after the lock.
   const Buffers buffers = std::exchange(buffers_, {});
   const std::vector<Ptr> earlier = std::exchange(earlier_, {});
@@ -255,6 +268,7 @@ bool Call::isCompleted() {
   if (!work_.IsDone()) return false;
   // On a GPU that may wait for the stream, so the callback thread does it.
   if (stream_ == nullptr) Complete();
+  if (complete_) SettleFutures();
   return complete_;
 }
 
@@ -276,11 +290,15 @@ std::vector<at::Tensor> Call::result() {
 }
 
 c10::intrusive_ptr<Future> Call::getFuture() {
+  WatchForInterrupts();
+  std::unique_lock lock = Lock(state_mutex_);
+  if (future_) return future_;
   std::vector<c10::Device> devices;
   if (torch_stream_) devices.push_back(torch_stream_->device());
   const auto future =
       c10::make_intrusive<Future>(c10::ListType::ofTensors(), devices);
-  WatchForInterrupts();
+  future_ = future;
+  lock.unlock();
   group_->CountFutures(1);
   OnComplete([this, future] {
     group_->CountFutures(-1);
@@ -303,10 +321,10 @@ c10::intrusive_ptr<Future> Call::getFuture() {
     } else {
       WithoutGil([&] { settle(); });
     }
-  } else if (!is_message() &&
+  } else if (!is_message() && !HoldsGil() &&
              torch::autograd::get_current_graph_task_id() != -1) {
-    // DDP waits for its futures where no handler of a signal can run. What is
-    // queued now comes before that wait.
+    // This is DDP's C++, which waits for its futures where no handler of a
+    // signal can run. What is queued now comes before that wait.
     torch::autograd::Engine::get_default_engine().queue_callback(
         [call = self()] { call->Finish(); });
   }
@@ -327,8 +345,18 @@ c10::intrusive_ptr<Future> Call::getFutureResult() {
   return future;
 }
 
+void Call::SettleFutures() {
+  std::unique_lock lock = Lock(state_mutex_);
+  auto callbacks = std::exchange(on_complete_, {});
+  const c10::intrusive_ptr<Future> future = future_;
+  lock.unlock();
+  for (auto& callback : callbacks) callback();
+  // Another thread has taken them, and is about to complete it.
+  if (future && !future->completed()) WithoutGil([&] { future->wait(); });
+}
+
 void Call::OnComplete(absl::AnyInvocable<void()> callback) {
-  isCompleted();
+  if (stream_ == nullptr && work_.IsDone()) Complete();
   std::unique_lock lock = Lock(state_mutex_);
   if (!complete_) {
     on_complete_.push_back(std::move(callback));

@@ -92,14 +92,16 @@ class Call final : public c10d::Work {
   // Retiring a call completes it, and then runs its futures' callbacks.
   void RetireWhenDone();
   static void Retire(Ptr call);
+  void SettleFutures();
   void OnComplete(absl::AnyInvocable<void()> callback);
 
-  // Blocks this thread until the call is done, and throws its error.
-  void Finish(std::optional<absl::Duration> timeout = std::nullopt);
+  // Block this thread until the call is complete. Finish also throws its error.
+  void Await(std::optional<absl::Duration> timeout);
+  void Finish();
 
   // Once the call is done, or on a GPU once it has been launched.
   void Unpack();
-  void OrderBeforeCurrentStream();
+  absl::Status OrderBeforeCurrentStream();
 
   // Once the call is done: finishes its copies, and lets go of its memory.
   void Complete();
@@ -122,6 +124,7 @@ class Call final : public c10d::Work {
   std::optional<c10::Event> unpacked_event_;
   std::vector<Ptr> earlier_;  // Unfinished calls on a GPU that have copies.
   std::atomic<bool> complete_ = false;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
   std::vector<absl::AnyInvocable<void()>> on_complete_;
 };
 

@@ -18,7 +18,7 @@ namespace {
 // not be held any longer.
 class Operands {
  public:
-  explicit Operands(Group& group) : group_(group) {}
+  explicit Operands(Group& group) : group_(group) { group.AwaitAsync(); }
 
   // With the first dimension of `tensor`, and the rest as its row.
   Tensor Read(const at::Tensor& tensor) {
@@ -82,7 +82,6 @@ class Operands {
   }
 
   void Pack() {
-    if (!buffers_.has_copies()) return;
     if (absl::Status status = buffers_.Pack(); !status.ok()) {
       group_.Refuse(status);
     }

@@ -166,6 +166,19 @@ void Group::CountCollectives(int change) {
   if (collectives_ == 0) idle_.notify_all();
 }
 
+void Group::NoteAsync(const Work& work) {
+  const std::lock_guard lock(mutex_);
+  last_async_ = work;
+}
+
+void Group::AwaitAsync() const {
+  if (origin_.inherited()) return;
+  std::unique_lock lock(mutex_);
+  const Work last = last_async_;
+  lock.unlock();
+  if (!last.IsDone()) Block([&] { last.Wait().IgnoreError(); });
+}
+
 bool Group::busy() const {
   const std::lock_guard lock(mutex_);
   return collectives_ > 0;

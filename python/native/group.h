@@ -65,6 +65,11 @@ class Group {
   void CountCollectives(int change);
   void CountFutures(int change) { futures_ += change; }
 
+  // For calls that make their copies outside their turn: the last async
+  // collective on the host, and a wait for it.
+  void NoteAsync(const Work& work);
+  void AwaitAsync() const;
+
   // Does nothing once the group is closed.
   void Abort(std::string_view reason) const;
 
@@ -104,6 +109,7 @@ class Group {
   std::condition_variable idle_;
   Parts parts_;
   int collectives_ = 0;
+  Work last_async_;
 };
 
 }  // namespace weft::python

@@ -3,17 +3,24 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "pybind11/pybind11.h"
+#include "weft/base/deadline.h"
 
 namespace weft::python {
 namespace {
 
 namespace py = pybind11;
 
-std::atomic<bool> ended = false;
+constexpr std::chrono::seconds kPatience(1);
+
+// The number of tasks that are running, or this once they are refused. Until
+// then one task may be waiting for another.
+constexpr int kEnded = -1;
 std::atomic<int> running = 0;
 thread_local bool in_callback = false;
 
@@ -23,33 +30,45 @@ thread_local bool in_callback = false;
 
 }  // namespace
 
+bool HoldsGil() { return Py_IsInitialized() && PyGILState_Check(); }
+
 void WithoutGil(absl::FunctionRef<void()> task) {
-  if (!Py_IsInitialized() || !PyGILState_Check()) return task();
+  if (!HoldsGil()) return task();
   const py::gil_scoped_release released;
   task();
 }
 
 bool WhileInterpreterLives(absl::FunctionRef<void()> task) {
-  ++running;
+  int count = running;
+  do {
+    if (count == kEnded) return false;
+  } while (!running.compare_exchange_weak(count, count + 1));
   const absl::Cleanup leave = [outer = std::exchange(in_callback, true)] {
     in_callback = outer;
-    if (--running == 0) running.notify_all();
+    --running;
   };
-  if (ended) return false;
   task();
   return true;
 }
 
 bool InCallback() { return in_callback; }
 
-void EndInterpreter() {
-  ended = true;
-  WithoutGil([] {
-    while (const int count = running) running.wait(count);
+void EndInterpreter(absl::FunctionRef<void()> hurry) {
+  WithoutGil([&] {
+    Deadline hurry_at = Deadline::clock::now() + kPatience;
+    for (int idle = 0;
+         !running.compare_exchange_strong(idle, kEnded) && idle != kEnded;
+         idle = 0) {
+      if (HasPassed(hurry_at)) {
+        hurry();
+        hurry_at = Never();
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
   });
 }
 
-bool InterpreterHasEnded() { return ended; }
+bool InterpreterHasEnded() { return running == kEnded; }
 
 bool HandlingFailure() {
   const py::gil_scoped_acquire gil;

@@ -11,6 +11,8 @@
 
 namespace weft::python {
 
+bool HoldsGil();
+
 // Releases the GIL meanwhile, if this thread has it.
 void WithoutGil(absl::FunctionRef<void()> task);
 
@@ -21,8 +23,9 @@ bool WhileInterpreterLives(absl::FunctionRef<void()> task);
 // Whether this thread is inside such a task.
 bool InCallback();
 
-// Waits for those tasks, and refuses later ones. Called from `atexit`.
-void EndInterpreter();
+// Waits until none of those tasks is running, and refuses later ones. If that
+// takes long it calls `hurry`, which must end their waits.
+void EndInterpreter(absl::FunctionRef<void()> hurry);
 bool InterpreterHasEnded();
 
 // Whether this thread is in an `except` or `finally` block for an exception,

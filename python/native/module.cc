@@ -123,17 +123,22 @@ void BindBackend(py::module_& module) {
   });
 }
 
+void EndCallbacks() {
+  EndInterpreter(
+      [] { Group::AbortAll("it exits while a future's callback is waiting"); });
+}
+
 void BindLeaving(py::module_& module) {
   module.def("abort_all", Group::AbortAll)
       .def("leave_now",
            [](int exit_status) {
-             EndInterpreter();
+             EndCallbacks();
              Group::LeaveAll(exit_status);
            })
       // Only the C library learns the exit status. Its handlers run newest
       // first, so this one comes before any static's destructor.
       .def("leave_at_exit", [] {
-        EndInterpreter();
+        EndCallbacks();
         on_exit([](int status, void*) { Group::LeaveAll(status); }, nullptr);
       });
 }

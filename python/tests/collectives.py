@@ -433,6 +433,22 @@ class Messages(RankTest):
 
 
 class Works(RankTest):
+    def test_a_future_is_complete_once_its_work_is(self):
+        for _ in range(100):
+            work = dist.all_reduce(values(self.rank, 3), async_op=True)
+            future = work.get_future()
+            work.wait()
+            self.same(future.value(), [total(3)])
+
+    def test_a_backward_pass_does_not_wait_for_a_hooks_future(self):
+        release = self.hold_back_rank_one()
+        futures, leaf = [], torch.ones(1, requires_grad=True)
+        leaf.register_hook(lambda _: futures.append(dist.barrier(async_op=True).get_future()))
+        leaf.sum().backward()
+        self.assertTrue(self.rank == 1 or not futures[0].done())
+        release()
+        futures[0].wait()
+
     def test_a_callback_may_wait_for_a_message(self):
         def receive(_):
             arrival = dist.irecv(poison(2), self.previous).get_future()
@@ -545,6 +561,18 @@ class Order(RankTest):
             for work in filter(None, reversed(works)):
                 work.wait()
             self.same(mine, everyones[self.rank])
+
+    def test_a_storage_cannot_be_resized_under_a_call(self):
+        release = self.hold_back_rank_one()
+        tensor = values(self.rank, 3)
+        for _ in range(2):
+            dist.all_reduce(tensor, ReduceOp.MAX, async_op=True)
+        if self.rank != 1:
+            with self.assertRaisesRegex(RuntimeError, "not resizable"):
+                tensor.untyped_storage().resize_(0)
+        release()
+        dist.barrier()
+        self.same(tensor.resize_(1000)[:3], values(SIZE - 1, 3))
 
     def test_a_call_holds_the_storage_that_it_was_given(self):
         count = 4 << 20

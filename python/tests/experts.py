@@ -107,6 +107,14 @@ class Layers(RankTest):
             lambda model: torch.compile(DistributedDataParallel(model), backend=COMPILER)
         )
 
+    def test_one_graph_under_ddp(self):
+        def wrap(model):
+            model.compile(backend=COMPILER, fullgraph=True)
+            return DistributedDataParallel(model)
+
+        torch.compiler.reset()
+        self.check_training(wrap)
+
     def test_compiled_as_one_graph(self):
         torch.compiler.reset()
         model = MixtureOfExperts()
@@ -130,8 +138,46 @@ class Layers(RankTest):
             torch.testing.assert_close(exported(tokens), Dense(model)(tokens))
 
     def test_ddp_that_would_overwrite_the_experts_is_an_error(self):
-        with self.assertRaisesRegex(RuntimeError, "exclude_from_ddp"):
-            DistributedDataParallel(MixtureOfExperts())(torch.ones(1, HIDDEN))
+        torch.compiler.reset()
+        for model in [
+            MixtureOfExperts(),
+            nn.Sequential(weft.moe.exclude_from_ddp(MixtureOfExperts())),
+            torch.compile(weft.moe.exclude_from_ddp(MixtureOfExperts()), backend="eager"),
+        ]:
+            with self.assertRaisesRegex(Exception, "exclude_from_ddp"):
+                DistributedDataParallel(model)(torch.ones(1, HIDDEN))
+
+    def test_gradients_are_averaged_after_the_parameters_change(self):
+        def copied(model):
+            return copy.deepcopy(weft.moe.exclude_from_ddp(model))
+
+        def assigned(model):
+            weft.moe.exclude_from_ddp(model).load_state_dict(model.state_dict(), assign=True)
+            return model
+
+        def unfrozen(model):
+            return weft.moe.exclude_from_ddp(model.requires_grad_(False)).requires_grad_()
+
+        for change in (copied, assigned, unfrozen):
+            model = change(MixtureOfExperts())
+            dense = Dense(model)
+            train(dense, with_momentum(dense))
+            train(
+                DistributedDataParallel(model), with_momentum(model), slice(self.rank, None, SIZE)
+            )
+            self.check(model, dense)
+
+    def test_clipping_is_by_the_norm_with_all_experts(self):
+        model = MixtureOfExperts()
+        dense, wrapped = Dense(model), DistributedDataParallel(weft.moe.exclude_from_ddp(model))
+        tokens = torch.randn(3 * SIZE, HIDDEN, generator=seeded(1))
+        dense(tokens).square().mean().backward()
+        wrapped(tokens[self.rank :: SIZE]).square().mean().backward()
+        norm = nn.utils.clip_grad_norm_(dense.parameters(), 0.01)
+        self.assertGreater(norm, 0.02)
+        torch.testing.assert_close(weft.moe.clip_grad_norm_(wrapped, 0.01), norm)
+        for name, parameter in model.named_parameters():
+            torch.testing.assert_close(parameter.grad, dense.get_parameter(name).grad)
 
     def test_a_checkpoint_keeps_every_expert(self):
         folder = [tempfile.mkdtemp()]
@@ -260,9 +306,9 @@ class Experts(RankTest):
             weft.moe.dispatch(tokens, ids, EXPERTS, scales=scales.requires_grad_())
 
     def test_narrow_partials_round_before_they_travel(self):
-        here, there = LOCAL * self.next, LOCAL * self.previous
+        there, here = LOCAL * self.next, LOCAL * self.rank
         tokens = torch.ones(1, 1, dtype=torch.bfloat16)
-        routed = weft.moe.dispatch(tokens, torch.tensor([[here, here, there]]), EXPERTS)
+        routed = weft.moe.dispatch(tokens, torch.tensor([[there, there, here]]), EXPERTS)
         weights = torch.tensor([[256.0, 1.0, -256.0]])  # bfloat16 has no 257.
         self.assertEqual(weft.moe.combine(routed.rows, weights, routed), 1)
         self.assertEqual(weft.moe.combine(routed.rows, weights, routed, narrow_partials=True), 0)
@@ -286,6 +332,19 @@ class Experts(RankTest):
         self.same([slope, *torch.autograd.grad(slope.sum(), x)], [3 * x**2, 6 * x])
         torch.compile(cubes, backend=COMPILER, fullgraph=True)(x).sum().backward()
         self.same(x.grad, 3 * x**2)
+
+    def test_forward_mode_is_refused(self):
+        tokens, forward_ad = torch.ones(1, 2), torch.autograd.forward_ad
+        with forward_ad.dual_level(), self.fails("no forward-mode derivatives"):
+            weft.moe.dispatch(forward_ad.make_dual(tokens, tokens), tokens.long(), EXPERTS)
+
+    def test_a_view_is_read_after_the_calls_before(self):
+        release = self.hold_back_rank_one()
+        rows, ones = torch.ones(2, SIZE).T, torch.ones(SIZE, dtype=torch.int64)
+        dist.all_reduce(rows, async_op=True)
+        release()
+        with torch.no_grad():
+            self.same(weft.moe.global_scatter(rows, ones, ones), torch.full((SIZE, 2), 4.0))
 
     def test_layout_and_capacity(self):
         ids = torch.tensor([[[0], [0]], [[3], [-1]]])

@@ -114,7 +114,7 @@ class Lifecycle(unittest.TestCase):
                 {"init_method": f"file://{folder}/method", **place},
                 {"store": dist.FileStore(f"{folder}/store"), **place},
             ]:
-                for _ in range(3):
+                for _ in range(8):
                     dist.init_process_group("weft", **options)
                     self.assertEqual(dist.get_backend(), "weft")
                     check_sum(dist.new_group())
@@ -170,14 +170,16 @@ class Lifecycle(unittest.TestCase):
         self.run_ranks(body)
 
     def test_a_group_with_its_own_store_and_ranks(self):
-        """Two ranks train, and the second sends weights to a server that has a world of one."""
+        """Two ranks train, and the second sends weights to a server that has no world."""
         ports = [free_port() for _ in range(3)]
 
         def body(process):
             trains = process < 2
             os.environ["WEFT_STORE"] = f"127.0.0.1:{ports[trains]}"
             rank, size = (process, 2) if trains else (0, 1)
-            dist.init_process_group("weft", store=dist.HashStore(), rank=rank, world_size=size)
+            world = {"store": dist.HashStore(), "rank": rank, "world_size": size}
+            if trains:
+                dist.init_process_group("weft", **world)
             if process:
                 rank, minute = process - 1, timedelta(minutes=1)
                 store = dist.TCPStore("127.0.0.1", ports[2], 2, is_master=rank == 0)
@@ -190,7 +192,8 @@ class Lifecycle(unittest.TestCase):
                     each.broadcast(weights, 0).wait()
                     self.assertEqual(weights.tolist(), [1, 1, 1])
                     each.shutdown()
-            check_sum()
+            if trains:
+                check_sum()
 
         self.run_ranks(body, size=3)
 
@@ -366,6 +369,10 @@ class Lifecycle(unittest.TestCase):
         for ending in [
             "sys.exit(3)",
             "dist.barrier(async_op=True); sys.exit(3)",
+            "import threading; started = threading.Event(); tensor = torch.ones(1)\n"
+            "    def wait(_): started.set(); dist.barrier(async_op=True).get_future().wait()\n"
+            "    dist.group.WORLD.recv([tensor], 0, 1).get_future().then(wait)\n"
+            "    dist.group.WORLD.send([tensor + 1], 0, 1); started.wait(); sys.exit(3)",
             "try: dist.barrier(async_op=True); sys.exit(3)\n"
             "    finally: dist.destroy_process_group()",
         ]:
@@ -404,6 +411,35 @@ class Lifecycle(unittest.TestCase):
         self.assertEqual(last.communicate(timeout=PATIENCE), ("8.0\n", ""))
         self.assertEqual((first.communicate(timeout=PATIENCE)[1], first.returncode), ("", 0))
 
+    def test_the_launcher_blames_the_rank_that_failed_and_not_the_first_to_exit(self):
+        script = Path(tempfile.mkdtemp(), "script.py")
+        script.write_text(
+            """
+import atexit, os, sys, time, torch, torch.distributed as dist
+def linger():
+    while os.path.exists(f"/proc/{pids[0]}"):
+        time.sleep(0.01)
+    time.sleep(0.5)
+    os._exit(7)
+if os.environ["WEFT_RANK"] == "1":
+    atexit.register(linger)
+import weft
+dist.init_process_group("weft")
+dist.destroy_process_group()
+dist.init_process_group("weft")
+pids = [each.pid for each in weft.members()]
+if dist.get_rank() == 1:
+    exec(sys.argv[1])
+else:
+    dist.barrier()
+"""
+        )
+        for ending in ("raise LookupError", "dist.destroy_process_group()"):
+            command = [os.environ["WEFT_RUN"], "-n", "2", "--grace", "1m", "--", sys.executable]
+            ran = subprocess.run([*command, script, ending], capture_output=True, text=True)
+            self.assertEqual(ran.returncode, 7, ran.stderr)
+            self.assertRegex(ran.stderr.splitlines()[-1], "rank 1 .* code 7")
+
     def test_three_jobs_and_an_uncaught_exception_through_a_relay(self):
         script = Path(tempfile.mkdtemp(), "script.py")
         script.write_text(
@@ -415,6 +451,7 @@ rank = int(os.environ["RANK"])
 dist.init_process_group("weft", f"file://{__file__}.store", rank=rank, world_size=2)
 dist.destroy_process_group()
 dist.init_process_group("weft")
+next(dist.rendezvous("env://"))[0].set("key", "value")
 assert "relay" in weft.backend_name()
 try:
     dist.barrier()

@@ -1,6 +1,7 @@
 """Makes the backend of a new process group: in the world's job, or in a job of its own."""
 
 import os
+import re
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +15,8 @@ _MEETING = ("WEFT_STORE", "WEFT_STORE_EXTERNAL", "WEFT_RELAY", "WEFT_JOB")
 # If rank 0's server went with its job, a rank that was joining the next job could be connected to
 # it just then. So it stays, and PyTorch uses it again.
 _last_server: dist.TCPStore | None = None
+# Likewise the last rank to drop a FileStore deletes the file, which another may have opened again.
+_file_stores: list[dist.FileStore] = []
 
 # Under weft_run, the job that env:// joined. The store is here until a default group takes the job.
 _launchers_job: _native.Group | None = None
@@ -42,10 +45,13 @@ def _join(
     """The ranks meet through `store`, unless the variables say where."""
     global _last_server
     host = ""
-    if store is not None and isinstance(server := _innermost(store), dist.TCPStore):
-        host = server.host
+    innermost = None if store is None else _innermost(store)
+    if isinstance(innermost, dist.TCPStore):
+        host = innermost.host
         if not dist.is_initialized():
-            _last_server = server
+            _last_server = innermost
+    elif isinstance(innermost, dist.FileStore):
+        _file_stores.append(innermost)
     _leaving.arrange()
     return _native.Group.join(variables, store, host, rank, size, timeout)
 
@@ -60,6 +66,8 @@ def _leave_launchers_job() -> None:
 def join_launchers_job(rank: int, size: int, timeout: timedelta) -> dist.Store:
     """Returns its store, from which PyTorch then makes the default group."""
     global _launchers_job, _launchers_store
+    if dist.is_initialized() and _launchers_job is not None:
+        return _launchers_job.store()  # For RPC, say. Under torchrun it is the same store too.
     _leave_launchers_job()
     _launchers_job = _join(_variables(), None, rank, size, timeout)
     _launchers_store = _launchers_job.store()
@@ -88,7 +96,8 @@ def create_for_pytorch(options: Any) -> _native.Backend:
     store, ranks, timeout = options.store, options.global_ranks_in_group, options.timeout
     place = options.group_rank, options.group_size
     variables = _variables()
-    if not dist.is_initialized():
+    # PyTorch names a default group by a number or a digest, and a library gives a name of its own.
+    if not dist.is_initialized() and re.fullmatch("[0-9a-f]+", options.group_id):
         if _launchers_job is not None and _innermost(store) is _launchers_store:
             _launchers_store = None
             return _native.make_backend(_launchers_job)

@@ -17,14 +17,16 @@ from typing import Literal, NoReturn
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from weft import _groups
-from weft._experts import LocalExperts, exclude_from_ddp
+from weft._experts import LocalExperts, clip_grad_norm_, exclude_from_ddp
 from weft._moe_ops import ops
 
 __all__ = [
     "Dispatched",
     "LocalExperts",
+    "clip_grad_norm_",
     "combine",
     "dispatch",
     "exclude_from_ddp",
@@ -81,6 +83,14 @@ def _refuse(group: dist.ProcessGroup, reason: str) -> NoReturn:
     _groups.require(group).refuse(reason)
 
 
+def _check_reverse_mode(group: dist.ProcessGroup, *tensors: Tensor) -> None:
+    """PyTorch would drop a tangent without an error."""
+    if not torch.compiler.is_compiling() and any(
+        forward_ad.unpack_dual(each).tangent is not None for each in tensors
+    ):
+        _refuse(group, "weft.moe has no forward-mode derivatives")
+
+
 def _link(group: dist.ProcessGroup, *tensors: Tensor) -> Tensor:
     """A link that needs a gradient if any of the tensors does, on any rank."""
     if not torch.is_grad_enabled():
@@ -134,6 +144,7 @@ def dispatch(
         scales = scales.flatten(0, -2)
     if capacity_rule not in ("rank_order", "fair"):
         _refuse(group, f'capacity_rule is "rank_order" or "fair", not {capacity_rule!r}')
+    _check_reverse_mode(group, tokens)
 
     experts = num_experts, num_experts // group.size(), capacity, capacity_rule == "fair", pad_to
     plan, both, kept = ops.plan(ids.flatten(0, -2), *experts, group.group_name)
@@ -171,6 +182,7 @@ def combine(
             "combine takes expert_outputs [rows, width] and weights [..., top_k], "
             f"not {list(expert_outputs.shape)} and {list(weights.shape)}",
         )
+    _check_reverse_mode(group, expert_outputs, weights)
     if not link.requires_grad:
         link = _link(group, expert_outputs, weights)
     weights = weights.float().flatten(0, -2)
@@ -193,6 +205,7 @@ def _exchange(
     rows: Tensor, counts: tuple[Tensor, Tensor], scatter: bool, group: dist.ProcessGroup | None
 ) -> Tensor:
     group = _group_or_world(group)
+    _check_reverse_mode(group, rows)
     link = _link(group, rows)
     return ops.global_exchange(rows, link, *counts, scatter, None, group.group_name)[0]
 
