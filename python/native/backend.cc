@@ -115,13 +115,11 @@ WorkPtr Backend::Run(Operation operation, const Given& options,
                      Prepare prepare) {
   const bool is_message = c10d::isP2POp(operation.type);
   if (!is_message) ++collectives_;
-  const auto call =
-      c10::make_intrusive<Call>(group_, rank_, operation.type, operation.title,
-                                operation.inputs, std::move(operation.results));
+  Buffers buffers;
   const auto launch = [&] {
     absl::Status mistake;
     try {
-      return prepare(call->buffers());
+      return prepare(buffers);
     } catch (const std::exception&) {
       mistake = CurrentError(absl::StatusCode::kInvalidArgument);
     }
@@ -129,6 +127,13 @@ WorkPtr Backend::Run(Operation operation, const Given& options,
       Raise(mistake);  // No collective is due, so none is refused.
     group_->Refuse(mistake);
   }();
+  if (!options.asyncOp && buffers.stream() == nullptr &&
+      !gpu_queue_.ever_used()) {
+    return RunBlocking(*group_, rank_, std::move(operation), buffers,
+                       options.timeout, launch);
+  }
+  const auto call = c10::make_intrusive<Call>(
+      group_, rank_, std::move(operation), std::move(buffers));
   call->Start(options.asyncOp, options.timeout, gpu_queue_, launch);
   const std::lock_guard lock(mutex_);
   if (coalesced_) coalesced_->push_back(call);

@@ -118,15 +118,8 @@ class Backend final : public c10d::Backend {
   void shutdown() override { group_->Close(); }
 
  private:
-  struct Operation {
-    c10d::OpType type;
-    const char* title;
-    at::TensorList inputs;
-    Tensors results;
-  };
-
   // `prepare` takes the call's tensors into its Buffers, and returns the
-  // Call::Launch for them. If it throws, the peers are told why.
+  // Launch for them. If it throws, the peers are told why.
   template <typename Given, typename Prepare>
   WorkPtr Run(Operation operation, const Given& options, Prepare prepare);
 

@@ -19,10 +19,64 @@ namespace {
 
 using c10::ivalue::Future;
 
-std::optional<std::vector<at::Tensor>> IfProfiling(at::TensorList inputs) {
-  if (!at::hasCallbacks()) return std::nullopt;
-  return inputs.vec();
+// What c10d::Work takes to make a record for the profiler, if one is running.
+const char* TitleOf(const Operation& operation) {
+  return at::hasCallbacks() ? operation.title : nullptr;
 }
+
+std::optional<std::vector<at::Tensor>> InputsOf(const Operation& operation) {
+  if (!at::hasCallbacks()) return std::nullopt;
+  return operation.inputs.vec();
+}
+
+c10::IValue ResultOf(const absl::Status& status) {
+  using enum c10d::WorkResult;
+  const c10d::WorkResult result = status.ok() ? SUCCESS
+                                  : absl::IsDeadlineExceeded(status)
+                                      ? TIMEOUT
+                                      : COMM_ERROR;
+  return static_cast<uint8_t>(result);
+}
+
+class Finished final : public c10d::Work {
+ public:
+  Finished(int rank, Operation& operation)
+      : Work(rank, operation.type, TitleOf(operation), InputsOf(operation)),
+        results_(std::move(operation.results)) {}
+
+  void EndRecord() {
+    if (recordFunctionEndCallback_) finish();
+  }
+
+  bool wait(std::chrono::milliseconds /*timeout*/) override {
+    synchronize();  // Functional collectives keep a list of what is unwaited.
+    return true;
+  }
+
+  void blockCurrentStream() override {}
+  bool isCompleted() override { return true; }
+  std::vector<at::Tensor> result() override { return results_; }
+
+  c10::intrusive_ptr<Future> getFuture() override {
+    return Completed(c10::ListType::ofTensors(), results_);
+  }
+
+  c10::intrusive_ptr<Future> getFutureResult() override {
+    return Completed(c10::AnyEnumType::get(), ResultOf(absl::OkStatus()));
+  }
+
+  bool hasFutureResult() const { return true; }
+
+ private:
+  static c10::intrusive_ptr<Future> Completed(c10::TypePtr type,
+                                              c10::IValue value) {
+    auto future = c10::make_intrusive<Future>(std::move(type));
+    future->markCompleted(std::move(value));
+    return future;
+  }
+
+  const std::vector<at::Tensor> results_;
+};
 
 // What the thread that holds it does may need the GIL.
 std::unique_lock<std::mutex> Lock(std::mutex& mutex) {
@@ -83,6 +137,23 @@ class Batch final : public c10d::Work {
 
 }  // namespace
 
+c10::intrusive_ptr<c10d::Work> RunBlocking(Group& group, int rank,
+                                           Operation operation,
+                                           Buffers& buffers,
+                                           std::chrono::milliseconds timeout,
+                                           Launch launch) {
+  const std::shared_ptr<ProcessGroup> open = group.Open();
+  auto work = c10::make_intrusive<Finished>(rank, operation);
+  const CallOptions options = {
+      .timeout = ToDuration(timeout).value_or(group.timeout()),
+      .packing = buffers.has_copies() ? &buffers : nullptr};
+  absl::Status status;
+  group.Block([&] { status = launch(*open, options).Wait(); });
+  work->EndRecord();
+  Check(status);
+  return work;
+}
+
 std::vector<Call::Ptr> Call::GpuQueue::Unfinished() {
   std::vector<Ptr> alive;
   const std::unique_lock lock = Lock(mutex_);
@@ -97,15 +168,15 @@ std::vector<Call::Ptr> Call::GpuQueue::Unfinished() {
 void Call::GpuQueue::Add(const Ptr& call) {
   const std::unique_lock lock = Lock(mutex_);
   calls_.emplace_back(call);
+  ever_used_ = true;
 }
 
-Call::Call(std::shared_ptr<Group> group, int rank, c10d::OpType type,
-           const char* title, at::TensorList inputs,
-           std::vector<at::Tensor> results)
-    : Work(rank, type, at::hasCallbacks() ? title : nullptr,
-           IfProfiling(inputs)),
+Call::Call(std::shared_ptr<Group> group, int rank, Operation operation,
+           Buffers buffers)
+    : Work(rank, operation.type, TitleOf(operation), InputsOf(operation)),
       group_(std::move(group)),
-      results_(std::move(results)) {}
+      results_(std::move(operation.results)),
+      buffers_(std::move(buffers)) {}
 
 void Call::Start(bool async, std::chrono::milliseconds timeout, GpuQueue& queue,
                  Launch launch) {
@@ -333,15 +404,7 @@ c10::intrusive_ptr<Future> Call::getFuture() {
 
 c10::intrusive_ptr<Future> Call::getFutureResult() {
   const auto future = c10::make_intrusive<Future>(c10::AnyEnumType::get());
-  OnComplete([this, future] {
-    using enum c10d::WorkResult;
-    const absl::Status status = error();
-    const c10d::WorkResult result = status.ok() ? SUCCESS
-                                    : absl::IsDeadlineExceeded(status)
-                                        ? TIMEOUT
-                                        : COMM_ERROR;
-    future->markCompleted(c10::IValue(static_cast<uint8_t>(result)));
-  });
+  OnComplete([this, future] { future->markCompleted(ResultOf(error())); });
   return future;
 }
 

@@ -32,32 +32,46 @@ inline std::optional<absl::Duration> ToDuration(std::chrono::milliseconds ms) {
   return absl::FromChrono(ms);
 }
 
-// Thread-safe once started. It keeps itself, and so its memory, until it is
-// done, whether or not the program does.
+// A call as PyTorch asked for it.
+struct Operation {
+  c10d::OpType type;
+  const char* title;  // The profiler shows it, with the shapes of `inputs`.
+  at::TensorList inputs;
+  std::vector<at::Tensor> results;
+};
+
+// Makes the call on Weft's group.
+using Launch = absl::FunctionRef<Work(ProcessGroup&, const CallOptions&)>;
+
+// A blocking collective on the host, which needs none of what follows. It
+// throws its error, or else returns a Work that is done.
+c10::intrusive_ptr<c10d::Work> RunBlocking(Group& group, int rank,
+                                           Operation operation,
+                                           Buffers& buffers,
+                                           std::chrono::milliseconds timeout,
+                                           Launch launch);
+
+// Any other call. It is thread-safe once started, and keeps itself, and so its
+// memory, until it is done, whether or not the program does.
 class Call final : public c10d::Work {
  public:
   using Ptr = c10::intrusive_ptr<Call>;
-  using Launch =
-      absl::FunctionRef<weft::Work(ProcessGroup&, const CallOptions&)>;
 
   // A group's unfinished collectives on a GPU, oldest first.
   class GpuQueue {
    public:
     std::vector<Ptr> Unfinished();
     void Add(const Ptr& call);
+    bool ever_used() const { return ever_used_; }
 
    private:
+    std::atomic<bool> ever_used_ = false;
     std::mutex mutex_;
     std::vector<c10::weak_intrusive_ptr<Call>> calls_;
   };
 
-  // The profiler shows it as `title`, with the shapes of `inputs`.
-  Call(std::shared_ptr<Group> group, int rank, c10d::OpType type,
-       const char* title, at::TensorList inputs,
-       std::vector<at::Tensor> results);
-
-  // To be filled before it starts.
-  Buffers& buffers() { return buffers_; }
+  Call(std::shared_ptr<Group> group, int rank, Operation operation,
+       Buffers buffers);
 
   // Throws if the call fails at once. As in PyTorch, one that is not `async`
   // blocks this thread if it is on the host, and else only the stream.

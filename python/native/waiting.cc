@@ -8,7 +8,6 @@
 #include <csignal>
 #include <cstdint>
 #include <future>
-#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -50,10 +49,14 @@ class Interrupter {
   // Safe in a signal handler.
   void Notify() { sem_post(&signals_); }
 
-  // Says what ends the main thread's wait, or null if it is in none.
-  void SetWait(const absl::FunctionRef<void()>* end) {
-    const std::lock_guard lock(mutex_);
-    end_ = end;
+  // Says what ends the main thread's wait, until EndWait.
+  void BeginWait(const absl::FunctionRef<void()>& end) {
+    end_.store(&end, std::memory_order_release);
+  }
+
+  void EndWait() {
+    end_ = nullptr;
+    if (ending_) ending_.wait(true);  // Run may have read it just before.
   }
 
   void Run() {
@@ -61,8 +64,12 @@ class Interrupter {
       if (sem_wait(&signals_) != 0 || handler != Handler::kDefault) continue;
       WhileInterpreterLives([] { Py_AddPendingCall(NoteHandled, nullptr); });
       std::this_thread::sleep_for(kGrace);
-      const std::lock_guard lock(mutex_);
-      if (signalled) end_ != nullptr ? (*end_)() : end_other_waits();
+      if (!signalled) continue;
+      ending_ = true;
+      const absl::FunctionRef<void()>* const end = end_;
+      end != nullptr ? (*end)() : end_other_waits();
+      ending_ = false;
+      ending_.notify_all();
     }
   }
 
@@ -73,8 +80,8 @@ class Interrupter {
   }
 
   sem_t signals_;
-  std::mutex mutex_;
-  const absl::FunctionRef<void()>* end_ = nullptr;
+  std::atomic<const absl::FunctionRef<void()>*> end_ = nullptr;
+  std::atomic<bool> ending_ = false;
 };
 
 std::atomic<Interrupter*> interrupter = nullptr;  // Never freed.
@@ -179,8 +186,8 @@ void Block(absl::FunctionRef<void()> task, absl::FunctionRef<void()> end) {
   if (current == Handler::kNone) return WithoutGil(task);
   if (current == Handler::kCustom) return BlockElsewhere(task, end);
   WithoutGil([&] {
-    interrupter.load()->SetWait(&end);
-    const absl::Cleanup leave = [] { interrupter.load()->SetWait(nullptr); };
+    interrupter.load()->BeginWait(end);
+    const absl::Cleanup leave = [] { interrupter.load()->EndWait(); };
     task();
   });
   if (signalled) RunHandlers();
