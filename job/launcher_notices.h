@@ -13,9 +13,12 @@ namespace weft {
 inline constexpr std::string_view kOutcastKey = "outcast";
 
 // The job rank of a process that leaves or aborts a world that still worked.
-// Its peers may fail on that account, and exit before it does. Empty when a new
-// world is made, which ends the count of those before.
+// Its peers may fail on that account, and exit before it does.
 inline constexpr std::string_view kLeavingKey = "leaving";
+
+// This one is among a job's keys. Rank 0 sets it each time that the ranks join,
+// so those who left before then left another world.
+inline constexpr std::string_view kTurnKey = "lobby/turn";
 
 }  // namespace weft
 

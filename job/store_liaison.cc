@@ -63,7 +63,6 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
   absl::Status Start() {
     watchdog_->Observe(this);
-    if (group_.is_main && rank_ == 0) watchdog_->NoteLeaving(std::nullopt);
     WEFT_ASSIGN_OR_RETURN(
         subscription_,
         store_->Watch("", {.on_change = [this](auto key, auto value) {
@@ -194,7 +193,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
   // Before the peers hear of it, and so before any of them can react.
   void NoteLeaving() {
-    if (group_.is_main) watchdog_->NoteLeaving(members_[rank_].job_rank);
+    if (group_.is_main) watchdog_->NoteLeaving();
   }
 
   void Post(std::string_view kind, std::string value) {

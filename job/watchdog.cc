@@ -26,7 +26,6 @@ constexpr absl::Duration kLastWords = absl::Seconds(2);
 // How long the caller waits for the store to take its goodbye.
 constexpr absl::Duration kGoodbyeTime = absl::Milliseconds(500);
 
-constexpr std::string_view kTurnKey = "lobby/turn";
 constexpr std::string_view kConflictKey = "lobby/conflict";
 constexpr std::string_view kRanks = "ranks/";
 constexpr std::string_view kLeft = "left\t";
@@ -227,10 +226,10 @@ void Watchdog::NoteOutcast(int job_rank) {
   });
 }
 
-void Watchdog::NoteLeaving(std::optional<int> job_rank) {
+void Watchdog::NoteLeaving() {
   if (link_.served_by_rank_zero) return;  // No launcher listens there.
-  InBackground([this, text = job_rank ? absl::StrCat(*job_rank) : ""] {
-    Notify(*link_.store, kLeavingKey, text);
+  InBackground([this] {
+    Notify(*link_.store, kLeavingKey, absl::StrCat(self_.member.job_rank));
   });
 }
 

@@ -92,8 +92,8 @@ class Watchdog {
   // Tells a launcher that the others have given up on this rank.
   void NoteOutcast(int job_rank);
 
-  // Likewise, under kLeavingKey.
-  void NoteLeaving(std::optional<int> job_rank);
+  // Tells the launcher that this rank leaves or aborts a world that works.
+  void NoteLeaving();
 
  private:
   struct Rank {

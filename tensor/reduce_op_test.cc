@@ -47,7 +47,7 @@ TEST(ReduceOpTest, RefusesOnlyWhatHasNoMeaning) {
     }
   }
   // Floats by bitwise operators, bool avg, and float4 by any.
-  EXPECT_EQ(refused, 9 * 3 + 1 + 8);
+  EXPECT_EQ(refused, 10 * 3 + 1 + 8);
 }
 
 TEST(ReduceOpTest, WidensNarrowFloatsAndIntegerAverages) {

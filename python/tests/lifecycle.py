@@ -350,6 +350,7 @@ class Lifecycle(unittest.TestCase):
     def run_script(self, text):
         """Starts two ranks, each with a pipe for its input."""
         variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+        variables["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # Its store warns if it cannot look up a name.
         script = "import sys, torch, torch.distributed as dist, weft\n" + textwrap.dedent(text)
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         ranks = [

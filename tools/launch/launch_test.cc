@@ -19,6 +19,7 @@
 #include "gtest/gtest.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/testing.h"
+#include "weft/job/inquiry.h"
 #include "weft/job/launcher_notices.h"
 #include "weft/net/test_sockets.h"
 #include "weft/store/tcp_store.h"
@@ -562,12 +563,12 @@ TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
       Node(0, 2, flags, "echo up >&2; " + left.Await() + "exit 4"));
   TestProcess one(Node(1, 2, flags, "echo up >&2; " + gate.Await() + "exit 7"));
   ASSERT_TRUE(HasSaid(zero, "] up") && HasSaid(one, "] up"));
-  const auto store =
+  const std::shared_ptr<Store> store =
       TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
-  // The first rank 0 left a world before this one.
-  for (const char* rank : {"0", "", "1", "0"}) {
-    ASSERT_OK(store->Set(kLeavingKey, rank));
-  }
+  ASSERT_OK(store->Set(kLeavingKey, "0"));  // From a world before this one.
+  ASSERT_OK(JobKeys(store, "")->Set(kTurnKey, ""));
+  ASSERT_OK(store->Set(kLeavingKey, "1"));
+  ASSERT_OK(store->Set(kLeavingKey, "0"));
   left.Open();
   ASSERT_TRUE(HasSaid(one, "code 4; ending the job"));
   gate.Open();

@@ -6,7 +6,10 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/variable.h"
+#include "weft/job/inquiry.h"
 #include "weft/job/launcher_notices.h"
 #include "weft/store/tcp_store.h"
 
@@ -32,17 +35,22 @@ absl::StatusOr<std::unique_ptr<Notices>> Notices::Watch(
       notices->of_outcasts_,
       notices->store_->Watch(kOutcastKey, {.on_change = note}));
   const auto count = [self = notices.get()](auto key, auto value) {
-    if (key != kLeavingKey || !value) return;
+    if (!value) return;
     const std::lock_guard lock(self->mutex_);
-    if (int rank = 0; absl::SimpleAtoi(*value, &rank)) {
-      self->leavers_.push_back(rank);
-    } else {
+    if (key == kTurnKey) {
       self->leavers_.clear();
+    } else if (int rank = 0;
+               key == kLeavingKey && absl::SimpleAtoi(*value, &rank)) {
+      self->leavers_.push_back(rank);
     }
   };
   WEFT_ASSIGN_OR_RETURN(
       notices->of_leavers_,
       notices->store_->Watch(kLeavingKey, {.on_change = count}));
+  notices->job_ =
+      JobKeys(notices->store_, NormalizeName(GetVariable("WEFT_JOB")));
+  WEFT_ASSIGN_OR_RETURN(notices->of_joining_,
+                        notices->job_->Watch(kTurnKey, {.on_change = count}));
   return notices;
 }
 

@@ -37,9 +37,11 @@ class Notices {
   std::mutex mutex_;
   std::vector<int> outcasts_;
   std::vector<int> leavers_;
-  std::unique_ptr<Store> store_;
+  std::shared_ptr<Store> store_;
+  std::shared_ptr<Store> job_;
   std::unique_ptr<Subscription> of_outcasts_;
   std::unique_ptr<Subscription> of_leavers_;
+  std::unique_ptr<Subscription> of_joining_;
 };
 
 }  // namespace weft::launch
