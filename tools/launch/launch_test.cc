@@ -565,7 +565,9 @@ TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
   ASSERT_TRUE(HasSaid(zero, "] up") && HasSaid(one, "] up"));
   const std::shared_ptr<Store> store =
       TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
-  ASSERT_OK(store->Set(kLeavingKey, "0"));  // From a world before this one.
+  // These two are from a world before this one.
+  ASSERT_OK(store->Set(kLeavingKey, "2"));
+  ASSERT_OK(store->Set(kLeavingKey, "0"));
   ASSERT_OK(JobKeys(store, "")->Set(kTurnKey, ""));
   ASSERT_OK(store->Set(kLeavingKey, "1"));
   ASSERT_OK(store->Set(kLeavingKey, "0"));
