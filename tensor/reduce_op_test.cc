@@ -33,8 +33,8 @@ TEST(ReduceOpTest, RefusesOnlyWhatHasNoMeaning) {
   EXPECT_THAT(CheckReduction(DType::kBFloat16, ReduceOp::kBitOr),
               IsRefused("bit_or is not defined on bfloat16"));
   EXPECT_THAT(CheckReduction(DType::kBool, ReduceOp::kAvg), IsRefused("bool"));
-  EXPECT_THAT(CheckReduction(static_cast<DType>(19), ReduceOp::kSum),
-              IsRefused("dtype 19"));
+  EXPECT_THAT(CheckReduction(static_cast<DType>(20), ReduceOp::kSum),
+              IsRefused("dtype 20"));
   EXPECT_THAT(CheckReduction(DType::kFloat4E2M1FnX2, ReduceOp::kMax),
               IsRefused("max is not defined on float4_e2m1fn_x2"));
   EXPECT_THAT(CheckReduction(DType::kInt8, static_cast<ReduceOp>(8)),
