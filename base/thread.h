@@ -26,6 +26,11 @@ class SerialExecutor {
   explicit SerialExecutor(const char* name) : name_(name) {}
   ~SerialExecutor();
 
+  // Starts the thread ahead of the first task, after which Post cannot fail.
+  absl::Status Start() {
+    return Post([] {});
+  }
+
   // Fails, dropping the task, only if the thread cannot be started.
   absl::Status Post(absl::AnyInvocable<void()> task);
 

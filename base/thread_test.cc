@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "weft/base/no_new_threads.h"
 #include "weft/base/testing.h"
 
 namespace weft {
@@ -40,6 +41,22 @@ TEST(SerialExecutor, RunsInOrderAndFinishesWhatTasksPost) {
     ASSERT_OK(executor.Post([&] { step(1); }));
   }
   EXPECT_THAT(order, ::testing::ElementsAre(0, 1, 2, 3));
+}
+
+TEST(SerialExecutor, OnceStartedItNeedsNoNewThread) {
+  int runs = 0;
+  SerialExecutor started("started");
+  SerialExecutor late("late");
+  ASSERT_OK(started.Start());
+
+  const testing::NoNewThreads none;
+  const auto refused = testing::FailsWith(absl::StatusCode::kResourceExhausted,
+                                          "cannot start thread late");
+  EXPECT_THAT(late.Start(), refused);
+  EXPECT_THAT(late.Post([] { ADD_FAILURE(); }), refused);
+  EXPECT_OK(started.Post([&] { ++runs; }));
+  started.Drain();
+  EXPECT_EQ(runs, 1);
 }
 
 }  // namespace

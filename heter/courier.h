@@ -25,6 +25,9 @@ class Courier {
  public:
   Courier(const char* name, Backend& owner) : owner_(owner), thread_(name) {}
 
+  // Starts the thread ahead of the first step.
+  absl::Status Start() { return thread_.Start(); }
+
   void Post(absl::AnyInvocable<absl::Status()> step);
 
   // Waits until at most `steps` are unfinished, or one has failed.

@@ -54,6 +54,10 @@ class HeterBackend final : public Backend {
     }
   }
 
+  // Listen runs in the background. If it started its second thread, a group
+  // could fail for lack of one some time after it was made.
+  absl::Status Start() { return listener_.Start(); }
+
   std::string name() const override {
     return absl::StrCat("heter(", inner_->name(), ", ", cross_->name(), ")");
   }
@@ -77,9 +81,8 @@ class HeterBackend final : public Backend {
   }
 
   absl::Status Listen(LetterHandler handler) override {
-    Courier second("weft-listener", *this);
-    second.Post([&] { return cross_->Listen(handler); });
-    return second.Join(inner_->Listen([&](int local, Bytes letter) {
+    listener_.Post([&] { return cross_->Listen(handler); });
+    return listener_.Join(inner_->Listen([&](int local, Bytes letter) {
       return handler(topology_.ranks(part_)[local], letter);
     }));
   }
@@ -250,6 +253,7 @@ class HeterBackend final : public Backend {
   const std::unique_ptr<Backend> inner_;
   const std::unique_ptr<Backend> cross_;
   Courier courier_{"weft-courier", *this};
+  Courier listener_{"weft-listener", *this};
   Pipeline pipeline_;
   Bruck leaders_;
   bool meets_device_side_ = false;  // In the call that was opened last.
@@ -284,8 +288,10 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
         " of ", inner->size(), " in its inner backend and rank ", cross->rank(),
         " of ", cross->size(), " in its cross backend"));
   }
-  return std::make_unique<HeterBackend>(std::move(topology), std::move(inner),
-                                        std::move(cross));
+  auto backend = std::make_unique<HeterBackend>(
+      std::move(topology), std::move(inner), std::move(cross));
+  WEFT_RETURN_IF_ERROR(backend->Start());
+  return backend;
 }
 
 }  // namespace weft::heter

@@ -3,12 +3,14 @@
 
 #include "weft/heter/heter_backend.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <random>
 
+#include "weft/base/no_new_threads.h"
 #include "weft/base/testing.h"
 #include "weft/process_group/solo_backend.h"
 #include "weft/process_group/test_ranks.h"
@@ -35,8 +37,13 @@ class WireBackend final : public Backend {
 
   std::string name() const override { return "wires"; }
   size_t send_window() const override { return window_; }
-  absl::Status Listen(LetterHandler) override { return BackendAborted(); }
   void Abort() override {}
+
+  // Hears one empty letter.
+  absl::Status Listen(LetterHandler handler) override {
+    WEFT_RETURN_IF_ERROR(handler(0, {}));
+    return BackendAborted();
+  }
 
   absl::Status Transfer(Channel, absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives) override {
@@ -178,6 +185,31 @@ TEST(Heter, RanksMustAgreeOnTheTopology) {
                     absl::StatusCode::kInvalidArgument,
                     "rank 2 has the topology {0,1},{2}, rank 0 has {0},{1,2}"));
   });
+}
+
+// A group listens in the background, where running out of threads would fail it
+// some time after it was made.
+TEST(Heter, ListensToBothSidesWithNoNewThread) {
+  Wires wires;
+  std::unique_ptr<Backend> backends[2];
+  RunRanks(2, [&](const Rendezvous& rendezvous) {
+    const int rank = rendezvous.rank();
+    ASSERT_OK_AND_ASSIGN(
+        backends[rank],
+        CreateBackend(rendezvous, Topology({0, 1}),
+                      std::make_unique<WireBackend>(0, 1, wires),
+                      std::make_unique<WireBackend>(rank, 2, wires)));
+  });
+  ASSERT_NE(backends[0], nullptr);
+
+  const testing::NoNewThreads none;
+  std::atomic<int> letters = 0;
+  EXPECT_EQ(backends[0]->Listen([&](int, Bytes) {
+    ++letters;
+    return absl::OkStatus();
+  }),
+            BackendAborted());
+  EXPECT_EQ(letters, 2);
 }
 
 TEST(Topology, WavesCoverEachRankOnceAndNameItsDeputy) {

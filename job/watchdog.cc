@@ -82,7 +82,7 @@ absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
 
 absl::Status Watchdog::Claim() {
   // Its thread must be there when it has to say that no more can be started.
-  WEFT_RETURN_IF_ERROR(background_.Post([] {}));
+  WEFT_RETURN_IF_ERROR(background_.Start());
   WEFT_ASSIGN_OR_RETURN(
       lobby_,
       job_store_->Watch("lobby/",

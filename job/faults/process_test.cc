@@ -1,7 +1,6 @@
 // Weft in someone else's process, which forks, exits and runs out of things.
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +14,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "weft/base/no_new_threads.h"
 #include "weft/job/conformance/suite.h"
 #include "weft/job/conformance/trial.h"
 #include "weft/job/faults/holdings.h"
@@ -182,13 +182,8 @@ TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
 
 TEST_P(InAProcess, RunningOutOfThreadsIsAnErrorOnEveryRank) {
   Run([](Job& job) {
-    if (job.world().rank() == 1) {
-      // No process has room for such a stack.
-      pthread_attr_t huge;
-      pthread_attr_init(&huge);
-      pthread_attr_setstacksize(&huge, size_t{1} << 60);
-      ASSERT_EQ(pthread_setattr_default_np(&huge), 0);
-    }
+    std::optional<NoNewThreads> none;
+    if (job.world().rank() == 1) none.emplace();
     const auto group = job.NewGroup("tight", {0, 1, 2, 3});
     const absl::Status status =
         group.ok() ? (*group)->Barrier().Wait() : group.status();
