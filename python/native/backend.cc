@@ -116,21 +116,11 @@ WorkPtr Backend::Run(Operation operation, const Given& options,
   const bool is_message = c10d::isP2POp(operation.type);
   if (!is_message) ++collectives_;
   Buffers buffers;
-  const auto launch = [&] {
-    absl::Status mistake;
-    try {
-      return prepare(buffers);
-    } catch (const std::exception&) {
-      mistake = CurrentError(absl::StatusCode::kInvalidArgument);
-    }
-    if (is_message)
-      Raise(mistake);  // No collective is due, so none is refused.
-    group_->Refuse(mistake);
-  }();
-  if (!options.asyncOp && buffers.stream() == nullptr &&
-      !gpu_queue_.ever_used()) {
-    return RunBlocking(*group_, rank_, std::move(operation), buffers,
-                       options.timeout, launch);
+  const auto launch =
+      group_->OrRefuse([&] { return prepare(buffers); }, is_message);
+  if (!options.asyncOp && buffers.stream() == nullptr) {
+    return Call::RunBlocking(*group_, rank_, std::move(operation), buffers,
+                             options.timeout, gpu_queue_, launch);
   }
   const auto call = c10::make_intrusive<Call>(
       group_, rank_, std::move(operation), std::move(buffers));

@@ -137,11 +137,10 @@ class Batch final : public c10d::Work {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Work> RunBlocking(Group& group, int rank,
-                                           Operation operation,
-                                           Buffers& buffers,
-                                           std::chrono::milliseconds timeout,
-                                           Launch launch) {
+c10::intrusive_ptr<c10d::Work> Call::RunBlocking(
+    Group& group, int rank, Operation operation, Buffers& buffers,
+    std::chrono::milliseconds timeout, GpuQueue& queue, Launch launch) {
+  const std::vector<Ptr> earlier = queue.Unfinished();
   const std::shared_ptr<ProcessGroup> open = group.Open();
   auto work = c10::make_intrusive<Finished>(rank, operation);
   const CallOptions options = {
@@ -149,12 +148,16 @@ c10::intrusive_ptr<c10d::Work> RunBlocking(Group& group, int rank,
       .packing = buffers.has_copies() ? &buffers : nullptr};
   absl::Status status;
   group.Block([&] { status = launch(*open, options).Wait(); });
+  for (const Ptr& call : earlier) {
+    if (call->has_copies()) call->Complete();
+  }
   work->EndRecord();
   Check(status);
   return work;
 }
 
 std::vector<Call::Ptr> Call::GpuQueue::Unfinished() {
+  if (!ever_used_) return {};
   std::vector<Ptr> alive;
   const std::unique_lock lock = Lock(mutex_);
   std::erase_if(calls_, [&](const c10::weak_intrusive_ptr<Call>& weak) {
@@ -193,31 +196,34 @@ void Call::Start(bool async, std::chrono::milliseconds timeout, GpuQueue& queue,
   }
 
   const CallOptions options = {
-      .async = async || on_gpu,
+      .async = true,
       .timeout = ToDuration(timeout).value_or(group_->timeout()),
       .stream = stream_,
-      .run_on_stream = on_gpu && !async,
-      .packing = packs_in_turn && (async || buffers_.has_copies()) ? &buffers_
-                                                                   : nullptr};
+      .run_on_stream = !async,
+      .packing = packs_in_turn ? &buffers_ : nullptr};
   // Ctrl-C may raise as soon as this returns, so it must keep the memory too.
   const auto start = [&] {
     // On a GPU, FSDP frees storage that the stream is done with before Weft
     // knows.
-    if (async && !on_gpu) buffers_.ForbidResizing();
+    if (!on_gpu) buffers_.ForbidResizing();
     work_ = launch(*group, options);
-    if (!options.async) return;
     if (!is_message()) on_gpu ? queue.Add(self()) : group_->NoteAsync(work_);
     RetireWhenDone();
   };
-  if (async && !on_gpu) {
+  if (on_gpu) {
+    group_->Block(start);
+    if (!async) synchronize();
+  } else {
     WatchForInterrupts();
     start();
-  } else {
-    group_->Block(start);
   }
-  if (on_gpu && !async) synchronize();
   if (!work_.IsDone()) return;
   on_gpu ? Check(error()) : Finish();
+}
+
+bool Call::has_copies() const {
+  const std::unique_lock lock = Lock(state_mutex_);
+  return buffers_.has_copies();
 }
 
 void Call::FollowGpuCalls(const std::vector<Ptr>& unfinished) {

@@ -43,16 +43,8 @@ struct Operation {
 // Makes the call on Weft's group.
 using Launch = absl::FunctionRef<Work(ProcessGroup&, const CallOptions&)>;
 
-// A blocking collective on the host, which needs none of what follows. It
-// throws its error, or else returns a Work that is done.
-c10::intrusive_ptr<c10d::Work> RunBlocking(Group& group, int rank,
-                                           Operation operation,
-                                           Buffers& buffers,
-                                           std::chrono::milliseconds timeout,
-                                           Launch launch);
-
-// Any other call. It is thread-safe once started, and keeps itself, and so its
-// memory, until it is done, whether or not the program does.
+// A call that is async or on a GPU. It is thread-safe once started, and keeps
+// itself, and so its memory, until it is done, whether or not the program does.
 class Call final : public c10d::Work {
  public:
   using Ptr = c10::intrusive_ptr<Call>;
@@ -62,19 +54,24 @@ class Call final : public c10d::Work {
    public:
     std::vector<Ptr> Unfinished();
     void Add(const Ptr& call);
-    bool ever_used() const { return ever_used_; }
 
    private:
-    std::atomic<bool> ever_used_ = false;
+    std::atomic<bool> ever_used_ = false;  // Spares calls on the host a lock.
     std::mutex mutex_;
     std::vector<c10::weak_intrusive_ptr<Call>> calls_;
   };
+
+  // A blocking collective on the host needs no Call. This throws its error, or
+  // else returns a Work that is done.
+  static c10::intrusive_ptr<c10d::Work> RunBlocking(
+      Group& group, int rank, Operation operation, Buffers& buffers,
+      std::chrono::milliseconds timeout, GpuQueue& queue, Launch launch);
 
   Call(std::shared_ptr<Group> group, int rank, Operation operation,
        Buffers buffers);
 
   // Throws if the call fails at once. As in PyTorch, one that is not `async`
-  // blocks this thread if it is on the host, and else only the stream.
+  // blocks only the stream.
   void Start(bool async, std::chrono::milliseconds timeout, GpuQueue& queue,
              Launch launch);
 
@@ -99,6 +96,7 @@ class Call final : public c10d::Work {
  private:
   bool is_message() const { return c10d::isP2POp(opType_); }
   Ptr self() { return Ptr::unsafe_reclaim_from_nonowning(this); }
+  bool has_copies() const;
 
   void FollowGpuCalls(const std::vector<Ptr>& unfinished);
   std::vector<Ptr> Earlier() const;

@@ -22,12 +22,12 @@ class Operands {
 
   // With the first dimension of `tensor`, and the rest as its row.
   Tensor Read(const at::Tensor& tensor) {
-    return Guarded([&] { return Rows(tensor, buffers_.Read(tensor)); });
+    return group_.OrRefuse([&] { return Rows(tensor, buffers_.Read(tensor)); });
   }
 
   // Makes `tensor`, with the dtype and the device of `like` and rows as wide.
   Tensor Create(at::Tensor& tensor, const at::Tensor& like, int64_t rows) {
-    return Guarded([&] {
+    return group_.OrRefuse([&] {
       std::vector<int64_t> shape = like.sizes().vec();
       shape.at(0) = rows;
       tensor = at::empty(shape, like.options());
@@ -56,18 +56,6 @@ class Operands {
                            .run_on_stream = stream != nullptr});
     });
     if (work.IsDone()) Check(work.Wait());
-  }
-
-  // If `body` throws, the peers are told why.
-  template <typename Body>
-  auto Guarded(Body body) -> decltype(body()) {
-    absl::Status mistake;
-    try {
-      return body();
-    } catch (const std::exception&) {
-      mistake = CurrentError(absl::StatusCode::kInvalidArgument);
-    }
-    group_.Refuse(mistake);
   }
 
  private:
@@ -181,7 +169,7 @@ std::pair<at::Tensor, at::Tensor> CombineBackward(Group& group,
 at::Tensor GlobalCount(Group& group, const at::Tensor& local_count) {
   Operands operands(group);
   const Tensor local =
-      operands.Read(operands.Guarded([&] { return local_count.cpu(); }));
+      operands.Read(group.OrRefuse([&] { return local_count.cpu(); }));
   Tensor global;
   operands.Run([&](ProcessGroup& ranks, const CallOptions& options) {
     const absl::StatusOr<Tensor> made = moe::GlobalCount(ranks, local, options);
@@ -199,10 +187,10 @@ at::Tensor GlobalExchange(Group& group, const at::Tensor& rows,
                           const at::Tensor& global_count, bool scatter) {
   Operands operands(group);
   // The size of the output is needed on the host anyway.
-  const at::Tensor sent = operands.Guarded([&] { return local_count.cpu(); });
+  const at::Tensor sent = group.OrRefuse([&] { return local_count.cpu(); });
   const at::Tensor received =
-      operands.Guarded([&] { return global_count.cpu(); });
-  const int64_t total = operands.Guarded([&] {
+      group.OrRefuse([&] { return global_count.cpu(); });
+  const int64_t total = group.OrRefuse([&] {
     return (scatter ? received : sent).clamp_min(0).sum().item<int64_t>();
   });
   at::Tensor result;

@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/thread.h"
-#include "weft/python/native/errors.h"
 #include "weft/python/native/interpreter.h"
 #include "weft/python/native/waiting.h"
 

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,6 +22,7 @@
 #include "weft/moe/dispatcher.h"
 #include "weft/net/fork.h"
 #include "weft/process_group/process_group.h"
+#include "weft/python/native/errors.h"
 
 namespace weft::python {
 
@@ -54,6 +56,20 @@ class Group {
 
   // Takes the place of a collective, and throws `reason` on every rank.
   [[noreturn]] void Refuse(const absl::Status& reason) const;
+
+  // Returns what `prepare` does. If that throws, the call that it was for is
+  // refused. A message is no collective, so its mistake stays on this rank.
+  template <typename Prepare>
+  auto OrRefuse(Prepare prepare, bool is_message = false) const {
+    absl::Status mistake;
+    try {
+      return prepare();
+    } catch (const std::exception&) {
+      mistake = CurrentError(absl::StatusCode::kInvalidArgument);
+    }
+    if (is_message) Raise(mistake);
+    Refuse(mistake);
+  }
 
   absl::Duration timeout() const { return absl::Nanoseconds(timeout_.load()); }
   void set_timeout(absl::Duration timeout) {
