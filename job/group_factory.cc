@@ -206,7 +206,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
       backend = Explain(backend.status(), rendezvous, profiles);
   }
   if (!backend.ok()) {
-    liaison->ReportFailure(backend.status());
+    liaison->ReportFailure(backend.status(), std::nullopt);
     // Deleting its keys waits for the store, which may be why this failed.
     watchdog_->InBackground([rendezvous = std::move(rendezvous)] {});
     return backend.status();

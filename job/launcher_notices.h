@@ -12,8 +12,10 @@ namespace weft {
 // would end that process if it is stuck.
 inline constexpr std::string_view kOutcastKey = "outcast";
 
-// The job rank of a process that leaves or aborts a world that still worked.
-// Its peers may fail on that account, and exit before it does.
+// The job rank of a process that leaves a world that still worked, aborts a
+// group, or has left one whose call needs it. Its peers may fail on that
+// account, and exit before it does. An empty value takes back those so far,
+// since the job is going on.
 inline constexpr std::string_view kLeavingKey = "leaving";
 
 // This one is among a job's keys. Rank 0 sets it each time that the ranks join,

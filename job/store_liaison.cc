@@ -62,6 +62,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   }
 
   absl::Status Start() {
+    watchdog_->NoteGoingOn();
     watchdog_->Observe(this);
     WEFT_ASSIGN_OR_RETURN(
         subscription_,
@@ -81,9 +82,10 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
     }
   }
 
-  void ReportFailure(const absl::Status& cause) override {
+  void ReportFailure(const absl::Status& cause,
+                     std::optional<int> leaver) override {
     if (group_.is_main) watchdog_->NoteFailure();
-    if (absl::IsAborted(cause)) NoteLeaving();
+    if (leaver) NoteLeaving(*leaver);
     Post(kFailure, absl::StrCat(cause.raw_code(), " ", cause.message()));
   }
 
@@ -95,7 +97,9 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
         absl::StrAppend(&text, " ", rank, " ", letters[rank]);
     }
     said_farewell_ = true;
-    NoteLeaving();
+    // Other groups come and go, so leaving one counts only once a call misses
+    // this rank.
+    if (group_.is_main) NoteLeaving(rank_);
     Post(kFarewell, std::move(text));
   }
 
@@ -192,8 +196,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   };
 
   // Before the peers hear of it, and so before any of them can react.
-  void NoteLeaving() {
-    if (group_.is_main) watchdog_->NoteLeaving();
+  void NoteLeaving(int rank) {
+    watchdog_->NoteLeaving(members_[rank].job_rank);
   }
 
   void Post(std::string_view kind, std::string value) {

@@ -226,10 +226,18 @@ void Watchdog::NoteOutcast(int job_rank) {
   });
 }
 
-void Watchdog::NoteLeaving() {
+void Watchdog::NoteLeaving(int job_rank) {
   if (link_.served_by_rank_zero) return;  // No launcher listens there.
+  InBackground([this, job_rank] {
+    if (!leavers_.insert(job_rank).second) return;
+    Notify(*link_.store, kLeavingKey, absl::StrCat(job_rank));
+  });
+}
+
+void Watchdog::NoteGoingOn() {
   InBackground([this] {
-    Notify(*link_.store, kLeavingKey, absl::StrCat(self_.member.job_rank));
+    if (std::exchange(leavers_, {}).empty()) return;
+    Notify(*link_.store, kLeavingKey, "");
   });
 }
 

@@ -19,6 +19,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -92,8 +93,12 @@ class Watchdog {
   // Tells a launcher that the others have given up on this rank.
   void NoteOutcast(int job_rank);
 
-  // Tells the launcher that this rank leaves or aborts a world that works.
-  void NoteLeaving();
+  // Tells the launcher of a rank on whose account others may fail: see
+  // kLeavingKey.
+  void NoteLeaving(int job_rank);
+
+  // Takes that back, as this rank makes a new group.
+  void NoteGoingOn();
 
  private:
   struct Rank {
@@ -134,6 +139,7 @@ class Watchdog {
   std::shared_ptr<Store> store_;
   bool claimed_ = false;
   std::atomic<bool> failed_ = false;
+  std::set<int> leavers_;  // Those noted. Only `background_` uses it.
 
   std::mutex mutex_;
   std::condition_variable changed_;

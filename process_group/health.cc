@@ -62,14 +62,24 @@ void Health::Adopt(const absl::Status& cause) {
   if (Record(cause)) backend_.AbortAll();
 }
 
-void Health::Fail(std::string_view operation, const absl::Status& cause) {
+void Health::Fail(std::string_view operation, const absl::Status& cause,
+                  std::optional<int> leaver) {
   if (!Record(cause)) return;
   if (liaison_ != nullptr) {
     liaison_->ReportFailure(
         {cause.code(), absl::StrCat(cause.message(), " (reported by rank ",
-                                    backend_.rank(), " in ", operation, ")")});
+                                    backend_.rank(), " in ", operation, ")")},
+        leaver);
   }
   backend_.AbortAll();
+}
+
+void Health::FailWithout(std::string_view operation, int leaver) {
+  Fail(operation,
+       absl::FailedPreconditionError(
+           absl::StrCat(Describe(members_, leaver),
+                        " has left the group, and a call needs it")),
+       leaver);
 }
 
 void Health::FailWithSymptom(std::string_view operation,
@@ -163,11 +173,6 @@ absl::Status Health::Annotate(std::string_view operation,
                               const absl::Status& status) const {
   return {status.code(), absl::StrCat(operation, " on group \"", group_,
                                       "\": ", status.message())};
-}
-
-absl::Status Health::HasLeft(int rank) const {
-  return absl::FailedPreconditionError(absl::StrCat(
-      Describe(members_, rank), " has left the group, and a call needs it"));
 }
 
 }  // namespace weft

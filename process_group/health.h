@@ -62,7 +62,12 @@ class Health {
   // Unless the group has failed already, these fail it and abort the backend.
 
   // For a cause that this rank found in `operation`. Tells the other ranks.
-  void Fail(std::string_view operation, const absl::Status& cause);
+  // `leaver` is the rank whose leaving or abort that is, if any.
+  void Fail(std::string_view operation, const absl::Status& cause,
+            std::optional<int> leaver = std::nullopt);
+
+  // For a call that needs a rank that has left.
+  void FailWithout(std::string_view operation, int leaver);
 
   // For a cause that the other ranks know of.
   void Adopt(const absl::Status& cause);
@@ -84,9 +89,6 @@ class Health {
   // Puts the operation and the group in front of a status's message.
   absl::Status Annotate(std::string_view operation,
                         const absl::Status& status) const;
-
-  // The cause for a call that needs a rank that has left.
-  absl::Status HasLeft(int rank) const;
 
  private:
   // Returns whether `cause` was the first.

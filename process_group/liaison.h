@@ -79,8 +79,10 @@ class Liaison {
   // detaches, once any call on the client has returned.
   virtual void Attach(Client* client) = 0;
 
-  // Tells the other members that this one has failed.
-  virtual void ReportFailure(const absl::Status& cause) = 0;
+  // Tells the other members that this one has failed. `leaver` is the member
+  // whose leaving or abort is the cause, if it is.
+  virtual void ReportFailure(const absl::Status& cause,
+                             std::optional<int> leaver) = 0;
 
   // Tells them that it has left. `letters` has a count for each rank.
   virtual void SayFarewell(int64_t collectives,

@@ -495,7 +495,7 @@ void Mailbox::CheckPeerPresent(const Pending& pending) {
   if (pending.matched) return;
   const int peer = pending.message.peer;
   if (peer != kAnySource) {
-    if (peers_[peer].gone) health_.Fail(pending.Label(), health_.HasLeft(peer));
+    if (peers_[peer].gone) health_.FailWithout(pending.Label(), peer);
   } else if (peers_gone_ > 0 && peers_gone_ == backend_.size() - 1) {
     health_.Fail(pending.Label(), absl::FailedPreconditionError(
                                       "every other rank has left the group"));
@@ -504,8 +504,15 @@ void Mailbox::CheckPeerPresent(const Pending& pending) {
 
 void Mailbox::RefuseOffer(int peer, const Letter& letter) {
   if (peer == backend_.rank()) return;
-  health_.Fail(Pending{{.peer = peer, .tag = letter.tag}}.Label(),
-               health_.HasLeft(backend_.rank()));
+  health_.FailWithout(Pending{{.peer = peer, .tag = letter.tag}}.Label(),
+                      backend_.rank());
+}
+
+bool Mailbox::idle() {
+  std::lock_guard lock(mutex_);
+  return std::ranges::none_of(pending_, [](const auto& entry) {
+    return entry.second.is_send || entry.second.matched;
+  });
 }
 
 std::vector<int64_t> Mailbox::Close(absl::Duration timeout) {

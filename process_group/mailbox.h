@@ -60,6 +60,9 @@ class Mailbox {
   Work Post(absl::Span<const Message> sends, absl::Span<const Message> receives,
             Stream* stream, absl::Duration timeout);
 
+  // Whether Close would find no message to wait for.
+  bool idle();
+
   // Cancels the receives that nothing has matched, and waits for the rest.
   // Returns the number of letters sent to each rank, which is then final.
   std::vector<int64_t> Close(absl::Duration timeout);

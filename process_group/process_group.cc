@@ -182,6 +182,11 @@ const std::shared_ptr<Liaison>& ProcessGroup::liaison() const {
   return parts_->liaison;
 }
 
+bool ProcessGroup::idle() const {
+  return parts_->origin.inherited() ||
+         (parts_->sequencer.idle() && parts_->mailbox.idle());
+}
+
 absl::Status ProcessGroup::status() const {
   return parts_->origin.inherited() ? UsedAfterFork() : parts_->health.cause();
 }
@@ -218,9 +223,10 @@ Work ProcessGroup::Refuse(const absl::Status& reason) {
 
 void ProcessGroup::Abort(std::string_view reason) {
   if (parts_->origin.inherited()) return;
-  parts_->health.Fail(
-      "abort", absl::AbortedError(absl::StrCat(Describe(members(), rank_),
-                                               " aborted: ", reason)));
+  parts_->health.Fail("abort",
+                      absl::AbortedError(absl::StrCat(
+                          Describe(members(), rank_), " aborted: ", reason)),
+                      rank_);
 }
 
 Work ProcessGroup::SendRecv(absl::Span<const Message> sends,

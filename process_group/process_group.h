@@ -186,6 +186,10 @@ class ProcessGroup final {
   // no peer, and may be called from any thread, but not from a signal handler.
   void Abort(std::string_view reason);
 
+  // Whether no call is in flight that the destructor would wait for. A refused
+  // collective is in flight until the peers have been told.
+  bool idle() const;
+
   // OK, or why the group has failed. It hears of a death with no call in
   // flight.
   absl::Status status() const;

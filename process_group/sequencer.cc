@@ -225,8 +225,7 @@ void Sequencer::CheckQuorum() {
   std::lock_guard lock(mutex_);
   const Ticket running = started_.load();
   if (running.sequence > last_possible_.load()) {
-    health_.Fail(Label(running.collective, running.sequence),
-                 health_.HasLeft(leaver_));
+    health_.FailWithout(Label(running.collective, running.sequence), leaver_);
   }
 }
 

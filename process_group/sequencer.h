@@ -75,6 +75,8 @@ class Sequencer {
   absl::Status RunAhead(int64_t sequence,
                         absl::FunctionRef<absl::Status(Runner&)> check);
 
+  bool idle() const { return finished_.load().sequence == issued_; }
+
   // Waits for every collective so far, and returns how many there were.
   int64_t Drain();
 

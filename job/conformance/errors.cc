@@ -279,6 +279,36 @@ TEST_P(Errors, DestroyingAGroupCancelsItsUnmatchedReceives) {
   });
 }
 
+TEST_P(Errors, AGroupIsIdleUnlessDestroyingItWouldWait) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const absl::Status reason = absl::InvalidArgumentError("no such expert");
+    const Work receive = world.Recv(Zeros(1), world.rank(), {.async = true});
+    EXPECT_TRUE(world.idle());
+
+    // Rank 0 calls first, and the rest once it has looked.
+    const auto check = [&](const std::string& name, const auto& call) {
+      Work work;
+      if (world.rank() == 0) {
+        work = call();
+        EXPECT_FALSE(world.idle()) << name;
+      }
+      Meet(job, name);
+      if (world.rank() != 0) work = call();
+      work.Wait().IgnoreError();
+      ASSERT_OK(world.Barrier().Wait());
+      EXPECT_TRUE(world.idle()) << name;
+    };
+    check("collective", [&] { return world.Barrier({.async = true}); });
+    check("refusal", [&] { return world.Refuse(reason); });
+    check("send", [&] {
+      return world.rank() == 0   ? world.Send(Zeros(1), 1, {.async = true})
+             : world.rank() == 1 ? world.Recv(Zeros(1), 0)
+                                 : Work();
+    });
+  });
+}
+
 TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
   Run([](Job& job) {
     ProcessGroup& world = job.world();

@@ -22,8 +22,11 @@ struct Failure {
   // Whether this is to blame, though `earlier` was seen first.
   bool Replaces(const Failure& earlier) const {
     if (earlier.cause != Cause::kReaction) return false;
-    return cause == Cause::kDeath ||
-           (leaving > 0 && (earlier.leaving == 0 || leaving < earlier.leaving));
+    return cause == Cause::kDeath || LeftBefore(earlier);
+  }
+
+  bool LeftBefore(const Failure& other) const {
+    return leaving > 0 && leaving < other.leaving;
   }
 
   std::string message;
@@ -32,8 +35,8 @@ struct Failure {
   // get it too, and no grace.
   int interrupt = 0;
   Cause cause = Cause::kOther;
-  // The rank's place, from 1, among those that left or aborted a world that
-  // still worked. It is 0 for one that only heard of a failure.
+  // The rank's place, from 1, in the order in which the store saw ranks leave,
+  // abort or die. It is 0 if the store has not answered.
   int leaving = 0;
 };
 

@@ -556,27 +556,35 @@ TEST_F(NodesTest, AllBlameARankThatDiedAfterASurvivorWasSeenToExit) {
 }
 
 TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
-  const Gate gate;
-  const std::string flags = "-n 1 --grace 10m";
-  const Gate left;
-  TestProcess zero(
-      Node(0, 2, flags, "echo up >&2; " + left.Await() + "exit 4"));
-  TestProcess one(Node(1, 2, flags, "echo up >&2; " + gate.Await() + "exit 7"));
-  ASSERT_TRUE(HasSaid(zero, "] up") && HasSaid(one, "] up"));
-  const std::shared_ptr<Store> store =
-      TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
-  // These two are from a world before this one.
-  ASSERT_OK(store->Set(kLeavingKey, "2"));
-  ASSERT_OK(store->Set(kLeavingKey, "0"));
-  ASSERT_OK(JobKeys(store, "")->Set(kTurnKey, ""));
-  ASSERT_OK(store->Set(kLeavingKey, "1"));
-  ASSERT_OK(store->Set(kLeavingKey, "0"));
-  left.Open();
-  ASSERT_TRUE(HasSaid(one, "code 4; ending the job"));
-  gate.Open();
-  for (TestProcess* run : {&zero, &one}) {
-    EXPECT_EQ(run->Wait(), 7);
-    EXPECT_THAT(Lines(run->err()).back(), ContainsRegex("rank 1 .* code 7"));
+  for (const bool dies : {false, true}) {
+    const Gate gate;
+    const std::string flags = "-n 1 --grace 10m";
+    const Gate left;
+    TestProcess zero(
+        Node(0, 2, flags, "echo up >&2; " + left.Await() + "exit 4"));
+    TestProcess one(Node(1, 2, flags,
+                         "ulimit -c 0; echo up >&2; " + gate.Await() +
+                             (dies ? "kill -ABRT $$" : "exit 7")));
+    ASSERT_TRUE(HasSaid(zero, "] up") && HasSaid(one, "] up"));
+    const std::shared_ptr<Store> store =
+        TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
+    const auto job = JobKeys(store, "");
+    // Rank 0 has left before, but a new group or a new world has been made
+    // since.
+    ASSERT_OK(store->Set(kLeavingKey, "0"));
+    ASSERT_OK(dies ? store->Set(kLeavingKey, "") : job->Set(kTurnKey, ""));
+    if (dies) {
+      Notify(*job, absl::StrCat(kClaims, 1), "");
+    } else {
+      Notify(*store, kLeavingKey, "1");
+    }
+    left.Open();
+    ASSERT_TRUE(HasSaid(one, "code 4; ending the job"));
+    gate.Open();
+    for (TestProcess* run : {&zero, &one}) {
+      EXPECT_EQ(run->Wait(), dies ? 128 + SIGABRT : 7);
+      EXPECT_THAT(Lines(run->err()).back(), ContainsRegex("node 1 .*rank 1 "));
+    }
   }
 }
 

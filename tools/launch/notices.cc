@@ -2,18 +2,24 @@
 
 #include <sys/eventfd.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "weft/base/deadline.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/variable.h"
 #include "weft/job/inquiry.h"
 #include "weft/job/launcher_notices.h"
-#include "weft/store/tcp_store.h"
 
 namespace weft::launch {
+namespace {
+
+constexpr absl::Duration kTimeToAnswer = absl::Seconds(2);
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Notices>> Notices::Watch(
     const Endpoint& store, const std::string& token) {
@@ -23,35 +29,55 @@ absl::StatusOr<std::unique_ptr<Notices>> Notices::Watch(
       FileDescriptor::Adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             "making an eventfd"));
   WEFT_ASSIGN_OR_RETURN(notices->store_, TcpStore::Connect({store, token}));
-  const auto note = [self = notices.get()](auto key, auto value) {
-    int rank = 0;
-    if (key != kOutcastKey || !value || !absl::SimpleAtoi(*value, &rank))
-      return;
-    const std::lock_guard lock(self->mutex_);
-    self->outcasts_.push_back(rank);
-    eventfd_write(self->fd(), 1);
-  };
-  WEFT_ASSIGN_OR_RETURN(
-      notices->of_outcasts_,
-      notices->store_->Watch(kOutcastKey, {.on_change = note}));
-  const auto count = [self = notices.get()](auto key, auto value) {
-    if (!value) return;
-    const std::lock_guard lock(self->mutex_);
-    if (key == kTurnKey) {
-      self->leavers_.clear();
-    } else if (int rank = 0;
-               key == kLeavingKey && absl::SimpleAtoi(*value, &rank)) {
-      self->leavers_.push_back(rank);
-    }
-  };
-  WEFT_ASSIGN_OR_RETURN(
-      notices->of_leavers_,
-      notices->store_->Watch(kLeavingKey, {.on_change = count}));
   notices->job_ =
       JobKeys(notices->store_, NormalizeName(GetVariable("WEFT_JOB")));
-  WEFT_ASSIGN_OR_RETURN(notices->of_joining_,
-                        notices->job_->Watch(kTurnKey, {.on_change = count}));
+  Notices* const self = notices.get();
+  const Watcher watcher = {
+      [self](auto key, auto value) { self->OnChange(key, value); },
+      [self](const absl::Status&) { self->OnLost(); }};
+  const std::pair<Store*, std::string_view> watched[] = {
+      {self->store_.get(), kOutcastKey},
+      {self->store_.get(), kLeavingKey},
+      {self->job_.get(), kTurnKey},
+      {self->job_.get(), kClaims}};
+  for (const auto& [keys, prefix] : watched) {
+    WEFT_ASSIGN_OR_RETURN(self->subscriptions_.emplace_back(),
+                          keys->Watch(prefix, watcher));
+  }
   return notices;
+}
+
+Notices::~Notices() {
+  if (store_) store_->Close();  // The sender may be waiting for it.
+}
+
+void Notices::OnChange(std::string_view key,
+                       std::optional<std::string_view> value) {
+  const std::lock_guard lock(mutex_);
+  const auto place = [&](std::string_view text) {
+    int rank = 0;
+    if (!absl::SimpleAtoi(text, &rank) || places_.contains(rank)) return;
+    places_[rank] = ++last_place_;
+    changed_.notify_all();
+  };
+  if (!value) {
+    // A rank's claim goes when it leaves the job, and when it dies.
+    if (absl::ConsumePrefix(&key, kClaims)) place(key);
+  } else if (key == kTurnKey || (key == kLeavingKey && value->empty())) {
+    places_.clear();
+  } else if (key == kLeavingKey) {
+    place(*value);
+  } else if (int rank = 0;
+             key == kOutcastKey && absl::SimpleAtoi(*value, &rank)) {
+    outcasts_.push_back(rank);
+    eventfd_write(fd(), 1);
+  }
+}
+
+void Notices::OnLost() {
+  const std::lock_guard lock(mutex_);
+  silent_ = true;
+  changed_.notify_all();
 }
 
 std::vector<int> Notices::TakeOutcasts() {
@@ -62,9 +88,18 @@ std::vector<int> Notices::TakeOutcasts() {
 }
 
 int Notices::PlaceInLeaving(int rank) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(leavers_, rank);
-  return found == leavers_.end() ? 0 : found - leavers_.begin() + 1;
+  std::unique_lock lock(mutex_);
+  const auto settled = [&] { return silent_ || places_.contains(rank); };
+  // This notice comes back after all that the store has seen so far.
+  const auto announce = [this, rank] {
+    Notify(*store_, kLeavingKey, absl::StrCat(rank));
+  };
+  if (!settled() && sender_.Post(announce).ok() &&
+      !changed_.wait_until(lock, DeadlineAfter(kTimeToAnswer), settled)) {
+    silent_ = true;
+  }
+  const auto found = places_.find(rank);
+  return found == places_.end() ? 0 : found->second;
 }
 
 }  // namespace weft::launch

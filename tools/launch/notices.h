@@ -1,18 +1,27 @@
 // Hears from the job's store which ranks the survivors have given up on, and
 // in which order ranks have left.
+//
+// A rank hears of another's death or leaving only through the store, so there
+// the cause always comes before its effects. Processes end in any order.
 
 #ifndef WEFT_TOOLS_LAUNCH_NOTICES_H_
 #define WEFT_TOOLS_LAUNCH_NOTICES_H_
 
+#include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "weft/base/file_descriptor.h"
+#include "weft/base/thread.h"
 #include "weft/net/endpoint.h"
 #include "weft/store/store.h"
+#include "weft/store/tcp_store.h"
 
 namespace weft::launch {
 
@@ -20,6 +29,7 @@ class Notices {
  public:
   static absl::StatusOr<std::unique_ptr<Notices>> Watch(
       const Endpoint& store, const std::string& token);
+  ~Notices();
 
   // Readable while there are outcasts to take.
   int fd() const { return event_.get(); }
@@ -27,21 +37,29 @@ class Notices {
   // Does not wait.
   std::vector<int> TakeOutcasts();
 
-  // See Failure::leaving.
+  // Failure::leaving for a rank that has ended. It may take a round trip to the
+  // store, but a silent store holds up only the first call.
   int PlaceInLeaving(int rank);
 
  private:
   Notices() = default;
 
+  void OnChange(std::string_view key, std::optional<std::string_view> value);
+  void OnLost();
+
   FileDescriptor event_;
+
   std::mutex mutex_;
+  std::condition_variable changed_;
   std::vector<int> outcasts_;
-  std::vector<int> leavers_;
-  std::shared_ptr<Store> store_;
+  std::map<int, int> places_;  // By rank.
+  int last_place_ = 0;
+  bool silent_ = false;
+
+  std::shared_ptr<TcpStore> store_;
   std::shared_ptr<Store> job_;
-  std::unique_ptr<Subscription> of_outcasts_;
-  std::unique_ptr<Subscription> of_leavers_;
-  std::unique_ptr<Subscription> of_joining_;
+  std::vector<std::unique_ptr<Subscription>> subscriptions_;
+  SerialExecutor sender_{"weft-notices"};
 };
 
 }  // namespace weft::launch

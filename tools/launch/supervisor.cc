@@ -196,7 +196,7 @@ class Supervisor {
     console_.Say(absl::StrCat(failure.message, "; the others go on"));
     std::optional<Failure>& first =
         WIFSIGNALED(status) ? outcome_.death : survived_;
-    if (!first) first = failure;
+    if (!first || failure.LeftBefore(*first)) first = failure;
   }
 
   void Fail(const Failure& failure) {
