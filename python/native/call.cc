@@ -416,11 +416,18 @@ c10::intrusive_ptr<Future> Call::getFutureResult() {
 
 void Call::SettleFutures() {
   std::unique_lock lock = Lock(state_mutex_);
-  auto callbacks = std::exchange(on_complete_, {});
+  // One at a time, since a callback that waits for this call must find the
+  // rest.
+  while (!on_complete_.empty()) {
+    absl::AnyInvocable<void()> callback = std::move(on_complete_.front());
+    on_complete_.erase(on_complete_.begin());
+    lock.unlock();
+    std::exchange(callback, nullptr)();
+    lock = Lock(state_mutex_);
+  }
   const c10::intrusive_ptr<Future> future = future_;
   lock.unlock();
-  for (auto& callback : callbacks) callback();
-  // Another thread has taken them, and is about to complete it.
+  // Another thread has taken its callback, and is about to complete it.
   if (future && !future->completed()) WithoutGil([&] { future->wait(); });
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 #include <ranges>
 #include <utility>
 
@@ -179,6 +180,8 @@ void Group::AwaitAsync() const {
 }
 
 bool Group::busy() const {
+  const std::shared_ptr<ProcessGroup> group = Find();
+  if (group && !group->idle()) return true;
   const std::lock_guard lock(mutex_);
   return collectives_ > 0;
 }
@@ -202,8 +205,9 @@ Group::Parts Group::Take() {
 void Group::Close() {
   if (origin_.inherited() || InterpreterHasEnded()) return;
   if (InCallback()) return Drop();
-  if (busy() && HandlingFailure()) {
-    Abort("it destroyed the group after an exception");
+  if (const std::optional<std::string> failure =
+          busy() ? FailureBeingHandled() : std::nullopt) {
+    Abort(absl::StrCat("it destroyed the group after ", *failure));
   }
   // Callbacks may make more calls, so the group stays open for them.
   Block([this] {

@@ -70,12 +70,15 @@ void EndInterpreter(absl::FunctionRef<void()> hurry) {
 
 bool InterpreterHasEnded() { return running == kEnded; }
 
-bool HandlingFailure() {
+std::optional<std::string> FailureBeingHandled() {
   const py::gil_scoped_acquire gil;
   const py::tuple info = py::module_::import("sys").attr("exc_info")();
   const py::object error = info[1];
-  if (!py::isinstance(error, PyExc_SystemExit)) return !error.is_none();
-  return py::bool_(error.attr("code"));
+  const bool fails = py::isinstance(error, PyExc_SystemExit)
+                         ? bool{py::bool_(error.attr("code"))}
+                         : !error.is_none();
+  if (!fails) return std::nullopt;
+  return py::str("{!r:.1000}").format(error);
 }
 
 }  // namespace weft::python

@@ -7,6 +7,9 @@
 #ifndef WEFT_PYTHON_NATIVE_INTERPRETER_H_
 #define WEFT_PYTHON_NATIVE_INTERPRETER_H_
 
+#include <optional>
+#include <string>
+
 #include "absl/functional/function_ref.h"
 
 namespace weft::python {
@@ -28,9 +31,9 @@ bool InCallback();
 void EndInterpreter(absl::FunctionRef<void()> hurry);
 bool InterpreterHasEnded();
 
-// Whether this thread is in an `except` or `finally` block for an exception,
+// The exception, if this thread is in an `except` or `finally` block for one
 // other than a SystemExit of success.
-bool HandlingFailure();
+std::optional<std::string> FailureBeingHandled();
 
 }  // namespace weft::python
 

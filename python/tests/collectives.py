@@ -484,6 +484,15 @@ class Works(RankTest):
         release()
         self.same(chained.wait(), SIZE * total(3))
 
+    def test_a_callback_may_wait_for_its_own_call(self):
+        release = self.hold_back_rank_one()
+        work, done = dist.all_reduce(values(self.rank, 3), async_op=True), []
+        work.get_future_result().add_done_callback(lambda _: done.append(work.wait()))
+        future = work.get_future()
+        release()
+        self.assertTrue(eventually(lambda: done))
+        self.same(future.wait(), [total(3)])
+
     def test_dropped_work_keeps_its_tensors_until_it_is_done(self):
         release = self.hold_back_rank_one()
         source, output = values(self.rank, 100_000), poison(100_000, SIZE)
@@ -695,6 +704,13 @@ class Errors(RankTest):
         splits = [1, 1, 1, 2 if self.rank == 3 else 1]
         with self.fails(r"4 rows cannot be split as \[1, 1, 1, 2\]"):
             dist.all_to_all_single(poison(4), poison(4), None, splits, group)
+
+    def test_a_timeout_of_zero_waits_for_nobody(self):
+        group = dist.new_group()
+        release = self.hold_back_rank_one()
+        with self.fails("its timeout is zero"):
+            dist.monitored_barrier(group, timedelta(0))
+        release()
 
     def test_a_timeout_names_the_absent_rank(self):
         group = dist.new_group()

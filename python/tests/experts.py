@@ -364,6 +364,12 @@ class Experts(RankTest):
             routed = weft.moe.dispatch(tokens[self.rank], ids, EXPERTS)
             self.same(routed.rows.float(), tokens[self.previous].float())
 
+    def test_weights_in_another_order_than_the_ids_are_refused(self):
+        ids = torch.zeros(2, 3, 1, dtype=torch.int64)
+        routed = weft.moe.dispatch(torch.ones(2, 3, 4), ids, EXPERTS)
+        with self.fails(r"the shape of the ids, \[2, 3, 1\], not .* and \[3, 2, 1\]"):
+            weft.moe.combine(routed.rows, torch.ones(3, 2, 1), routed)
+
     def test_a_wrong_id_is_told_to_every_rank(self):
         ids = torch.tensor([[EXPERTS if self.rank == 1 else 0]])
         with self.fails("token 0 has the expert id 8"):

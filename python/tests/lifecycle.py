@@ -376,8 +376,16 @@ class Lifecycle(unittest.TestCase):
             "    dist.group.WORLD.send([tensor + 1], 0, 1); started.wait(); sys.exit(3)",
             "try: dist.barrier(async_op=True); sys.exit(3)\n"
             "    finally: dist.destroy_process_group()",
+            "dist.isend(torch.ones(1), 1); sys.exit(3)",
+            "try: dist.isend(torch.ones(1), 1); sys.exit(3)\n"
+            "    finally: dist.destroy_process_group()",
+            "try: dist.monitored_barrier(timeout=timedelta(0))\n"
+            "    except RuntimeError: sys.exit(3)",
+            "try: dist.all_reduce(torch.ones(1), dist.ReduceOp.BAND)\n"
+            "    except RuntimeError: dist.destroy_process_group(); sys.exit(3)",
         ]:
             failing, computing = self.run_script(
+                "from datetime import timedelta\n"
                 'dist.init_process_group("weft")\n'
                 "if dist.get_rank() == 0:\n"
                 "    dist.recv(torch.ones(1), 1)\n"
@@ -388,6 +396,24 @@ class Lifecycle(unittest.TestCase):
             )
             self.assertEqual(failing.wait(PATIENCE), 3, ending)
             self.assertRegex(computing.communicate("\n", PATIENCE)[1], "BackendError: .*rank 0")
+
+    def test_destroying_after_an_exception_tells_the_peers_which(self):
+        def body(rank):
+            dist.init_process_group("weft")
+            side = dist.new_group()
+            if rank == 0:
+                dist.isend(torch.ones(1), 1, side)
+                with self.assertRaises(LookupError):
+                    try:
+                        raise LookupError("no such batch")
+                    finally:
+                        dist.destroy_process_group(side)
+            else:
+                with self.fails(r"rank 0 .* after LookupError\('no such batch'\)"):
+                    dist.barrier(side)
+            check_sum()
+
+        self.run_ranks(body)
 
     def test_a_rank_that_succeeds_finishes_its_calls_and_keeps_the_store(self):
         first, last = self.run_script(
@@ -413,32 +439,52 @@ class Lifecycle(unittest.TestCase):
         self.assertEqual((first.communicate(timeout=PATIENCE)[1], first.returncode), ("", 0))
 
     def test_the_launcher_blames_the_rank_that_failed_and_not_the_first_to_exit(self):
+        """Rank 1 fails, and exits with 7 well after rank 0, whose call has missed it."""
         script = Path(tempfile.mkdtemp(), "script.py")
         script.write_text(
             """
-import atexit, os, sys, time, torch, torch.distributed as dist
-def linger():
-    while os.path.exists(f"/proc/{pids[0]}"):
-        time.sleep(0.01)
-    time.sleep(0.5)
-    os._exit(7)
+import atexit, contextlib, os, sys, torch, torch.distributed as dist
+def die_slowly():
+    linger = f"while [ -e /proc/{pids[0]} ]; do sleep 0.01; done; sleep 0.5; exit 7"
+    os.execv("/bin/sh", ["sh", "-c", linger])
 if os.environ["WEFT_RANK"] == "1":
-    atexit.register(linger)
+    atexit.register(die_slowly)
 import weft
 dist.init_process_group("weft")
 dist.destroy_process_group()
 dist.init_process_group("weft")
 pids = [each.pid for each in weft.members()]
-if dist.get_rank() == 1:
-    exec(sys.argv[1])
+
+# Rank 0 has caused a failure before, but the job has gone on since.
+earlier = dist.new_group()
+dist.barrier()
+if dist.get_rank() == 0:
+    earlier.abort()
 else:
-    dist.barrier()
+    with contextlib.suppress(dist.DistBackendError):
+        dist.barrier(earlier)
+world, side = dist.group.WORLD, dist.new_group()
+dist.barrier()
+
+def outlast_rank_zero():
+    with contextlib.suppress(dist.DistBackendError):
+        dist.recv(torch.ones(1), 0)
+
+exec(sys.argv[1 + dist.get_rank()])
 """
         )
-        for ending in ("raise LookupError", "dist.destroy_process_group()"):
-            command = [os.environ["WEFT_RUN"], "-n", "2", "--grace", "1m", "--", sys.executable]
-            ran = subprocess.run([*command, script, ending], capture_output=True, text=True)
-            self.assertEqual(ran.returncode, 7, ran.stderr)
+        for call, ending, *flags in [
+            ("dist.barrier()", "raise LookupError"),
+            ("dist.barrier()", "dist.destroy_process_group()"),
+            ("dist.barrier()", "die_slowly()"),
+            ("dist.barrier()", "die_slowly()", "--keep-going"),
+            ("dist.barrier(side)", "dist.destroy_process_group(side); outlast_rank_zero()"),
+            ("dist.barrier(side)", "side.abort(); outlast_rank_zero()"),
+        ]:
+            launcher = [os.environ["WEFT_RUN"], "-n", "2", "--grace", "1m", *flags, "--"]
+            command = [*launcher, sys.executable, script, call, ending]
+            ran = subprocess.run(command, capture_output=True, text=True)
+            self.assertEqual(ran.returncode, 7, f"{ending}: {ran.stderr}")
             self.assertRegex(ran.stderr.splitlines()[-1], "rank 1 .* code 7")
 
     def test_three_jobs_and_an_uncaught_exception_through_a_relay(self):

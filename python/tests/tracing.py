@@ -5,7 +5,17 @@ import json
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from support import COMPILER, RANKS, SIZE, RankTest, all_gather_single, poison, since, values
+from support import (
+    COMPILER,
+    RANKS,
+    SIZE,
+    RankTest,
+    all_gather_single,
+    eventually,
+    poison,
+    since,
+    values,
+)
 from torch._subclasses import FakeTensorMode
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -93,4 +103,4 @@ class Tracing(RankTest):
             self.assertEqual(state(), ("weft:all_reduce", "scheduled"))
         release()
         work.get_future().wait()
-        self.assertEqual(state(), ("weft:all_reduce", "completed"))
+        self.assertTrue(eventually(lambda: state() == ("weft:all_reduce", "completed")))

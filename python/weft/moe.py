@@ -176,10 +176,11 @@ def combine(
             traffic, and rounds once more for each hop.
     """
     group, link, batch = dispatched._group, dispatched._link, dispatched.ids.shape[:-1]
-    if expert_outputs.ndim != 2 or weights.ndim < 2:
+    if expert_outputs.ndim != 2 or weights.shape != dispatched.ids.shape:
         _refuse(
             group,
-            "combine takes expert_outputs [rows, width] and weights [..., top_k], "
+            "combine takes expert_outputs [rows, width] and weights with the shape of the ids, "
+            f"{list(dispatched.ids.shape)}, "
             f"not {list(expert_outputs.shape)} and {list(weights.shape)}",
         )
     _check_reverse_mode(group, expert_outputs, weights)
