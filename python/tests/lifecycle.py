@@ -463,7 +463,7 @@ if dist.get_rank() == 0:
 else:
     with contextlib.suppress(dist.DistBackendError):
         dist.barrier(earlier)
-world, side = dist.group.WORLD, dist.new_group()
+side = dist.new_group()
 dist.barrier()
 
 def outlast_rank_zero():

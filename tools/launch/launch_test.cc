@@ -583,7 +583,9 @@ TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
     gate.Open();
     for (TestProcess* run : {&zero, &one}) {
       EXPECT_EQ(run->Wait(), dies ? 128 + SIGABRT : 7);
-      EXPECT_THAT(Lines(run->err()).back(), ContainsRegex("node 1 .*rank 1 "));
+      EXPECT_THAT(Lines(run->err()).back(),
+                  ContainsRegex(dies ? "node 1 .*rank 1 .* signal 6"
+                                     : "node 1 .*rank 1 .* code 7"));
     }
   }
 }
