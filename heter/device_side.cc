@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/heter/pipeline.h"
-#include "weft/process_group/staging.h"
+#include "weft/process_group/core/staging.h"
 
 namespace weft::heter {
 namespace {

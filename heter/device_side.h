@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "weft/heter/courier.h"
+#include "weft/heter/link_worker.h"
 #include "weft/heter/topology.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/device_backend.h"

@@ -8,10 +8,10 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/heter/courier.h"
 #include "weft/heter/device_side.h"
+#include "weft/heter/link_worker.h"
 #include "weft/heter/pipeline.h"
-#include "weft/process_group/bruck.h"
+#include "weft/process_group/algorithms/bruck.h"
 
 namespace weft::heter {
 namespace {

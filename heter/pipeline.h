@@ -27,7 +27,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "weft/heter/courier.h"
+#include "weft/heter/link_worker.h"
 #include "weft/heter/topology.h"
 #include "weft/process_group/backend.h"
 #include "weft/tensor/device/staging_buffer.h"

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "weft/base/testing.h"
-#include "weft/job/conformance/launch.h"
 #include "weft/job/job.h"
 #include "weft/job/vendors.h"
+#include "weft/testing/conformance/launch.h"
 #include "weft/testing/fakes/nccl.h"
 #include "weft/testing/fakes/vendor.h"
 

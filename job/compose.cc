@@ -14,10 +14,10 @@
 #include "weft/job/mpi_runtime.h"
 #include "weft/job/vendors.h"
 #include "weft/process_group/ccl/ccl_backend.h"
-#include "weft/process_group/relay/relay_backend.h"
+#include "weft/process_group/core/solo_backend.h"
+#include "weft/process_group/link/relay_backend.h"
 #include "weft/process_group/shm/segment.h"
 #include "weft/process_group/shm/shm_backend.h"
-#include "weft/process_group/solo_backend.h"
 
 namespace weft {
 namespace {

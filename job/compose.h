@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "weft/job/accelerator.h"
+#include "weft/job/membership/rank_info.h"
 #include "weft/job/options.h"
-#include "weft/job/profile.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/rendezvous.h"
 

@@ -13,8 +13,8 @@
 #include "weft/base/context.h"
 #include "weft/base/status_macros.h"
 #include "weft/job/compose.h"
-#include "weft/job/store_liaison.h"
-#include "weft/process_group/agreement.h"
+#include "weft/job/membership/store_control_channel.h"
+#include "weft/process_group/core/agreement.h"
 #include "weft/process_group/rendezvous.h"
 #include "weft/store/prefix_store.h"
 

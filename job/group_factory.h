@@ -18,8 +18,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "weft/job/accelerator.h"
+#include "weft/job/membership/membership.h"
 #include "weft/job/options.h"
-#include "weft/job/watchdog.h"
 #include "weft/process_group/process_group.h"
 #include "weft/process_group/rendezvous.h"
 

@@ -17,10 +17,10 @@
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
 #include "weft/job/accelerator.h"
-#include "weft/job/departures.h"
 #include "weft/job/group_factory.h"
+#include "weft/job/membership/departures.h"
+#include "weft/job/membership/membership.h"
 #include "weft/job/mpi_runtime.h"
-#include "weft/job/watchdog.h"
 #include "weft/store/prefix_store.h"
 
 namespace weft {

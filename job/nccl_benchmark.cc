@@ -16,10 +16,10 @@
 #include "absl/functional/function_ref.h"
 #include "benchmark/benchmark.h"
 #include "weft/base/status_macros.h"
-#include "weft/job/conformance/launch.h"
 #include "weft/job/cuda.h"
 #include "weft/process_group/ccl/communicator.h"
 #include "weft/tensor/cuda/testing.h"
+#include "weft/testing/conformance/launch.h"
 
 namespace weft {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "weft/base/testing.h"
-#include "weft/job/conformance/launch.h"
 #include "weft/moe/dispatcher.h"
+#include "weft/testing/conformance/launch.h"
 
 namespace {
 thread_local size_t largest = 0;

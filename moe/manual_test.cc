@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "weft/base/testing.h"
-#include "weft/job/conformance/launch.h"
 #include "weft/moe/manual_example.inc"
+#include "weft/testing/conformance/launch.h"
 
 namespace weft::testing {
 namespace {

@@ -25,10 +25,10 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "weft/base/deadline.h"
+#include "weft/process_group/algorithms/short_calls.h"
 #include "weft/process_group/bytes.h"
+#include "weft/process_group/call_header.h"
 #include "weft/process_group/collectives.h"
-#include "weft/process_group/descriptor.h"
-#include "weft/process_group/short_calls.h"
 #include "weft/tensor/reduce.h"
 
 namespace weft {

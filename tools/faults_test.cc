@@ -29,7 +29,7 @@ using launch::TestProcess;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 
-constexpr char kRank[] = "job/faults/rank";
+constexpr char kRank[] = "testing/faults/rank";
 
 struct Transport {
   friend std::ostream& operator<<(std::ostream& out, const Transport& self) {

@@ -31,8 +31,8 @@ Words Sweep(Words start, const std::string& program = kBench) {
 }
 
 Words Mpiexec(const std::string& variable) {
-  return {variable, "job/conformance/mpiexec.sh", std::getenv("MPIEXEC"), "-n",
-          "3"};
+  return {variable, "testing/conformance/mpiexec.sh", std::getenv("MPIEXEC"),
+          "-n", "3"};
 }
 
 void ExpectSuccess(TestProcess& process, const std::string& backend) {

@@ -13,7 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
-#include "weft/job/fake_launcher_store.h"
+#include "weft/job/bootstrap/fake_launcher_store.h"
 #include "weft/job/job.h"
 #include "weft/tools/lab/fixture.h"
 #include "weft/tools/lab/host.h"

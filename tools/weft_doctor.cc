@@ -12,7 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "weft/base/context.h"
 #include "weft/base/parse.h"
-#include "weft/job/inquiry.h"
+#include "weft/job/diagnostics/status_query.h"
 #include "weft/store/tcp_store.h"
 #include "weft/tools/doctor/diagnosis.h"
 #include "weft/tools/doctor/host.h"

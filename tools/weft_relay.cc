@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/variable.h"
-#include "weft/process_group/relay/relay_server.h"
+#include "weft/process_group/link/relay_server.h"
 #include "weft/tools/launch/command_line.h"
 
 namespace weft {

@@ -11,7 +11,7 @@
 #include "weft/base/testing.h"
 #include "weft/net/connection.h"
 #include "weft/net/wire.h"
-#include "weft/process_group/relay/protocol.h"
+#include "weft/process_group/link/protocol.h"
 #include "weft/tools/launch/test_process.h"
 
 namespace weft {

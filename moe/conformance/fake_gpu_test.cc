@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "weft/job/conformance/fake_gpus.h"
 #include "weft/moe/conformance/fake_kernels.h"
 #include "weft/moe/conformance/suite.h"
 #include "weft/moe/dispatcher.h"
@@ -18,6 +17,7 @@
 #include "weft/process_group/ccl/runtime_vendor.h"
 #include "weft/tensor/cuda/test_streams.h"
 #include "weft/tensor/hip/device.h"
+#include "weft/testing/conformance/fake_gpus.h"
 #include "weft/testing/fakes/gpu.h"
 
 namespace weft::testing {

@@ -1,7 +1,7 @@
 // The MoE suite on real GPUs, with the real kernels. One card is enough.
 
-#include "weft/job/conformance/gpus.h"
 #include "weft/moe/conformance/suite.h"
+#include "weft/testing/conformance/gpus.h"
 
 namespace weft::testing {
 namespace {

@@ -10,10 +10,10 @@
 #include <ostream>
 
 #include "weft/base/testing.h"
-#include "weft/job/conformance/launch.h"
-#include "weft/job/conformance/layout.h"
 #include "weft/moe/conformance/desk.h"
 #include "weft/moe/options.h"
+#include "weft/testing/conformance/launch.h"
+#include "weft/testing/conformance/layout.h"
 
 namespace weft::testing {
 

@@ -28,7 +28,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "weft/process_group/ccl/confirmation.h"
-#include "weft/process_group/ccl/errand.h"
+#include "weft/process_group/ccl/detached_call.h"
 #include "weft/process_group/ccl/library.h"
 #include "weft/process_group/device_backend.h"
 #include "weft/tensor/device.h"

@@ -15,7 +15,7 @@
 #include "gloo/transport/unbound_buffer.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
-#include "weft/process_group/bruck.h"
+#include "weft/process_group/algorithms/bruck.h"
 #include "weft/process_group/gloo/mesh.h"
 
 namespace weft::gloo {

@@ -1,5 +1,5 @@
-#include "weft/job/conformance/launch.h"
-#include "weft/job/conformance/speed.h"
+#include "weft/testing/conformance/launch.h"
+#include "weft/testing/conformance/speed.h"
 
 int main(int argc, char** argv) {
   return weft::testing::MeasureSpeed(

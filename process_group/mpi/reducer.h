@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "weft/process_group/bytes.h"
-#include "weft/process_group/mpi/depot.h"
+#include "weft/process_group/mpi/bounce_buffer.h"
 #include "weft/tensor/reduce.h"
 
 namespace weft::mpi {

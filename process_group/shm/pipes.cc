@@ -4,7 +4,7 @@
 #include <array>
 
 #include "weft/base/status_macros.h"
-#include "weft/process_group/backlog.h"
+#include "weft/process_group/core/backlog.h"
 
 namespace weft::shm {
 namespace {

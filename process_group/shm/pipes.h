@@ -16,8 +16,8 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "weft/process_group/backend.h"
-#include "weft/process_group/shm/bell.h"
 #include "weft/process_group/shm/copy.h"
+#include "weft/process_group/shm/futex_event.h"
 
 namespace weft::shm {
 

@@ -20,8 +20,8 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "weft/process_group/descriptor.h"
-#include "weft/process_group/shm/bell.h"
+#include "weft/process_group/call_header.h"
+#include "weft/process_group/shm/futex_event.h"
 
 namespace weft::shm {
 

@@ -9,9 +9,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/process_group/shm/bell.h"
 #include "weft/process_group/shm/chain.h"
 #include "weft/process_group/shm/copy.h"
+#include "weft/process_group/shm/futex_event.h"
 #include "weft/process_group/shm/pipes.h"
 #include "weft/process_group/shm/rounds.h"
 #include "weft/process_group/shm/route.h"

@@ -15,7 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
-#include "weft/process_group/backlog.h"
+#include "weft/process_group/core/backlog.h"
 
 namespace weft::testing::fake {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/token.h"
-#include "weft/process_group/relay/relay_server.h"
+#include "weft/process_group/link/relay_server.h"
 #include "weft/tools/comparison/method.h"
 #include "weft/tools/lab/delay_proxy.h"
 #include "weft/tools/lab/host.h"

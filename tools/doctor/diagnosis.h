@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "weft/job/inquiry.h"
+#include "weft/job/diagnostics/status_query.h"
 
 namespace weft::doctor {
 

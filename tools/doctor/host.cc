@@ -19,8 +19,8 @@
 #include "weft/base/status_macros.h"
 #include "weft/job/gloo.h"
 #include "weft/job/vendors.h"
+#include "weft/process_group/call_header.h"
 #include "weft/process_group/ccl/vendor.h"
-#include "weft/process_group/descriptor.h"
 #include "weft/tensor/simd_level.h"
 
 namespace weft::doctor {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/token.h"
-#include "weft/process_group/relay/relay_server.h"
+#include "weft/process_group/link/relay_server.h"
 #include "weft/store/tcp_store_server.h"
 
 namespace weft::launch {

@@ -11,8 +11,8 @@
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/variable.h"
-#include "weft/job/inquiry.h"
-#include "weft/job/launcher_notices.h"
+#include "weft/job/diagnostics/status_query.h"
+#include "weft/job/membership/launcher_notices.h"
 
 namespace weft::launch {
 namespace {

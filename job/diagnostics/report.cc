@@ -1,0 +1,111 @@
+#include "weft/job/diagnostics/report.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "weft/job/options.h"
+#include "weft/net/wire.h"
+
+namespace weft {
+namespace {
+
+// A job's ranks in all of a rank's groups, which bounds what Decode allocates.
+constexpr size_t kMostRanks = 1 << 24;
+
+// As runs of consecutive ranks, so that the world takes a few bytes.
+void WriteRanks(const std::vector<int>& ranks, net::WireWriter& out) {
+  for (size_t first = 0, end = 0; first < ranks.size(); first = end) {
+    for (++end; end < ranks.size() && ranks[end] == ranks[end - 1] + 1;) ++end;
+    out.U32(end - first).U32(ranks[first]);
+  }
+  out.U32(0);
+}
+
+std::vector<int> ReadRanks(net::WireReader& in, uint32_t world_size,
+                           size_t& budget) {
+  std::vector<int> ranks;
+  while (const uint32_t length = in.U32()) {
+    const uint32_t first = in.U32();
+    if (first >= world_size || length > world_size - first || length > budget) {
+      in.Fail();
+      break;
+    }
+    budget -= length;
+    for (uint32_t i = 0; i < length; ++i) {
+      ranks.push_back(static_cast<int>(first + i));
+    }
+  }
+  return ranks;
+}
+
+int64_t ReadNumber(net::WireReader& in) {
+  return static_cast<int64_t>(in.U64());
+}
+
+}  // namespace
+
+std::string RankReport::Encode() const {
+  net::WireWriter out;
+  out.U32(kGroupProtocolVersion).U32(world_size).U8(joined ? 1 : 0);
+  out.U32(groups.size());
+  for (const GroupReport& group : groups) {
+    out.Bytes(group.id).Bytes(group.name).Bytes(group.failure);
+    WriteRanks(group.job_ranks, out);
+    out.U64(group.progress.started).U64(group.progress.finished);
+    out.U8(static_cast<uint8_t>(group.progress.last_finished));
+    out.U32(group.waiting.size());
+    for (const Waiting& call : group.waiting) {
+      out.Bytes(call.operation).U64(call.sequence).U32(call.peer);
+      out.U64(absl::ToInt64Milliseconds(call.duration));
+    }
+  }
+  return out.Take();
+}
+
+absl::StatusOr<RankReport> RankReport::Decode(std::string_view bytes) {
+  net::WireReader in(bytes);
+  if (const uint32_t version = in.U32();
+      in.ok() && version != kGroupProtocolVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it speaks version ", version,
+                     " of Weft's group protocol, not ", kGroupProtocolVersion));
+  }
+  const uint32_t world_size = in.U32();
+  if (world_size < 1 || world_size > kMaxWorldSize) in.Fail();
+  RankReport report = {static_cast<int>(world_size), in.U8() != 0};
+  size_t budget = kMostRanks;
+  for (uint32_t groups = in.U32(); groups > 0 && in.ok(); --groups) {
+    GroupReport& group = report.groups.emplace_back();
+    group.id = in.Bytes();
+    group.name = in.Bytes();
+    group.failure = in.Bytes();
+    group.job_ranks = ReadRanks(in, world_size, budget);
+    group.progress = {ReadNumber(in), ReadNumber(in),
+                      static_cast<Collective>(in.U8())};
+    for (uint32_t calls = in.U32(); calls > 0 && in.ok(); --calls) {
+      group.waiting.push_back({std::string(in.Bytes()), ReadNumber(in),
+                               static_cast<int>(in.U32()),
+                               absl::Milliseconds(ReadNumber(in))});
+      if (group.waiting.back().peer >= std::ssize(group.job_ranks)) in.Fail();
+    }
+  }
+  if (!in.done()) return absl::DataLossError("its report is malformed");
+  return report;
+}
+
+std::string RankReport::Whereabouts() const {
+  constexpr size_t kShown = 3;
+  std::vector<std::string> calls;
+  for (const GroupReport& group : groups) {
+    if (group.progress.finished == 0 || calls.size() == kShown) continue;
+    calls.push_back(absl::StrCat(Name(group.progress.last_finished), " #",
+                                 group.progress.finished, " on group \"",
+                                 group.name, "\""));
+  }
+  if (calls.empty()) return "is alive and has not finished a collective yet";
+  return absl::StrCat("is alive and last finished ",
+                      absl::StrJoin(calls, ", "));
+}
+
+}  // namespace weft

@@ -1,0 +1,91 @@
+#include "weft/job/membership/departures.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "weft/base/thread.h"
+#include "weft/net/fork.h"
+
+namespace weft {
+namespace {
+
+struct Registry {
+  const net::ForkDetector origin;
+  const Registry* parents = nullptr;  // Keeps it reachable, for leak checkers.
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::multiset<std::string, std::less<>> places;
+  bool exit_will_wait = false;
+};
+
+// Never destroyed. A child makes its own, since the parent's may be locked.
+Registry& GetRegistry() {
+  static constinit std::atomic<Registry*> current = nullptr;
+  Registry* seen = current;
+  if (seen != nullptr && !seen->origin.inherited()) return *seen;
+  auto fresh = std::make_unique<Registry>();
+  fresh->parents = seen;
+  return current.compare_exchange_strong(seen, fresh.get()) ? *fresh.release()
+                                                            : *seen;
+}
+
+void OnExit(int status, void* /*argument*/) {
+  Registry& registry = GetRegistry();
+  {
+    // A later handler or destructor may leave a job too. That registers this
+    // again, and glibc then runs it as soon as that one has returned.
+    const std::lock_guard lock(registry.mutex);
+    registry.exit_will_wait = false;
+    if ((status & 0xff) != 0 || registry.places.empty()) return;
+  }
+  std::fflush(stdout);  // The wait may be long, or be ended by a signal.
+  AwaitDepartures();
+}
+
+}  // namespace
+
+void StartDeparture(std::string place, absl::AnyInvocable<void()> task) {
+  Registry& registry = GetRegistry();
+  std::unique_lock lock(registry.mutex);
+  const auto entry = registry.places.insert(std::move(place));
+  if (!registry.exit_will_wait)
+    registry.exit_will_wait = on_exit(OnExit, nullptr) == 0;
+  const bool may_detach = registry.exit_will_wait;
+  lock.unlock();
+
+  const auto run =
+      [&registry, entry,
+       shared = std::make_shared<absl::AnyInvocable<void()>>(std::move(task))] {
+        std::exchange(*shared, nullptr)();
+        const std::lock_guard finished(registry.mutex);
+        registry.places.erase(entry);
+        registry.changed.notify_all();
+      };
+  if (may_detach) {
+    if (auto thread = StartThread("weft-leave", run); thread.ok())
+      return thread->detach();
+  }
+  run();
+}
+
+void AwaitDeparturesFrom(std::string_view place, Deadline deadline) {
+  Registry& registry = GetRegistry();
+  std::unique_lock lock(registry.mutex);
+  registry.changed.wait_until(lock, deadline,
+                              [&] { return !registry.places.contains(place); });
+}
+
+void AwaitDepartures() {
+  Registry& registry = GetRegistry();
+  std::unique_lock lock(registry.mutex);
+  registry.changed.wait(lock, [&] { return registry.places.empty(); });
+}
+
+}  // namespace weft

@@ -1,0 +1,84 @@
+#include "weft/job/membership/survivor_consensus.h"
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "gtest/gtest.h"
+
+namespace weft {
+namespace {
+
+using Ranks = std::vector<int>;
+
+TEST(MusterTest, EndsWhenTheLastMemberComesOrGoes) {
+  Muster muster(4);
+  muster.OnCome(0, 3, true);
+  muster.OnCome(0, 1, true);
+  muster.OnGone(1);
+  muster.OnCome(0, 0, false);
+  EXPECT_TRUE(muster.verdicts().empty());
+  muster.OnGone(2);
+  EXPECT_EQ(
+      muster.verdicts(),
+      std::vector({Muster::Verdict{.present = {0, 3}, .all_ready = false}}));
+}
+
+TEST(MusterTest, TheFirstCloseDecidesAndALatecomerStaysOut) {
+  Muster muster(3);
+  muster.OnCome(0, 0, true);
+  muster.OnCome(0, 1, true);
+  muster.OnClose(0, 0, /*drop_absent=*/true);
+  muster.OnClose(0, 1, /*drop_absent=*/false);
+  muster.OnCome(0, 2, true);
+  muster.OnCome(1, 2, true);
+  muster.OnClose(1, 2, /*drop_absent=*/true);
+  EXPECT_EQ(muster.verdicts(),
+            std::vector({Muster::Verdict{{0, 1}, {2}, /*dropped=*/true}}));
+  EXPECT_TRUE(muster.is_gone(2));
+}
+
+TEST(MusterTest, EachVerdictHasExactlyTheLiveMembersThatCame) {
+  std::mt19937 random(9);
+  size_t verdicts = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    const int size = 1 + static_cast<int>(random() % 6);
+    Muster muster(size);
+    std::set<int> came;
+    std::set<int> gone;
+    for (int event = 0; event < 60; ++event) {
+      const int rank = static_cast<int>(random() % size);
+      const int64_t round = std::ssize(muster.verdicts());
+      const bool was_gone = gone.contains(rank);
+      const auto kind = random() % 20;
+      if (kind == 0) {
+        muster.OnGone(rank);
+        gone.insert(rank);
+        came.erase(rank);
+      } else if (kind == 1) {
+        muster.OnClose(round, rank, random() % 2 == 0);
+      } else if (kind == 2) {
+        muster.OnCome(round - 1, rank, true);
+      } else {
+        muster.OnCome(round, rank, true);
+        if (!was_gone) came.insert(rank);
+      }
+      const bool ends =
+          !was_gone &&
+          (kind == 1 || std::ssize(came) + std::ssize(gone) == size);
+      ASSERT_EQ(std::ssize(muster.verdicts()), round + (ends ? 1 : 0));
+      if (!ends) continue;
+      const Muster::Verdict& verdict = muster.verdicts().back();
+      ASSERT_EQ(verdict.present, Ranks(came.begin(), came.end()));
+      ASSERT_EQ(verdict.absent.size(), size - came.size() - gone.size());
+      if (verdict.dropped)
+        gone.insert(verdict.absent.begin(), verdict.absent.end());
+      came.clear();
+      ++verdicts;
+    }
+  }
+  EXPECT_GT(verdicts, 1000);
+}
+
+}  // namespace
+}  // namespace weft

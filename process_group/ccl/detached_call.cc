@@ -1,0 +1,33 @@
+#include "weft/process_group/ccl/detached_call.h"
+
+#include <utility>
+
+#include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
+
+namespace weft::ccl {
+
+absl::StatusOr<Errand> Errand::Start(absl::AnyInvocable<void()> body) {
+  Errand errand;
+  auto run = [state = errand.state_, body = std::move(body)]() mutable {
+    body();
+    std::lock_guard lock(state->mutex);
+    state->ended = true;
+    state->changed.notify_all();
+  };
+  WEFT_ASSIGN_OR_RETURN(errand.thread_,
+                        StartThread("weft-errand", std::move(run)));
+  return errand;
+}
+
+Errand::~Errand() {
+  if (thread_.joinable() && !Await(Deadline())) thread_.detach();
+}
+
+bool Errand::Await(Deadline deadline) const {
+  std::unique_lock lock(state_->mutex);
+  return state_->changed.wait_until(lock, deadline,
+                                    [&] { return state_->ended; });
+}
+
+}  // namespace weft::ccl

@@ -1,0 +1,46 @@
+// A call into a library that cannot be interrupted, on a thread that can be
+// left behind.
+
+#ifndef WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_
+#define WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "weft/base/deadline.h"
+
+namespace weft::ccl {
+
+class Errand {
+ public:
+  // `body` must own all that it uses.
+  static absl::StatusOr<Errand> Start(absl::AnyInvocable<void()> body);
+
+  Errand(Errand&&) = default;
+
+  // Does not wait for a body that is still running.
+  ~Errand();
+
+  // Returns whether the body has ended.
+  bool Await(Deadline deadline) const;
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool ended = false;
+  };
+
+  Errand() = default;
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::jthread thread_;
+};
+
+}  // namespace weft::ccl
+
+#endif  // WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_

@@ -1,0 +1,45 @@
+#include "weft/process_group/call_header.h"
+
+#include <array>
+#include <cstring>
+
+namespace weft {
+namespace {
+
+struct Header {
+  Descriptor descriptor;
+  uint64_t payload_size = 0;
+};
+static_assert(sizeof(Header) == EncodedSize(0));
+
+}  // namespace
+
+std::string_view Name(Collective collective) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"barrier", "broadcast", "all_reduce", "reduce", "all_gather", "gather",
+       "scatter", "reduce_scatter", "all_to_all", "collective"});
+  const auto index = static_cast<size_t>(collective);
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
+
+std::byte* Encode(const Greeting& greeting, std::byte* to) {
+  CopyBytes(BytesOf(Header{greeting.descriptor, greeting.payload.size()}), to);
+  CopyBytes(greeting.payload, to + sizeof(Header));
+  return to + EncodedSize(greeting.payload.size());
+}
+
+absl::StatusOr<Greeting> Decode(Bytes& message) {
+  Header header;
+  if (message.size() >= sizeof(header)) {
+    std::memcpy(&header, message.data(), sizeof(header));
+    if (header.payload_size <= message.size() - sizeof(header)) {
+      const Bytes payload =
+          message.subspan(sizeof(header), header.payload_size);
+      message.remove_prefix(EncodedSize(payload.size()));
+      return Greeting{header.descriptor, payload};
+    }
+  }
+  return absl::DataLossError("a peer sent a malformed descriptor");
+}
+
+}  // namespace weft

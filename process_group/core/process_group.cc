@@ -1,0 +1,516 @@
+#include "weft/process_group/process_group.h"
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include "absl/base/attributes.h"
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "weft/base/alarm.h"
+#include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
+#include "weft/net/fork.h"
+#include "weft/process_group/backend.h"
+#include "weft/process_group/control_channel.h"
+#include "weft/process_group/core/device_calls.h"
+#include "weft/process_group/core/error_state.h"
+#include "weft/process_group/core/fast_path.h"
+#include "weft/process_group/core/flight_recorder.h"
+#include "weft/process_group/core/flight_recorder_dump.h"
+#include "weft/process_group/core/request.h"
+#include "weft/process_group/core/sequencer.h"
+#include "weft/process_group/p2p/point_to_point.h"
+
+namespace weft {
+namespace {
+
+// Ample to empty a socket's buffer. Only a stopped peer takes this long.
+constexpr absl::Duration kLongestLinger = absl::Seconds(30);
+
+// So that what follows on the stream does not take them for messages.
+void Poison(absl::Span<const Message> receives, Stream* stream) {
+  for (const auto& [tensor, peer, tag] : receives) {
+    Stream& on = stream != nullptr ? *stream : tensor.device().default_stream();
+    if (tensor.on_host() || tensor.read_only()) continue;
+    if (&on.device() != &tensor.device()) continue;
+    on.Poison({BytesIn(tensor)}).IgnoreError();
+  }
+}
+
+}  // namespace
+
+// Wires the parts of a group together, and takes them apart in a safe order.
+class ProcessGroup::Parts final : public Liaison::Client {
+ public:
+  Parts(std::string name, std::vector<Member> members,
+        std::unique_ptr<Backend> new_backend, absl::Duration default_timeout,
+        std::shared_ptr<Liaison> new_liaison)
+      : timeout(default_timeout),
+        liaison(std::move(new_liaison)),
+        backend(std::move(new_backend)),
+        health(std::move(name), std::move(members), *backend, liaison.get()),
+        sequencer(*backend, health, journal, alarm, callbacks),
+        device_calls(*backend, health, sequencer, reaper),
+        mailbox(*backend, health, journal, alarm, callbacks, reaper) {}
+
+  absl::Status Start() {
+    backend->RecordSteps(journal);
+    WEFT_RETURN_IF_ERROR(mailbox.Start());
+    WEFT_RETURN_IF_ERROR(alarm.Start([this] {
+      for (const auto& call : {sequencer.FindLate(), mailbox.FindLate()}) {
+        if (!call || health.failed()) continue;
+        health.FailIfOverdue(*call);
+        alarm.Set(call->deadline);
+      }
+    }));
+    if (liaison) liaison->Attach(this);
+    return absl::OkStatus();
+  }
+
+  void Leave() {
+    // Callbacks may make more calls, so go on until a round adds none.
+    int64_t collectives = sequencer.Drain();
+    const std::vector<int64_t> letters = mailbox.Close(timeout);
+    for (int64_t before = -1; before != collectives;) {
+      callbacks.Drain();
+      before = collectives;
+      collectives = sequencer.Drain();
+    }
+
+    alarm.Stop();
+    if (!health.failed()) {
+      backend->Linger(DeadlineAfter(std::min(timeout, kLongestLinger)));
+    }
+    if (liaison) {
+      liaison->Attach(nullptr);
+      if (!health.failed()) liaison->SayFarewell(collectives, letters);
+    }
+    // After the farewell, since a library may wait here for its peers.
+    if (backend->device_backend() != nullptr && !health.failed()) {
+      backend->device_backend()->Linger();
+    }
+    backend->AbortAll();
+  }
+
+  void OnFailure(const absl::Status& cause) override { health.Adopt(cause); }
+
+  void OnFarewell(int rank, int64_t collectives, int64_t letters) override {
+    sequencer.OnFarewell(rank, collectives);
+    mailbox.OnFarewell(rank, letters);
+    backend->Excuse(rank);
+  }
+
+  Progress progress() override { return sequencer.progress(); }
+
+  std::vector<Waiting> waiting() override {
+    std::vector<Waiting> calls = mailbox.waiting();
+    if (auto collective = sequencer.waiting()) {
+      calls.insert(calls.begin(), *std::move(collective));
+    }
+    return calls;
+  }
+
+  std::string BackendName() const {
+    if (backend->device_backend() == nullptr) return backend->name();
+    return absl::StrCat(backend->device_backend()->name(), ", with ",
+                        backend->name(), " for host memory");
+  }
+
+  GroupHistory History(const absl::Status& status) const {
+    return {health.group(),  BackendName(), health.members(),
+            backend->rank(), status,        journal.Read()};
+  }
+
+  const net::ForkDetector origin;
+  const absl::Duration timeout;
+  const std::shared_ptr<Liaison> liaison;
+  Journal journal;
+  const std::unique_ptr<Backend> backend;
+  Health health;
+  Alarm alarm;
+  SerialExecutor callbacks{"weft-callbacks"};
+  SerialExecutor reaper{"weft-reaper"};
+  Sequencer sequencer;
+  DeviceCalls device_calls;
+  Mailbox mailbox;
+};
+
+absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create(
+    std::string name, std::vector<Member> members,
+    std::unique_ptr<Backend> backend, absl::Duration timeout,
+    std::shared_ptr<Liaison> liaison) {
+  if (backend == nullptr || std::ssize(members) != backend->size()) {
+    return absl::InvalidArgumentError(
+        "a group needs a backend, and a member for each of its ranks");
+  }
+  auto group = absl::WrapUnique(new ProcessGroup(std::make_unique<Parts>(
+      std::move(name), std::move(members), std::move(backend), timeout,
+      std::move(liaison))));
+  absl::Status started = group->parts_->Start();
+  if (started.ok()) return group;
+  group->parts_->health.Fail("starting", started);
+  return started;
+}
+
+ProcessGroup::ProcessGroup(std::unique_ptr<Parts> parts)
+    : parts_(std::move(parts)),
+      rank_(parts_->backend->rank()),
+      size_(parts_->backend->size()) {}
+
+ProcessGroup::~ProcessGroup() {
+  // A forked child has none of the threads, and must not act for its parent.
+  // The parts keep the job's watchdog from being destroyed there too.
+  if (parts_->origin.inherited()) {
+    net::Abandon(std::move(parts_));
+  } else {
+    parts_->Leave();
+  }
+}
+
+const std::string& ProcessGroup::name() const { return parts_->health.group(); }
+
+absl::Duration ProcessGroup::timeout() const { return parts_->timeout; }
+
+absl::Span<const Member> ProcessGroup::members() const {
+  return parts_->health.members();
+}
+
+std::string ProcessGroup::backend_name() const { return parts_->BackendName(); }
+
+const std::shared_ptr<Liaison>& ProcessGroup::liaison() const {
+  return parts_->liaison;
+}
+
+bool ProcessGroup::idle() const {
+  return parts_->origin.inherited() ||
+         (parts_->sequencer.idle() && parts_->mailbox.idle());
+}
+
+absl::Status ProcessGroup::status() const {
+  return parts_->origin.inherited() ? UsedAfterFork() : parts_->health.cause();
+}
+
+absl::StatusOr<std::string> ProcessGroup::History(HistoryFormat format) const {
+  if (parts_->origin.inherited()) return UsedAfterFork();
+  const GroupHistory history = parts_->History(status());
+  return format == HistoryFormat::kJson ? history.ToJson() : history.ToTrace();
+}
+
+void ProcessGroup::DumpOnFailure(std::string path) {
+  if (parts_->origin.inherited()) return;
+  parts_->health.OnFailure([parts = parts_.get(),
+                            path = std::move(path)](const absl::Status& cause) {
+    // A file that cannot be written must not hide the error that it is about.
+    const GroupHistory history = parts->History(cause);
+    std::ofstream(path + ".json") << history.ToJson();
+    std::ofstream(path + ".trace.json") << history.ToTrace();
+  });
+}
+
+std::shared_ptr<ccl::Communicator> ProcessGroup::communicator() const {
+  const DeviceBackend* const carrier = parts_->backend->device_backend();
+  return carrier == nullptr ? nullptr : carrier->communicator();
+}
+
+Work ProcessGroup::Refuse(const absl::Status& reason) {
+  if (parts_->origin.inherited()) return Work(UsedAfterFork());
+  return parts_->sequencer.Refuse(
+      Collective::kUnnamed,
+      reason.ok() ? absl::InvalidArgumentError("no reason was given") : reason,
+      parts_->timeout);
+}
+
+void ProcessGroup::Abort(std::string_view reason) {
+  if (parts_->origin.inherited()) return;
+  parts_->health.Fail("abort",
+                      absl::AbortedError(absl::StrCat(
+                          Describe(members(), rank_), " aborted: ", reason)),
+                      rank_);
+}
+
+Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
+                            absl::Span<const Message> receives,
+                            const CallOptions& options) {
+  if (parts_->origin.inherited()) return Work(UsedAfterFork());
+  Work work = parts_->mailbox.Post(sends, receives, options.stream,
+                                   options.timeout.value_or(parts_->timeout));
+  // The host matches messages, so only a finished one is in its stream's order.
+  if (!options.async || options.run_on_stream) {
+    work.Wait().IgnoreError();  // It stays in the work.
+  }
+  if (options.run_on_stream && !work.Wait().ok() && parts_->health.failed()) {
+    Poison(receives, options.stream);
+  }
+  return work;
+}
+
+Work ProcessGroup::Send(const Tensor& tensor, int peer,
+                        const MessageOptions& options) {
+  return SendRecv(
+      {{tensor, peer, options.tag}}, {},
+      {options.async, options.timeout, options.stream, options.run_on_stream});
+}
+
+Work ProcessGroup::Recv(const Tensor& tensor, int peer,
+                        const MessageOptions& options) {
+  return SendRecv(
+      {}, {{tensor, peer, options.tag}},
+      {options.async, options.timeout, options.stream, options.run_on_stream});
+}
+
+// Inlined into each collective, which is then known to IsPlain.
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline Work ProcessGroup::Submit(
+    const Request& request, const CallOptions& options) {
+  if (parts_->origin.inherited()) return Work(UsedAfterFork());
+  const absl::Duration timeout = options.timeout.value_or(parts_->timeout);
+  if (EvenCall call; !options.async && options.packing == nullptr &&
+                     IsPlain(request, rank_, size_, call)) {
+    return Work(parts_->sequencer.Run(call, timeout));
+  }
+  if (AllOnHost(request)) {
+    return parts_->sequencer.Submit(request, options, timeout);
+  }
+  if (options.packing != nullptr) {
+    return Refuse(absl::InvalidArgumentError("packing is for host tensors"));
+  }
+  return parts_->device_calls.Submit(request, options, timeout);
+}
+
+Work ProcessGroup::Barrier(const CallOptions& options) {
+  return Submit({.collective = Collective::kBarrier}, options);
+}
+
+Work ProcessGroup::Broadcast(const Tensor& tensor, int root,
+                             const CallOptions& options) {
+  return Broadcast(tensor, tensor, root, options);
+}
+
+Work ProcessGroup::Broadcast(const Tensor& in, const Tensor& out, int root,
+                             const CallOptions& options) {
+  return Submit({.collective = Collective::kBroadcast,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::AllReduce(const Tensor& in, const Tensor& out, ReduceOp op,
+                             const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op},
+                options);
+}
+
+Work ProcessGroup::AllReduceFolded(Tensors in, const Tensor& out, ReduceOp op,
+                                   const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce,
+                 .form = Form::kFolded,
+                 .in = in,
+                 .out = {&out, 1},
+                 .op = op},
+                options);
+}
+
+Work ProcessGroup::Reduce(const Tensor& in, const Tensor& out, ReduceOp op,
+                          int root, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduce,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op,
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::AllGather(const Tensor& in, const Tensor& out,
+                             const CallOptions& options) {
+  return Submit(
+      {.collective = Collective::kAllGather, .in = {&in, 1}, .out = {&out, 1}},
+      options);
+}
+
+Work ProcessGroup::AllGatherV(const Tensor& in, const Tensor& out,
+                              Counts out_counts, const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .out_counts = out_counts},
+                options);
+}
+
+Work ProcessGroup::Gather(const Tensor& in, const Tensor& out, int root,
+                          const CallOptions& options) {
+  return Submit({.collective = Collective::kGather,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::GatherV(const Tensor& in, const Tensor& out,
+                           Counts out_counts, int root,
+                           const CallOptions& options) {
+  return Submit({.collective = Collective::kGather,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root,
+                 .out_counts = out_counts},
+                options);
+}
+
+Work ProcessGroup::Scatter(const Tensor& in, const Tensor& out, int root,
+                           const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::ScatterV(const Tensor& in, Counts in_counts,
+                            const Tensor& out, int root,
+                            const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .root = root,
+                 .in_counts = in_counts},
+                options);
+}
+
+Work ProcessGroup::ReduceScatter(const Tensor& in, const Tensor& out,
+                                 ReduceOp op, const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op},
+                options);
+}
+
+Work ProcessGroup::ReduceScatterV(const Tensor& in, Counts in_counts,
+                                  const Tensor& out, ReduceOp op,
+                                  const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .op = op,
+                 .in_counts = in_counts},
+                options);
+}
+
+Work ProcessGroup::AllToAll(const Tensor& in, const Tensor& out,
+                            const CallOptions& options) {
+  return Submit(
+      {.collective = Collective::kAllToAll, .in = {&in, 1}, .out = {&out, 1}},
+      options);
+}
+
+Work ProcessGroup::AllToAllV(const Tensor& in, Counts in_counts,
+                             const Tensor& out, Counts out_counts,
+                             const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll,
+                 .form = Form::kUneven,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .in_counts = in_counts,
+                 .out_counts = out_counts},
+                options);
+}
+
+Work ProcessGroup::AllToAllSlices(const Tensor& in, const Tensor& out,
+                                  const Slicing& slicing,
+                                  const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll,
+                 .form = Form::kSliced,
+                 .in = {&in, 1},
+                 .out = {&out, 1},
+                 .slicing = &slicing},
+                options);
+}
+
+Work ProcessGroup::BroadcastList(Tensors tensors, int root,
+                                 const CallOptions& options) {
+  return Submit({.collective = Collective::kBroadcast,
+                 .form = Form::kList,
+                 .in = tensors,
+                 .out = tensors,
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::AllReduceList(Tensors in, Tensors out, ReduceOp op,
+                                 const CallOptions& options) {
+  return Submit({.collective = Collective::kAllReduce,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .op = op},
+                options);
+}
+
+Work ProcessGroup::ReduceList(Tensors in, Tensors out, ReduceOp op, int root,
+                              const CallOptions& options) {
+  return Submit({.collective = Collective::kReduce,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .op = op,
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::AllGatherList(Tensors in, Tensors out,
+                                 const CallOptions& options) {
+  return Submit({.collective = Collective::kAllGather,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out},
+                options);
+}
+
+Work ProcessGroup::GatherList(Tensors in, Tensors out, int root,
+                              const CallOptions& options) {
+  return Submit({.collective = Collective::kGather,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::ScatterList(Tensors in, Tensors out, int root,
+                               const CallOptions& options) {
+  return Submit({.collective = Collective::kScatter,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .root = root},
+                options);
+}
+
+Work ProcessGroup::ReduceScatterList(Tensors in, Tensors out, ReduceOp op,
+                                     const CallOptions& options) {
+  return Submit({.collective = Collective::kReduceScatter,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out,
+                 .op = op},
+                options);
+}
+
+Work ProcessGroup::AllToAllList(Tensors in, Tensors out,
+                                const CallOptions& options) {
+  return Submit({.collective = Collective::kAllToAll,
+                 .form = Form::kList,
+                 .in = in,
+                 .out = out},
+                options);
+}
+
+}  // namespace weft

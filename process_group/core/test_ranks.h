@@ -1,0 +1,30 @@
+// For tests of a backend by itself: ranks as threads that share a rendezvous.
+
+#ifndef WEFT_PROCESS_GROUP_CORE_TEST_RANKS_H_
+#define WEFT_PROCESS_GROUP_CORE_TEST_RANKS_H_
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "weft/process_group/rendezvous.h"
+#include "weft/store/memory_store.h"
+
+namespace weft::testing {
+
+inline void RunRanks(int size,
+                     const std::function<void(const Rendezvous&)>& body,
+                     absl::Duration timeout = absl::Minutes(5)) {
+  const MemoryStore store;
+  std::vector<std::jthread> threads;
+  threads.reserve(size);
+  for (int rank = 0; rank < size; ++rank) {
+    threads.emplace_back([&, rank] {
+      body(Rendezvous::Create(store.NewClient(), rank, size, timeout).value());
+    });
+  }
+}
+
+}  // namespace weft::testing
+
+#endif  // WEFT_PROCESS_GROUP_CORE_TEST_RANKS_H_

@@ -1,0 +1,10 @@
+#include "weft/testing/conformance/launch.h"
+#include "weft/testing/conformance/speed.h"
+
+int main(int argc, char** argv) {
+  return weft::testing::MeasureSpeed(argc, argv,
+                                     {.name = "relay",
+                                      .launch = weft::testing::AsProcesses,
+                                      .clusters = "ab",
+                                      .relay = true});
+}

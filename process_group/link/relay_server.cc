@@ -1,0 +1,115 @@
+#include "weft/process_group/link/relay_server.h"
+
+#include <map>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "weft/base/status_macros.h"
+#include "weft/net/server.h"
+#include "weft/net/wire.h"
+#include "weft/process_group/link/protocol.h"
+#include "weft/store/protocol.h"
+#include "weft/store/service.h"
+
+namespace weft {
+namespace {
+
+using net::PeerId;
+
+// Passes frames between the connections of a room, which is one group.
+class Switchboard final : public net::Service {
+ public:
+  bool OnMessage(PeerId peer, std::string_view message,
+                 net::Peers& peers) override {
+    net::WireReader reader(message);
+    const uint8_t request = reader.U8();
+    const auto seat = seats_.find(peer);
+    if (seat == seats_.end()) {
+      if (request != relay::kJoin || !Join(peer, reader)) return false;
+    } else if (request == relay::kForward) {
+      return Forward(peer, seat->second, reader, peers);
+    } else if (request != relay::kFlush || !reader.done()) {
+      return false;
+    }
+    peers.Send(peer, message);
+    peers.Throttle(peer, peer);
+    return true;
+  }
+
+  void OnClose(PeerId peer, net::Peers& /*peers*/) override {
+    const auto node = seats_.extract(peer);
+    if (node.empty()) return;
+    const auto [room, rank] = node.mapped();
+    room->second.erase(rank);
+    if (room->second.empty()) rooms_.erase(room);
+  }
+
+ private:
+  using Rooms = std::map<std::string, std::unordered_map<uint32_t, PeerId>>;
+
+  struct Seat {
+    Rooms::iterator room;
+    uint32_t rank;
+  };
+
+  bool Join(PeerId peer, net::WireReader& reader) {
+    const uint32_t rank = reader.U32();
+    const std::string_view name = reader.Rest();
+    if (!reader.ok()) return false;
+    const auto room = rooms_.try_emplace(std::string(name)).first;
+    if (!room->second.emplace(rank, peer).second) return false;
+    seats_.emplace(peer, Seat{room, rank});
+    return true;
+  }
+
+  static bool Forward(PeerId source, const Seat& seat, net::WireReader& reader,
+                      net::Peers& peers) {
+    const auto sink = seat.room->second.find(reader.U32());
+    if (!reader.ok()) return false;
+    // The sender learns from the store that a rank has gone, and why.
+    if (sink == seat.room->second.end()) return true;
+    peers.Send(sink->second, net::WireWriter()
+                                 .U8(relay::kForward)
+                                 .U32(seat.rank)
+                                 .Raw(reader.Rest())
+                                 .view());
+    peers.Throttle(source, sink->second);
+    return true;
+  }
+
+  Rooms rooms_;
+  std::unordered_map<PeerId, Seat> seats_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RelayServer>> RelayServer::Start(
+    const Options& options) {
+  if (options.token.empty()) {
+    return absl::InvalidArgumentError(
+        "the relay needs a token; give it and every rank the same secret in "
+        "WEFT_TOKEN");
+  }
+  WEFT_ASSIGN_OR_RETURN(
+      std::unique_ptr<net::Server> server,
+      net::Server::Start(
+          {.endpoint = options.endpoint,
+           .token = options.token,
+           .stall_timeout = options.stall_timeout,
+           .ports = options.ports,
+           .resolve_timeout = options.resolve_timeout},
+          {{relay::kProtocol, std::make_shared<Switchboard>()},
+           {store_internal::kProtocol, store_internal::NewService({})}}));
+  return absl::WrapUnique(new RelayServer(std::move(server)));
+}
+
+RelayServer::RelayServer(std::unique_ptr<net::Server> server)
+    : server_(std::move(server)) {}
+
+RelayServer::~RelayServer() = default;
+
+const Endpoint& RelayServer::endpoint() const { return server_->endpoint(); }
+
+}  // namespace weft

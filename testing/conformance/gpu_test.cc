@@ -1,0 +1,40 @@
+// Holds real GPUs and NCCL to the suite. One card is enough.
+
+#include "weft/moe/conformance/suite.h"
+#include "weft/testing/conformance/gpus.h"
+#include "weft/testing/conformance/suite.h"
+
+namespace weft::testing {
+namespace {
+
+Layout Clusters() {
+  return WithGpus({"TwoGpuClustersAndAHost",
+                   AsProcesses,
+                   "abc",
+                   "",
+                   {BackendKind::kNccl, BackendKind::kNccl}},
+                  "gg-");
+}
+
+Layout Staged() {
+  return WithGpus(
+      {"StagedBesideAHost", AsProcesses, "aa", "", {BackendKind::kShm}}, "g-");
+}
+
+Layout TwoCards() {
+  Layout layout = OnNccl(2);
+  if (CountGpus() == 1) layout.skip = "it needs 2 cards";
+  return layout;
+}
+
+// NCCL averages by multiplying, which is exact for a power of two.
+WEFT_CONFORMANCE_SUITE(Results, OnNccl(1), OnNccl(CountGpus() < 4 ? 2 : 4),
+                       Clusters(), Staged());
+WEFT_CONFORMANCE_SUITE(Errors, OnNccl(4), Clusters());
+WEFT_CONFORMANCE_SUITE(Deaths, OnNccl(3), Clusters());
+WEFT_CONFORMANCE_SUITE(Launches, OnNccl(3));
+WEFT_MOE_SUITE(MoeRings, Setting{OnNccl(2)});
+WEFT_MOE_SUITE(MoeLocalRings, Setting{TwoCards()});
+
+}  // namespace
+}  // namespace weft::testing

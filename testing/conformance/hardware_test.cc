@@ -1,0 +1,112 @@
+// Holds real cards to the suite, for each SDK that the program was built with:
+//
+//   tools/bazel run --config=hccl //testing/conformance:hardware_test
+//
+// A runtime does not survive a fork, so this process never starts one.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "weft/job/vendors.h"
+#include "weft/moe/conformance/suite.h"
+#include "weft/testing/conformance/suite.h"
+#include "weft/testing/conformance/vendor_suite.h"
+
+namespace weft::testing {
+namespace {
+
+struct Cards {
+  const KnownVendor& known;
+  int count;
+};
+
+int CountCards(const KnownVendor& known) {
+  const pid_t child = fork();
+  if (child == 0) {
+    const absl::StatusOr<int> count = known.link().value()->CountDevices();
+    if (!count.ok()) std::cerr << count.status().message() << "\n";
+    _exit(std::min(count.value_or(0), 255));
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+}
+
+// NVIDIA's have the GPU bundle.
+const std::vector<Cards>& BuiltIn() {
+  static const std::vector<Cards> all = [] {
+    std::vector<Cards> found;
+    for (const KnownVendor& known : KnownVendors()) {
+      if (known.backend == BackendKind::kNccl || !known.link().ok()) continue;
+      found.push_back({known, CountCards(known)});
+    }
+    return found;
+  }();
+  return all;
+}
+
+// Cluster 'a' has the cards, and its ranks come first. Their number is a power
+// of two, so that an average is exact however it is worked out.
+std::vector<Layout> Layouts(const std::vector<std::string>& shapes) {
+  std::vector<Layout> layouts;
+  for (const auto& [known, count] : BuiltIn()) {
+    for (const std::string& clusters : shapes) {
+      const int needed = static_cast<int>(std::ranges::count(clusters, 'a'));
+      layouts.push_back(
+          {.name = absl::StrCat(Name(known.backend), "_", clusters),
+           .launch = AsProcesses,
+           .clusters = clusters,
+           .backends = {known.backend},
+           .vendor =
+               [link = known.link, needed](int rank) {
+                 return rank < needed ? link().value() : nullptr;
+               },
+           .real_hardware = true,
+           .skip = count < needed ? absl::StrCat("it needs ", needed, " cards")
+                                  : ""});
+    }
+  }
+  if (layouts.empty()) {
+    layouts.push_back(
+        {.name = "None",
+         .skip = "built with no vendor's SDK: see docs/vendors.md"});
+  }
+  return layouts;
+}
+
+std::vector<Setting> Settings(const std::vector<std::string>& shapes) {
+  std::vector<Setting> settings;
+  for (const Layout& layout : Layouts(shapes)) settings.push_back({layout});
+  return settings;
+}
+
+// Or a missing driver would pass, with everything skipped.
+TEST(Hardware, EachVendorThatIsBuiltInHasACard) {
+  if (BuiltIn().empty()) GTEST_SKIP() << Layouts({})[0].skip;
+  for (const auto& [known, count] : BuiltIn())
+    EXPECT_GT(count, 0) << known.maker;
+}
+
+#define WEFT_ON_HARDWARE(suite, all)                          \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(all), \
+                           ::testing::PrintToStringParamName())
+
+WEFT_ON_HARDWARE(Devices, Layouts({"a"}));
+WEFT_ON_HARDWARE(Rings, Layouts({"aa"}));
+WEFT_ON_HARDWARE(Results, Layouts({"a", "aa", "aaaa", "aabb"}));
+WEFT_ON_HARDWARE(Errors, Layouts({"aaaa", "abb"}));
+WEFT_ON_HARDWARE(Deaths, Layouts({"aaaa", "aab"}));
+WEFT_ON_HARDWARE(Large, Layouts({"aa"}));
+WEFT_ON_HARDWARE(Moe, Settings({"aa", "aab"}));
+WEFT_ON_HARDWARE(MoeErrors, Settings({"aa"}));
+WEFT_ON_HARDWARE(MoeRings, Settings({"aa"}));
+WEFT_ON_HARDWARE(MoeLocalRings, Settings({"aa"}));
+
+}  // namespace
+}  // namespace weft::testing

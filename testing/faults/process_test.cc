@@ -1,0 +1,259 @@
+// Weft in someone else's process, which forks, exits and runs out of things.
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "weft/base/no_new_threads.h"
+#include "weft/job/diagnostics/status_query.h"
+#include "weft/store/tcp_store.h"
+#include "weft/testing/conformance/suite.h"
+#include "weft/testing/conformance/trial.h"
+#include "weft/testing/faults/holdings.h"
+#include "weft/testing/faults/layouts.h"
+#include "weft/tools/launch/test_process.h"
+
+namespace weft::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using enum absl::StatusCode;
+
+class InAProcess : public Conformance {
+ protected:
+  void Launch(const RankBody& body) { AsProcesses(GetParam(), body); }
+};
+INSTANTIATE_TEST_SUITE_P(, InAProcess, ::testing::ValuesIn(EveryTransport()),
+                         ::testing::PrintToStringParamName());
+
+// Lets this process open only `room` more descriptors.
+class FewDescriptors {
+ public:
+  explicit FewDescriptors(int room) {
+    getrlimit(RLIMIT_NOFILE, &before_);
+    int limit = 0;
+    while (fcntl(limit, F_GETFD) >= 0 || room-- > 0) ++limit;
+    const rlimit few = {static_cast<rlim_t>(limit), before_.rlim_max};
+    EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  }
+  ~FewDescriptors() { setrlimit(RLIMIT_NOFILE, &before_); }
+
+ private:
+  rlimit before_ = {};
+};
+
+TEST_P(InAProcess, EveryCallInAForkedChildIsAnErrorThatHarmsNothing) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    const Tensor value = Zeros(1);
+    const Work pending = world.Recv(Zeros(1), world.rank(), {.async = true});
+    if (const pid_t child = fork(); child == 0) {
+      const auto refused = FailsWith(kFailedPrecondition, "forked child");
+      EXPECT_THAT(pending.Wait(), refused);
+      EXPECT_THAT(world.Barrier().Wait(), refused);
+      EXPECT_THAT(world.Broadcast(value, 0, {.async = true}).Wait(), refused);
+      EXPECT_THAT(world.Send(value, 0).Wait(), refused);
+      EXPECT_THAT(world.History(), refused);
+      EXPECT_THAT(job.NewGroup("child", {world.rank()}), refused);
+      EXPECT_THAT(job.Shrink(world), refused);
+      EXPECT_FALSE(job.store().Set("key", "").ok());
+      world.Abort("from a child");
+      std::fflush(nullptr);
+      _exit(HasFailure() ? 1 : 0);
+    } else {
+      int status = -1;
+      waitpid(child, &status, 0);
+      EXPECT_EQ(status, 0);
+    }
+    EXPECT_OK(world.Send(value, world.rank()).Wait());
+    EXPECT_OK(pending.Wait());
+    Trial(world, GetParam(), {.count = 70000}).Verify();
+  });
+}
+
+// AsProcesses fails the test if a rank crashes on its way out.
+TEST_P(InAProcess, ExitWithCallsInFlightIsADeathAndNoCrash) {
+  for (const int leaver : {0, 3}) {
+    Run([leaver](Job& job) {
+      ProcessGroup& world = job.world();
+      Meet(job, "start");
+      const Tensor values = Zeros(1 << 20);
+      absl::Status status;
+      for (int call = 0; status.ok(); ++call) {
+        const Work work =
+            world.AllReduce(values, values, ReduceOp::kSum, {.async = true});
+        if (world.rank() == leaver && call == 2) std::exit(0);
+        status = work.Wait();
+      }
+      EXPECT_THAT(std::string(status.message()),
+                  ContainsRegex(absl::StrCat("rank ", leaver, " .* has died")));
+    });
+  }
+}
+
+TEST_P(InAProcess, AJobInAStaticVariableLeavesAtExit) {
+  Launch([](const JobOptions& options) {
+    static std::unique_ptr<Job> job;
+    ASSERT_OK_AND_ASSIGN(job, Job::Create(options));
+    if (options.rank == 0) {
+      EXPECT_THAT(job->world().Recv(Zeros(1), kAnySource).Wait(),
+                  FailsWith(kFailedPrecondition, "every other rank has left"));
+    }
+    std::exit(HasFailure() ? 1 : 0);
+  });
+}
+
+TEST_P(InAProcess, GroupsAreDestroyedInOppositeOrdersAfterADeath) {
+  Run([](Job& job) {
+    std::unique_ptr<ProcessGroup> groups[2];
+    for (auto& group : groups) {
+      ASSERT_OK_AND_ASSIGN(group, job.Split(job.world(), "twin", 0));
+    }
+    const int rank = job.world().rank();
+    const Work work = groups[0]->Send(Zeros(1 << 20), 0, {.async = true});
+    Meet(job, "start");
+    if (rank == 0) Die();
+    groups[rank % 2].reset();
+    groups[1 - rank % 2].reset();
+    EXPECT_THAT(work.Wait(), FailsWith(kUnavailable, "rank 0 ("));
+  });
+}
+
+TEST_P(InAProcess, AbortEndsCallsThoughEveryPeerIsStopped) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    Meet(job, "start");
+    if (world.rank() != 1) Freeze();
+    const Tensor values = Zeros(4 << 20);
+    const Work send = world.Send(Zeros(4 << 20), 0, {.async = true});
+    const std::jthread aborter([&] {
+      absl::SleepFor(absl::Milliseconds(100));
+      world.Abort("enough");
+    });
+    EXPECT_THAT(world.AllReduce(values, values, ReduceOp::kSum).Wait(),
+                FailsWith(kAborted, "enough"));
+    EXPECT_THAT(send.Wait(), FailsWith(kAborted, "enough"));
+  });
+}
+
+// Each descriptor that making a group takes is the one too many in turn.
+TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
+  for (const int poor : {0, 3}) {
+    Run([poor](Job& job) {
+      ProcessGroup& world = job.world();
+      // The first group starts threads that stay with the job.
+      ASSERT_OK(job.Split(world, "first", 0));
+      const Holdings before = Holdings::Now();
+      int failures = 0;
+      for (int room = 0;; ++room) {
+        ASSERT_LT(room, 40);
+        std::optional<FewDescriptors> few;
+        if (world.rank() == poor) few.emplace(room);
+        const auto group = job.Split(world, "tight", 0);
+        few.reset();
+        if (group.ok()) {
+          Trial(**group, GetParam(), {.count = 70000}).Verify();
+          break;
+        }
+        ++failures;
+        EXPECT_THAT(group.status().message(), HasSubstr("ulimit -n")) << room;
+      }
+      EXPECT_GT(failures, 0);
+      EXPECT_TRUE(launch::Eventually([&] {
+        const Holdings now = Holdings::Now();
+        return now.descriptors == before.descriptors &&
+               now.segments == before.segments;
+      }));
+      Meet(job, "counted");  // A peer that leaves closes connections.
+    });
+  }
+}
+
+TEST_P(InAProcess, RunningOutOfThreadsIsAnErrorOnEveryRank) {
+  Run([](Job& job) {
+    std::optional<NoNewThreads> none;
+    if (job.world().rank() == 1) none.emplace();
+    const auto group = job.NewGroup("tight", {0, 1, 2, 3});
+    const absl::Status status =
+        group.ok() ? (*group)->Barrier().Wait() : group.status();
+    EXPECT_THAT(status, FailsWith(kResourceExhausted, "ulimit -u"));
+    EXPECT_OK(job.world().Barrier().Wait());
+  });
+}
+
+TEST(InAProcessTest, AReportHasOnlyTheMessagesThatAThreadWaitsFor) {
+  AsThreads({"", AsThreads, "a"}, [](const JobOptions& options) {
+    ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
+    const auto keys =
+        JobKeys(TcpStore::Connect({*options.store, options.token}).value(), "");
+    const auto waits = [&] {
+      return Inquire(*keys, {})
+          .value()
+          .at(0)
+          .report.value()
+          .groups.at(0)
+          .waiting.size();
+    };
+    const Work receive = job->world().Recv(Zeros(1), 0, {.async = true});
+    EXPECT_EQ(waits(), 0);
+    const std::jthread waiter([&] { EXPECT_OK(receive.Wait()); });
+    EXPECT_TRUE(launch::Eventually([&] { return waits() == 1; }));
+    EXPECT_OK(job->world().Send(Zeros(1), 0).Wait());
+  });
+}
+
+TEST_P(InAProcess, MakingAGroupSaysWhereTheAbsentRanksAre) {
+  Launch([](JobOptions options) {
+    if (options.rank == 0) options.timeout = absl::Seconds(5);
+    ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
+    ASSERT_OK(job->world().Barrier().Wait());
+    Meet(*job, "start");
+    if (options.rank == 3) Freeze();
+    if (options.rank != 2) {
+      const absl::Status status = job->NewGroup("late", {3, 2, 1, 0}).status();
+      EXPECT_THAT(status, FailsWith(kDeadlineExceeded,
+                                    "ranks 0 and 1 did not arrive in 5s"));
+      EXPECT_THAT(
+          std::string(status.message()),
+          ContainsRegex("rank 0 .job rank 3, .* does not respond.*rank 1 .job "
+                        "rank 2, .* is alive and last finished barrier #1"));
+    }
+    Meet(*job, "end", 3);
+    job->world().Abort("or leaving would wait for the stopped rank");
+  });
+}
+
+TEST(InAProcessTest, ARollThatEndsWellDoesNotMuddleTheNext) {
+  RunJob({"", AsProcesses, "aab"}, [](Job& job) {
+    ProcessGroup& world = job.world();
+    Meet(job, "start");
+    // The roll is called two seconds before the deadline.
+    if (world.rank() == 1) Pause(absl::Milliseconds(2200));
+    const absl::Status slow =
+        world.Barrier({.timeout = absl::Seconds(4)}).Wait();
+    ASSERT_OK(slow);
+    if (world.rank() != 2) {
+      const absl::Status status =
+          world.Barrier({.timeout = absl::Seconds(4)}).Wait();
+      EXPECT_THAT(
+          std::string(status.message()),
+          ContainsRegex(
+              R"(4s; rank 2 \([^)]*\) is alive and last finished barrier #1( \(rep|$))"));
+    }
+    Meet(job, "end");
+  });
+}
+
+}  // namespace
+}  // namespace weft::testing
