@@ -15,12 +15,12 @@ namespace {
 class DeviceSide final : public DeviceBackend {
  public:
   DeviceSide(Backend& host, const Topology& topology, DeviceBackend& inner,
-             Backend& cross, Courier& courier)
+             Backend& cross, LinkWorker& link_worker)
       : topology_(topology),
         part_(topology.part_of(host.rank())),
         inner_(inner),
         cross_(cross),
-        pipeline_(topology, inner, cross, courier, &inner.device()),
+        pipeline_(topology, inner, cross, link_worker, &inner.device()),
         staged_(host, host.rank(), host.size(), &inner.device()) {}
 
   std::string name() const override {
@@ -86,19 +86,19 @@ class DeviceSide final : public DeviceBackend {
            inner_.Reaches(topology_.local_rank(peer));
   }
   Reservation Reserve() override { return inner_.Reserve(); }
-  absl::Status SendParcel(int peer, Bytes data,
-                          Reservation reservation) override {
-    return inner_.SendParcel(topology_.local_rank(peer), data,
-                             std::move(reservation));
+  absl::Status SendChunk(int peer, Bytes data,
+                         Reservation reservation) override {
+    return inner_.SendChunk(topology_.local_rank(peer), data,
+                            std::move(reservation));
   }
-  absl::Status ReceiveParcel(int peer, MutableBytes data,
-                             Reservation reservation) override {
-    return inner_.ReceiveParcel(topology_.local_rank(peer), data,
-                                std::move(reservation));
+  absl::Status ReceiveChunk(int peer, MutableBytes data,
+                            Reservation reservation) override {
+    return inner_.ReceiveChunk(topology_.local_rank(peer), data,
+                               std::move(reservation));
   }
 
   void Abort() override { inner_.Abort(); }
-  void Linger() override { inner_.Linger(); }
+  void Flush() override { inner_.Flush(); }
 
  private:
   const Topology& topology_;
@@ -115,8 +115,9 @@ std::unique_ptr<DeviceBackend> CreateDeviceSide(Backend& host,
                                                 const Topology& topology,
                                                 DeviceBackend& inner,
                                                 Backend& cross,
-                                                Courier& courier) {
-  return std::make_unique<DeviceSide>(host, topology, inner, cross, courier);
+                                                LinkWorker& link_worker) {
+  return std::make_unique<DeviceSide>(host, topology, inner, cross,
+                                      link_worker);
 }
 
 }  // namespace weft::heter

@@ -18,7 +18,7 @@ std::unique_ptr<DeviceBackend> CreateDeviceSide(Backend& host,
                                                 const Topology& topology,
                                                 DeviceBackend& inner,
                                                 Backend& cross,
-                                                Courier& courier);
+                                                LinkWorker& link_worker);
 
 }  // namespace weft::heter
 

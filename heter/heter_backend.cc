@@ -16,7 +16,7 @@
 namespace weft::heter {
 namespace {
 
-// The ranks of a part to which one of them passes on the greetings.
+// The ranks of a part to which one of them passes on the call headers.
 constexpr int kBranches = 4;
 
 std::vector<int> Leaders(const Topology& topology) {
@@ -46,11 +46,12 @@ class HeterBackend final : public Backend {
         part_(topology_.part_of(rank())),
         inner_(std::move(inner)),
         cross_(std::move(cross)),
-        pipeline_(topology_, *inner_, *cross_, courier_),
+        pipeline_(topology_, *inner_, *cross_, link_worker_),
         leaders_(part_, Leaders(topology_)),
-        inner_greetings_(inner_->size()) {
+        inner_headers_(inner_->size()) {
     if (DeviceBackend* const device = inner_->device_backend()) {
-      Attach(CreateDeviceSide(*this, topology_, *device, *cross_, courier_));
+      Attach(
+          CreateDeviceSide(*this, topology_, *device, *cross_, link_worker_));
     }
   }
 
@@ -75,9 +76,10 @@ class HeterBackend final : public Backend {
     };
     if (out.across.empty() && in.across.empty()) return inside();
     if (out.inside.empty() && in.inside.empty()) return across();
-    // Only collectives send batches, so the courier has one caller at a time.
-    courier_.Post(across);
-    return courier_.Join(inside());
+    // Only collectives send batches, so the link worker has one caller at a
+    // time.
+    link_worker_.Post(across);
+    return link_worker_.Join(inside());
   }
 
   absl::Status Listen(LetterHandler handler) override {
@@ -92,50 +94,52 @@ class HeterBackend final : public Backend {
     cross_->Abort();
   }
 
-  void Linger(Deadline deadline) override {
-    inner_->Linger(deadline);
-    cross_->Linger(deadline);
+  void Flush(Deadline deadline) override {
+    inner_->Flush(deadline);
+    cross_->Flush(deadline);
   }
 
-  void Excuse(int peer) override {
+  void OnPeerLeft(int peer) override {
     if (topology_.part_of(peer) == part_) {
-      inner_->Excuse(topology_.local_rank(peer));
+      inner_->OnPeerLeft(topology_.local_rank(peer));
     } else {
-      cross_->Excuse(peer);
+      cross_->OnPeerLeft(peer);
     }
   }
 
-  void RecordSteps(Journal& journal) override {
-    courier_.RecordSteps(journal, inner_->name(), cross_->name());
-    inner_->RecordSteps(journal);
+  void RecordSteps(FlightRecorder& recorder) override {
+    link_worker_.RecordSteps(recorder, inner_->name(), cross_->name());
+    inner_->RecordSteps(recorder);
   }
 
-  // No more than any inner backend's Open has room for.
+  // No more than any inner backend's ExchangeHeaders has room for.
   size_t inline_limit() const override {
     return std::min(Backend::inline_limit(), kMaxReasonSize);
   }
 
-  // Each part's lowest rank collects its greetings, swaps them with the other
-  // parts', and hands the lot down a tree of its own part. Up to eight parts
-  // swap in one crossing.
-  absl::Status Open(const Greeting& mine, absl::Span<Greeting> all) override {
-    WEFT_RETURN_IF_ERROR(inner_->Open(mine, absl::MakeSpan(inner_greetings_)));
-    const MutableBytes lot = lot_.Get(greeting_room() * size());
+  // Each part's lowest rank collects its call headers, swaps them with the
+  // other parts', and hands the lot down a tree of its own part. Up to eight
+  // parts swap in one crossing.
+  absl::Status ExchangeHeaders(const CallHeader& mine,
+                               absl::Span<CallHeader> all) override {
+    WEFT_RETURN_IF_ERROR(
+        inner_->ExchangeHeaders(mine, absl::MakeSpan(inner_headers_)));
+    const MutableBytes lot = lot_.Get(header_room() * size());
     const int local = inner_->rank();
     if (local == 0) {
-      WEFT_RETURN_IF_ERROR(SwapGreetings(all));
+      WEFT_RETURN_IF_ERROR(SwapHeaders(all));
       std::byte* end = lot.data();
-      for (const Greeting& greeting : all) end = Encode(greeting, end);
+      for (const CallHeader& header : all) end = Encode(header, end);
     } else {
       WEFT_RETURN_IF_ERROR(inner_->Transfer(Channel::kCollective, {},
                                             {{(local - 1) / kBranches, lot}}));
     }
     Bytes rest = lot;
-    for (Greeting& greeting : all) {
-      WEFT_ASSIGN_OR_RETURN(greeting, Decode(rest));
+    for (CallHeader& header : all) {
+      WEFT_ASSIGN_OR_RETURN(header, Decode(rest));
     }
 
-    meets_device_side_ = std::ranges::any_of(all, [](const Greeting& each) {
+    meets_device_side_ = std::ranges::any_of(all, [](const CallHeader& each) {
       return each.descriptor.place == Place::kDevice;
     });
 
@@ -217,8 +221,8 @@ class HeterBackend final : public Backend {
     return !meets_device_side_ && Bruck::Pays(most_waves_, longest);
   }
 
-  // Fills `all` from `inner_greetings_` and those of the other parts.
-  absl::Status SwapGreetings(absl::Span<Greeting> all) {
+  // Fills `all` from `inner_headers_` and those of the other parts.
+  absl::Status SwapHeaders(absl::Span<CallHeader> all) {
     // Returns the length of the bundle.
     const auto unpack = [&](int part, Bytes bundle) -> absl::StatusOr<size_t> {
       Bytes rest = bundle;
@@ -227,14 +231,12 @@ class HeterBackend final : public Backend {
       }
       return bundle.size() - rest.size();
     };
-    const MutableBytes space = bundles_.Get(greeting_room() * size());
+    const MutableBytes space = bundles_.Get(header_room() * size());
     std::byte* end = space.data();
-    for (const Greeting& each : inner_greetings_) end = Encode(each, end);
+    for (const CallHeader& each : inner_headers_) end = Encode(each, end);
     WEFT_RETURN_IF_ERROR(leaders_.Gather(
         space, end - space.data(),
-        [&](int part) {
-          return greeting_room() * topology_.ranks(part).size();
-        },
+        [&](int part) { return header_room() * topology_.ranks(part).size(); },
         unpack,
         [&](absl::Span<const Outgoing> sends,
             absl::Span<const Incoming> receives) {
@@ -252,13 +254,13 @@ class HeterBackend final : public Backend {
   const int most_waves_ = MostWaves(topology_);
   const std::unique_ptr<Backend> inner_;
   const std::unique_ptr<Backend> cross_;
-  Courier courier_{"weft-courier", *this};
-  Courier listener_{"weft-listener", *this};
+  LinkWorker link_worker_{"weft-courier", *this};
+  LinkWorker listener_{"weft-listener", *this};
   Pipeline pipeline_;
   Bruck leaders_;
   bool meets_device_side_ = false;  // In the call that was opened last.
 
-  std::vector<Greeting> inner_greetings_;
+  std::vector<CallHeader> inner_headers_;
   Scratch bundles_;
   Scratch lot_;
   Scratch folded_;

@@ -21,9 +21,9 @@ namespace weft::heter {
 
 // For one caller at a time. If either side fails, `owner` is aborted, so that
 // the other side stops too.
-class Courier {
+class LinkWorker {
  public:
-  Courier(const char* name, Backend& owner) : owner_(owner), thread_(name) {}
+  LinkWorker(const char* name, Backend& owner) : owner_(owner), thread_(name) {}
 
   // Starts the thread ahead of the first step.
   absl::Status Start() { return thread_.Start(); }
@@ -37,11 +37,12 @@ class Courier {
   // first error of either.
   absl::Status Join(const absl::Status& own);
 
-  // Gives each side a lane in `journal`, named after what carries it.
-  void RecordSteps(Journal& journal, std::string_view inside,
+  // Gives each side a lane in `flight recorder`, named after what carries it.
+  void RecordSteps(FlightRecorder& recorder, std::string_view inside,
                    std::string_view across);
 
-  // Runs a step of either side on this thread, and notes it in the journal.
+  // Runs a step of either side on this thread, and notes it in the flight
+  // recorder.
   enum Side : uint8_t { kInside, kAcross };
   absl::Status Record(Side side, const char* name, int64_t chunk,
                       absl::FunctionRef<absl::Status()> step);
@@ -50,7 +51,7 @@ class Courier {
   void Note(const absl::Status& status);
 
   Backend& owner_;
-  Journal* journal_ = nullptr;
+  FlightRecorder* recorder_ = nullptr;
   int lanes_[2] = {};
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -71,11 +71,11 @@ struct Pipeline::Plan {
 };
 
 Pipeline::Pipeline(const Topology& topology, Collectives& inner, Backend& cross,
-                   Courier& courier, Device* device)
+                   LinkWorker& link_worker, Device* device)
     : topology_(topology),
       inner_(inner),
       cross_(cross),
-      courier_(courier),
+      link_worker_(link_worker),
       device_(device),
       rank_(cross.rank()),
       local_rank_(topology.local_rank(rank_)),
@@ -131,8 +131,8 @@ absl::Status Pipeline::Run(Plan& plan) {
     return device_ != nullptr ? Load(plan, chunk) : absl::OkStatus();
   };
   const auto cross = [&](int64_t step) {
-    return courier_.Record(Courier::kAcross, "cross", step,
-                           [&] { return Cross(plan, step); });
+    return link_worker_.Record(LinkWorker::kAcross, "cross", step,
+                               [&] { return Cross(plan, step); });
   };
   const auto after = [&](int64_t chunk) -> absl::Status {
     if (device_ != nullptr) WEFT_RETURN_IF_ERROR(Store(plan, chunk));
@@ -141,26 +141,26 @@ absl::Status Pipeline::Run(Plan& plan) {
   const auto run_step = [&](int64_t step) -> absl::Status {
     const int64_t past_end = std::max<int64_t>(step - steps, 0);
     WEFT_RETURN_IF_ERROR(
-        courier_.AwaitAllBut(queued - static_cast<int>(past_end)));
+        link_worker_.AwaitAllBut(queued - static_cast<int>(past_end)));
     if (plan.Has(step)) {
-      WEFT_RETURN_IF_ERROR(courier_.Record(
-          Courier::kInside, plan.reduction ? "reduce" : "prepare", step,
+      WEFT_RETURN_IF_ERROR(link_worker_.Record(
+          LinkWorker::kInside, plan.reduction ? "reduce" : "prepare", step,
           [&] { return before(step); }));
     }
     if (step < steps && queued == 0) WEFT_RETURN_IF_ERROR(cross(step));
     if (step < steps && queued > 0) {
-      courier_.Post([&cross, step] { return cross(step); });
+      link_worker_.Post([&cross, step] { return cross(step); });
     }
     const int64_t crossed = step - queued - 1 - plan.delay();
     if (!plan.Has(crossed)) return absl::OkStatus();
-    return courier_.Record(Courier::kInside, "spread", crossed,
-                           [&] { return after(crossed); });
+    return link_worker_.Record(LinkWorker::kInside, "spread", crossed,
+                               [&] { return after(crossed); });
   };
   absl::Status status;
   for (int64_t step = 0; status.ok() && step <= steps + queued; ++step) {
     status = run_step(step);
   }
-  status = courier_.Join(status);
+  status = link_worker_.Join(status);
   staging_ = {};
   return status;
 }

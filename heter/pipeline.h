@@ -9,8 +9,8 @@
 //   4. Inside each part, owners and deputies share them with everyone.
 //
 // So a piece crosses between two parts at most once in each direction. Stages 2
-// and 3 run on the courier while the caller runs 1 and 4 for other chunks, in
-// buffers that are reused whatever the size of the message.
+// and 3 run on the link worker while the caller runs 1 and 4 for other chunks,
+// in buffers that are reused whatever the size of the message.
 //
 // Data may be on an accelerator. Stages 1 and 4 then run there, and the caller
 // copies the pieces that cross to and from pinned memory, which also overlaps
@@ -43,7 +43,7 @@ class Pipeline {
  public:
   // `inner` takes the memory of `device`, or of the host if that is null.
   Pipeline(const Topology& topology, Collectives& inner, Backend& cross,
-           Courier& courier, Device* device = nullptr);
+           LinkWorker& link_worker, Device* device = nullptr);
 
   absl::Status Broadcast(MutableBytes data, int root);
   absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out);
@@ -88,7 +88,7 @@ class Pipeline {
   const Topology& topology_;
   Collectives& inner_;
   Backend& cross_;
-  Courier& courier_;
+  LinkWorker& link_worker_;
   Device* const device_;
   const int rank_;
   const int local_rank_;
@@ -104,7 +104,7 @@ class Pipeline {
   StagingBuffer staging_;  // During a call.
   std::vector<Bytes> inner_in_;
   std::vector<MutableBytes> inner_out_;
-  // The courier's.
+  // The link worker's.
   Scratch arrivals_;
   std::vector<Outgoing> sends_;
   std::vector<Incoming> receives_;

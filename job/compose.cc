@@ -51,7 +51,7 @@ BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
 }
 
 // Every rank checks every cluster, so that all give the same error.
-absl::Status CheckCluster(const Profile& first, const Profile& other) {
+absl::Status CheckCluster(const RankInfo& first, const RankInfo& other) {
   if (other.backend != first.backend) {
     return absl::InvalidArgumentError(
         absl::StrCat("WEFT_BACKEND is ", Name(other.backend), " on ",
@@ -72,8 +72,8 @@ absl::Status CheckCluster(const Profile& first, const Profile& other) {
 // by name gets to say so itself.
 absl::StatusOr<std::set<int>> FindCclClusters(
     const Accelerator& accelerator, const Rendezvous& rendezvous,
-    absl::Span<const Profile> profiles, const std::vector<int>& clusters) {
-  if (std::ranges::none_of(profiles, &Profile::has_accelerator))
+    absl::Span<const RankInfo> infos, const std::vector<int>& clusters) {
+  if (std::ranges::none_of(infos, &RankInfo::has_accelerator))
     return std::set<int>();
   WEFT_ASSIGN_OR_RETURN(
       const auto cards,
@@ -90,7 +90,7 @@ absl::StatusOr<std::set<int>> FindCclClusters(
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
     const bool shared = !seen.emplace(clusters[rank], cards[rank]).second;
     if (cards[rank].empty() || library_of(rank) != library_of(clusters[rank]) ||
-        (shared && profiles[rank].backend == BackendKind::kAuto)) {
+        (shared && infos[rank].backend == BackendKind::kAuto)) {
       found.erase(clusters[rank]);
     }
   }
@@ -103,7 +103,7 @@ BackendOr ComposeBackend(const JobOptions& options,
                          const Accelerator& accelerator,
                          const std::string& address,
                          const Rendezvous& rendezvous,
-                         absl::Span<Profile> profiles) {
+                         absl::Span<RankInfo> infos) {
   WEFT_ASSIGN_OR_RETURN(
       const std::vector<int> hosts,
       shm::FindHosts(rendezvous, absl::StrCat(options.cluster.size(), " ",
@@ -112,19 +112,19 @@ BackendOr ComposeBackend(const JobOptions& options,
   std::vector<int> clusters;
   std::vector<int> blocks;
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
-    Profile& profile = profiles[rank];
-    profile.member.host_id = hosts[rank];
+    RankInfo& info = infos[rank];
+    info.member.host_id = hosts[rank];
     clusters.push_back(
-        first_of_cluster.emplace(profile.member.cluster, rank).first->second);
-    const bool nested = profile.backend == BackendKind::kAuto ||
-                        VendorOf(profile.backend) != nullptr;
+        first_of_cluster.emplace(info.member.cluster, rank).first->second);
+    const bool nested =
+        info.backend == BackendKind::kAuto || VendorOf(info.backend) != nullptr;
     blocks.push_back(nested ? hosts[rank] : 0);
-    WEFT_RETURN_IF_ERROR(CheckCluster(profiles[clusters.back()], profile));
+    WEFT_RETURN_IF_ERROR(CheckCluster(infos[clusters.back()], info));
   }
 
   WEFT_ASSIGN_OR_RETURN(
       const std::set<int> with_ccl,
-      FindCclClusters(accelerator, rendezvous, profiles, clusters));
+      FindCclClusters(accelerator, rendezvous, infos, clusters));
 
   const auto make_gloo = [&](const Rendezvous& ranks, std::vector<int> peers) {
     return CreateGlooBackend(ranks, address, options.ports, std::move(peers));

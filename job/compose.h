@@ -19,12 +19,12 @@
 
 namespace weft {
 
-// `profiles` has one for each rank of the rendezvous. Their host ids are filled
-// in. `address` is where this rank listens.
+// `rank infos` has one for each rank of the rendezvous. Their host ids are
+// filled in. `address` is where this rank listens.
 absl::StatusOr<std::unique_ptr<Backend>> ComposeBackend(
     const JobOptions& options, const Accelerator& accelerator,
     const std::string& address, const Rendezvous& rendezvous,
-    absl::Span<Profile> profiles);
+    absl::Span<RankInfo> infos);
 
 }  // namespace weft
 

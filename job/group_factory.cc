@@ -23,13 +23,13 @@ namespace {
 
 // Stands in for the group until it exists, and ends the rendezvous if a member
 // dies or gives up.
-class Placeholder final : public Liaison::Client {
+class Placeholder final : public ControlChannel::Client {
  public:
-  Placeholder(Liaison& liaison, const Rendezvous& rendezvous)
-      : liaison_(liaison), rendezvous_(rendezvous) {
-    liaison_.Attach(this);
+  Placeholder(ControlChannel& control, const Rendezvous& rendezvous)
+      : control_(control), rendezvous_(rendezvous) {
+    control_.Attach(this);
   }
-  ~Placeholder() { liaison_.Attach(nullptr); }
+  ~Placeholder() { control_.Attach(nullptr); }
 
   void OnFailure(const absl::Status& cause) override {
     rendezvous_.Abort(cause);
@@ -44,14 +44,14 @@ class Placeholder final : public Liaison::Client {
 
  private:
   const absl::Time start_ = absl::Now();
-  Liaison& liaison_;
+  ControlChannel& control_;
   const Rendezvous& rendezvous_;
 };
 
-std::vector<Member> MembersOf(absl::Span<const Profile> profiles) {
+std::vector<Member> MembersOf(absl::Span<const RankInfo> infos) {
   std::vector<Member> members;
-  members.reserve(profiles.size());
-  for (const Profile& profile : profiles) members.push_back(profile.member);
+  members.reserve(infos.size());
+  for (const RankInfo& info : infos) members.push_back(info.member);
   return members;
 }
 
@@ -83,7 +83,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
   auto assembled = Assemble(name, ranks, chosen);
   if (!assembled.ok()) {
     return WithContext(absl::StrCat("making group \"", name, "\""),
-                       watchdog_->ExplainLoss(assembled.status()));
+                       membership_->ExplainLoss(assembled.status()));
   }
   std::unique_ptr<ProcessGroup> group = *std::move(assembled);
   if (!options_.dump_directory.empty()) {
@@ -92,22 +92,22 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
         FileName(group->members()[group->rank()], groups_++, name));
   }
   std::lock_guard lock(mutex_);
-  if (chosen.is_main && main_.expired()) main_ = group->liaison();
+  if (chosen.is_main && main_.expired()) main_ = group->control_channel();
   return group;
 }
 
 // Making the new group can fail on only some ranks, if another rank dies then.
-// So they muster again, and keep it only if it works for all of them. They
+// So they agree again, and keep it only if it works for all of them. They
 // first try in haste, in case a rank stops, and if none has, again with time to
 // spare.
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
     ProcessGroup& group, std::optional<absl::Duration> patience) {
-  const std::shared_ptr<Liaison>& liaison = group.liaison();
-  if (liaison == nullptr) {
+  const std::shared_ptr<ControlChannel>& control = group.control_channel();
+  if (control == nullptr) {
     return absl::InvalidArgumentError("it is not a group of this job");
   }
   std::unique_lock lock(mutex_);
-  const bool is_main = main_.lock() == liaison;
+  const bool is_main = main_.lock() == control;
   lock.unlock();
 
   group.Abort("it shrinks the group");
@@ -116,10 +116,10 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
   std::vector<int> members;
   absl::StatusOr<std::unique_ptr<ProcessGroup>> made;
   while (true) {
-    WEFT_ASSIGN_OR_RETURN(
-        const Survivors survivors,
-        liaison->Muster(made.ok(), patience.value_or(options_.timeout),
-                        /*drop_absent=*/patience.has_value()));
+    WEFT_ASSIGN_OR_RETURN(const Survivors survivors,
+                          control->AgreeOnSurvivors(
+                              made.ok(), patience.value_or(options_.timeout),
+                              /*drop_absent=*/patience.has_value()));
     dropped_some = dropped_some || survivors.dropped_some;
     if (survivors.ranks == members) {
       if (survivors.all_ready) break;
@@ -146,22 +146,22 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
   }
   if (!is_main) return made;
   // Rank 0 must not keep its store up for a rank that may never leave.
-  if (!dropped_some && (*made)->status().ok()) watchdog_->NoteRecovery();
+  if (!dropped_some && (*made)->status().ok()) membership_->NoteRecovery();
   lock.lock();
-  main_ = (*made)->liaison();
+  main_ = (*made)->control_channel();
   return made;
 }
 
 absl::Status GroupFactory::Explain(const absl::Status& error,
                                    const Rendezvous& rendezvous,
-                                   absl::Span<const Profile> profiles) {
+                                   absl::Span<const RankInfo> infos) {
   std::string advice;
   if (const std::vector<int> absent = rendezvous.absent(); !absent.empty()) {
-    advice = watchdog_->Locate(MembersOf(profiles), absent);
+    advice = membership_->Locate(MembersOf(infos), absent);
   } else if (absl::StrContains(error.message(), std::strerror(EMFILE)) &&
              !absl::StrContains(error.message(), "ulimit")) {
     advice = absl::StrCat("raise `ulimit -n` for job ",
-                          watchdog_->profile(options_.rank).Describe());
+                          membership_->info(options_.rank).Describe());
   } else {
     return absl::IsUnavailable(error) ? rendezvous.Explain(error) : error;
   }
@@ -175,26 +175,27 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
   const std::string id = NextId(name, ranks);
   const int rank =
       static_cast<int>(std::ranges::find(ranks, options_.rank) - ranks.begin());
-  std::vector<Profile> profiles;
-  for (const int job_rank : ranks)
-    profiles.push_back(watchdog_->profile(job_rank));
+  std::vector<RankInfo> infos;
+  for (const int job_rank : ranks) infos.push_back(membership_->info(job_rank));
 
   WEFT_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Liaison> liaison,
-      CreateStoreLiaison(watchdog_, {id, std::string(name), MembersOf(profiles),
-                                     rank, chosen.is_main}));
+      const std::shared_ptr<ControlChannel> control,
+      CreateStoreControlChannel(
+          membership_,
+          {id, std::string(name), MembersOf(infos), rank, chosen.is_main}));
   WEFT_ASSIGN_OR_RETURN(
       Rendezvous rendezvous,
       Rendezvous::Create(
-          std::make_shared<PrefixStore>(watchdog_->store(),
+          std::make_shared<PrefixStore>(membership_->store(),
                                         absl::StrCat("groups/", id, "/setup/")),
           rank, static_cast<int>(ranks.size()), timeout, chosen.haste));
 
   absl::StatusOr<std::unique_ptr<Backend>> backend;
   {
-    const Placeholder placeholder(*liaison, rendezvous);
-    backend = ComposeBackend(options_, accelerator_, watchdog_->link().address,
-                             rendezvous, absl::MakeSpan(profiles));
+    const Placeholder placeholder(*control, rendezvous);
+    backend =
+        ComposeBackend(options_, accelerator_, membership_->link().address,
+                       rendezvous, absl::MakeSpan(infos));
     // No rank may use the group, or leave it, while another is still
     // connecting.
     if (backend.ok()) {
@@ -203,16 +204,16 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
     }
     // Explaining takes seconds, in which a rank in haste would be left behind.
     if (!backend.ok() && chosen.haste >= timeout)
-      backend = Explain(backend.status(), rendezvous, profiles);
+      backend = Explain(backend.status(), rendezvous, infos);
   }
   if (!backend.ok()) {
-    liaison->ReportFailure(backend.status(), std::nullopt);
+    control->ReportFailure(backend.status(), std::nullopt);
     // Deleting its keys waits for the store, which may be why this failed.
-    watchdog_->InBackground([rendezvous = std::move(rendezvous)] {});
+    membership_->InBackground([rendezvous = std::move(rendezvous)] {});
     return backend.status();
   }
-  return ProcessGroup::Create(std::string(name), MembersOf(profiles),
-                              *std::move(backend), timeout, liaison);
+  return ProcessGroup::Create(std::string(name), MembersOf(infos),
+                              *std::move(backend), timeout, control);
 }
 
 }  // namespace weft

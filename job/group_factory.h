@@ -1,5 +1,5 @@
-// Makes a job's groups: a rendezvous and a liaison under keys of their own, a
-// composed backend, and the ProcessGroup around them.
+// Makes a job's groups: a rendezvous and a control channel under keys of their
+// own, a composed backend, and the ProcessGroup around them.
 
 #ifndef WEFT_JOB_GROUP_FACTORY_H_
 #define WEFT_JOB_GROUP_FACTORY_H_
@@ -29,10 +29,10 @@ namespace weft {
 class GroupFactory {
  public:
   GroupFactory(JobOptions options, Accelerator accelerator,
-               std::shared_ptr<Watchdog> watchdog)
+               std::shared_ptr<Membership> membership)
       : options_(std::move(options)),
         accelerator_(std::move(accelerator)),
-        watchdog_(std::move(watchdog)) {}
+        membership_(std::move(membership)) {}
 
   struct GroupOptions {
     // The failure of the main group, the world at first, is that of the job.
@@ -50,7 +50,7 @@ class GroupFactory {
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Shrink(
       ProcessGroup& group, std::optional<absl::Duration> patience);
 
-  const Watchdog& watchdog() const { return *watchdog_; }
+  const Membership& membership() const { return *membership_; }
 
  private:
   // The same on every member, and different for every group. It comes from the
@@ -63,15 +63,15 @@ class GroupFactory {
 
   // Adds to the error of a rendezvous what the job knows of its cause.
   absl::Status Explain(const absl::Status& error, const Rendezvous& rendezvous,
-                       absl::Span<const Profile> profiles);
+                       absl::Span<const RankInfo> infos);
 
   const JobOptions options_;
   const Accelerator accelerator_;
-  const std::shared_ptr<Watchdog> watchdog_;
+  const std::shared_ptr<Membership> membership_;
 
   std::atomic<int64_t> groups_ = 0;
   std::mutex mutex_;
-  std::weak_ptr<Liaison> main_;
+  std::weak_ptr<ControlChannel> main_;
   std::map<uint64_t, int64_t> made_;  // How often, by digest of name and ranks.
 };
 

@@ -91,17 +91,17 @@ absl::StatusOr<std::unique_ptr<Job>> Job::FromEnvironment() {
 absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
   WEFT_RETURN_IF_ERROR(Complete(options));
   WEFT_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Watchdog> watchdog,
+      const std::shared_ptr<Membership> membership,
       WithContext(absl::StrCat("joining as rank ", options.rank, " of ",
                                options.world_size),
-                  Watchdog::Join(options)));
+                  Membership::Join(options)));
   options.launcher_store = nullptr;
 
   std::vector<int> ranks(options.world_size);
   std::iota(ranks.begin(), ranks.end(), 0);
   const auto turn = std::ranges::count_if(
       absl::MakeSpan(ranks).first(options.rank), [&](int rank) {
-        const Profile& earlier = watchdog->profile(rank);
+        const RankInfo& earlier = membership->info(rank);
         return earlier.has_accelerator && earlier.member.host == options.host;
       });
   WEFT_ASSIGN_OR_RETURN(Accelerator accelerator,
@@ -109,9 +109,9 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
 
   auto job = absl::WrapUnique(new Job);
   if (accelerator.device != nullptr) job->device_ = accelerator.device;
-  job->store_ = std::make_unique<PrefixStore>(watchdog->store(), "user/");
+  job->store_ = std::make_unique<PrefixStore>(membership->store(), "user/");
   job->factory_ = std::make_unique<GroupFactory>(
-      std::move(options), std::move(accelerator), watchdog);
+      std::move(options), std::move(accelerator), membership);
   WEFT_ASSIGN_OR_RETURN(
       job->world_, job->factory_->Create("world", ranks, {.is_main = true}));
   return job;
@@ -122,7 +122,7 @@ void Job::WaitForStores() { AwaitDepartures(); }
 Job::~Job() = default;
 
 const std::string& Job::meeting_point() const {
-  return factory_->watchdog().link().description;
+  return factory_->membership().link().description;
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::Shrink(

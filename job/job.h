@@ -1,5 +1,6 @@
-// One process's membership of a job: its connection to the store, the watchdog
-// that learns of deaths there, the world group, and the means to make others.
+// One process's membership of a job: its connection to the store, the
+// membership that learns of deaths there, the world group, and the means to
+// make others.
 //
 //   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, Job::FromEnvironment());
 //   ProcessGroup& world = job->world();

@@ -133,10 +133,10 @@ TEST(Job, WhatIsMissingOrContradictoryIsNamed) {
 }
 
 TEST(Job, AnotherProtocolVersionIsRefusedByName) {
-  EXPECT_THAT(Profile::Decode(3, "1\twhatever it holds"),
+  EXPECT_THAT(RankInfo::Decode(3, "1\twhatever it holds"),
               FailsWith(kFailedPrecondition,
                         "rank 3 speaks version 1 of Weft's group protocol"));
-  EXPECT_THAT(Profile::Decode(3, absl::StrCat(kGroupProtocolVersion, "\t4")),
+  EXPECT_THAT(RankInfo::Decode(3, absl::StrCat(kGroupProtocolVersion, "\t4")),
               FailsWith(kDataLoss, "malformed"));
 }
 

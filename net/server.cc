@@ -109,7 +109,7 @@ class Server::Loop final : public Peers {
     io_.stop();
     if (thread_.joinable()) thread_.join();
     listener_.socket.Shutdown();
-    Linger();
+    Flush();
   }
 
   absl::Status Start() {
@@ -196,7 +196,7 @@ class Server::Loop final : public Peers {
       socket = listener_.socket.Accept();
     }
     if (socket.ok() || absl::IsNotFound(socket.status())) {
-      if (socket.ok()) Greet(*std::move(socket));
+      if (socket.ok()) ExchangeHeaders(*std::move(socket));
       return AwaitClient();
     }
     // Clients wait in the kernel's queue, while those who hold a descriptor
@@ -218,7 +218,7 @@ class Server::Loop final : public Peers {
     return spare_.get() >= 0;
   }
 
-  void Greet(Socket socket) {
+  void ExchangeHeaders(Socket socket) {
     const auto peer = std::make_shared<Peer>(io_, std::move(socket));
     if (peer->Register()) return;
     // A real client among them dials again.
@@ -392,7 +392,7 @@ class Server::Loop final : public Peers {
   // Closing a socket with unread input resets the connection, and discards
   // output that has not been acknowledged. No event marks an acknowledgement,
   // hence the polling.
-  void Linger() {
+  void Flush() {
     const Deadline deadline = DeadlineAfter(kLinger);
     while (true) {
       std::erase_if(peers_, [](const auto& item) {

@@ -10,7 +10,7 @@
 // backend is only aborted and destroyed.
 //
 // Collectives are called one at a time. Listen, one thread that sends letters
-// and parcels, and Abort run alongside them.
+// and chunks, and Abort run alongside them.
 
 #ifndef WEFT_PROCESS_GROUP_BACKEND_H_
 #define WEFT_PROCESS_GROUP_BACKEND_H_
@@ -36,18 +36,19 @@ namespace weft {
 // Channels are independent: a message on one never waits for another's.
 enum class Channel : uint8_t {
   kCollective,
-  kLetter,  // Short messages that nobody asked for, received by Listen.
-  kParcel,  // The payloads of sends, each announced by a letter.
+  kControl,  // Short messages that nobody asked for, received by Listen.
+  kChunk,    // The payloads of sends, each announced by a letter.
 };
 inline constexpr int kChannels = 3;
 
-inline constexpr size_t kMaxLetterSize = 4096;
+inline constexpr size_t kMaxControlSize = 4096;
 
-// A refusal's reason rides with its descriptor, whatever the inline limit.
+// A refusal's reason goes inline with its descriptor, whatever the inline
+// limit.
 inline constexpr size_t kMaxReasonSize = 1024;
 
 class DeviceBackend;
-class Journal;
+class FlightRecorder;
 
 class Backend : public Collectives {
  public:
@@ -76,7 +77,7 @@ class Backend : public Collectives {
                                 absl::Span<const Incoming> receives) = 0;
 
   // Hands each letter from any peer to `handler`, in order for each peer, until
-  // Abort or an error. The handler may receive a parcel from that peer. It may
+  // Abort or an error. The handler may receive a chunk from that peer. It may
   // run on several threads at once, for different peers.
   virtual absl::Status Listen(LetterHandler handler) = 0;
 
@@ -86,31 +87,35 @@ class Backend : public Collectives {
 
   // Called before a healthy group leaves. Waits until what this rank has sent
   // will arrive without it, but needs no call from a peer's program.
-  virtual void Linger(Deadline /*deadline*/) {}
+  virtual void Flush(Deadline /*deadline*/) {}
 
-  // Says that `peer` has left, so that Linger need not wait for it. Does not
+  // Says that `peer` has left, so that Flush need not wait for it. Does not
   // block, and may be called from any thread.
-  virtual void Excuse(int /*peer*/) {}
+  virtual void OnPeerLeft(int /*peer*/) {}
 
-  // Offers the group's journal, before any call, to a backend whose collectives
-  // have steps worth seeing in a trace. It lasts as long as calls are made.
-  virtual void RecordSteps(Journal& /*journal*/) {}
+  // Offers the group's flight recorder, before any call, to a backend whose
+  // collectives have steps worth seeing in a trace. It lasts as long as calls
+  // are made.
+  virtual void RecordSteps(FlightRecorder& /*recorder*/) {}
 
   // How many bytes of collective messages to one peer can be sent before their
   // receives are posted. Algorithms run this far ahead to hide a long round
   // trip. It is the same on every rank.
   virtual size_t send_window() const { return 0; }
 
-  // The most data that rides in Open. It is the same on every rank.
+  // The most data that goes inline in ExchangeHeaders. It is the same on every
+  // rank.
   virtual size_t inline_limit() const;
 
-  // The size of the longest greeting, with data or with a reason, once encoded.
-  size_t greeting_room() const;
+  // The size of the longest call header, with data or with a reason, once
+  // encoded.
+  size_t header_room() const;
 
-  // Starts a collective: gives every rank's greeting to every rank. The
+  // Starts a collective: gives every rank's call header to every rank. The
   // peers' payloads are copies, valid until the next collective call. This
   // rank's may be the very one that it passed.
-  virtual absl::Status Open(const Greeting& mine, absl::Span<Greeting> all);
+  virtual absl::Status ExchangeHeaders(const CallHeader& mine,
+                                       absl::Span<CallHeader> all);
 
   // Combines one local input for each rank, exactly as the reductions below
   // would. This finishes a reduction whose inputs rode with the descriptors.
@@ -154,7 +159,7 @@ class Backend : public Collectives {
 
  private:
   // Runs, and empties, the batch in `sends_` and `receives_`.
-  absl::Status Flush();
+  absl::Status RunBatch();
 
   const int rank_;
   const int size_;

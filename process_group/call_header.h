@@ -74,22 +74,23 @@ struct Descriptor {
 };
 static_assert(sizeof(Descriptor) == 24, "it shares a cache line with data");
 
-// A descriptor, and the small payload that rides with it.
-struct Greeting {
+// A descriptor, and the small payload that goes inline with it.
+struct CallHeader {
   Descriptor descriptor;
   Bytes payload;
 };
 
-// The room that a greeting with this much payload takes in a message.
+// The room that a call header with this much payload takes in a message.
 constexpr size_t EncodedSize(size_t payload_size) {
   return sizeof(Descriptor) + sizeof(uint64_t) + payload_size;
 }
 
-// Writes a greeting at `to`, and returns the end of what it wrote.
-std::byte* Encode(const Greeting& greeting, std::byte* to);
+// Writes a call header at `to`, and returns the end of what it wrote.
+std::byte* Encode(const CallHeader& header, std::byte* to);
 
-// Takes a greeting off the front of `message`, which its payload points into.
-absl::StatusOr<Greeting> Decode(Bytes& message);
+// Takes a call header off the front of `message`, which its payload points
+// into.
+absl::StatusOr<CallHeader> Decode(Bytes& message);
 
 }  // namespace weft
 

@@ -23,7 +23,7 @@ namespace weft {
 // How long news of a death may lag behind its symptoms.
 inline constexpr absl::Duration kNewsDelay = absl::Seconds(2);
 
-// How long a live rank may take to answer the roll.
+// How long a live rank may take to answer the progress query.
 inline constexpr absl::Duration kAnswerTime = absl::Seconds(2);
 
 // Completes a sentence about one that does not.
@@ -53,8 +53,8 @@ struct Survivors {
   bool dropped_some = false;  // Which were still running.
 };
 
-// Thread-safe. Only AwaitRoll and Muster block.
-class Liaison {
+// Thread-safe. Only AwaitProgress and AgreeOnSurvivors block.
+class ControlChannel {
  public:
   // The group's end. Its methods are called one at a time.
   class Client {
@@ -73,7 +73,7 @@ class Liaison {
     ~Client() = default;
   };
 
-  virtual ~Liaison() = default;
+  virtual ~ControlChannel() = default;
 
   // Tells `client` what has happened so far and what happens next. Null
   // detaches, once any call on the client has returned.
@@ -89,18 +89,19 @@ class Liaison {
                            absl::Span<const int64_t> letters) = 0;
 
   // Asks each member how far it has come, unless one has asked after `since`.
-  virtual void CallRoll(Deadline since) = 0;
+  virtual void QueryProgress(Deadline since) = 0;
 
   // The same, and waits until kAnswerTime after the asking. Members that have
   // not answered by then have no value.
-  virtual absl::StatusOr<std::vector<std::optional<Progress>>> AwaitRoll(
+  virtual absl::StatusOr<std::vector<std::optional<Progress>>> AwaitProgress(
       Deadline since) = 0;
 
   // Waits until each member has made this call or is gone, and gives them all
   // the same answer. It works on a failed group, any number of times. After
   // `timeout`, the others are left out if `drop_absent`, and else it fails.
-  virtual absl::StatusOr<Survivors> Muster(bool ready, absl::Duration timeout,
-                                           bool drop_absent) = 0;
+  virtual absl::StatusOr<Survivors> AgreeOnSurvivors(bool ready,
+                                                     absl::Duration timeout,
+                                                     bool drop_absent) = 0;
 };
 
 }  // namespace weft

@@ -61,20 +61,20 @@ class DeviceBackend : public Collectives {
   // Null if the collectives have steps on the host.
   virtual Launcher* launcher() = 0;
 
-  // The device's own parcel channel. A parcel takes it only if both ends hold a
+  // The device's own chunk channel. A chunk takes it only if both ends hold a
   // reservation, which holds up the device's other launches until it is used or
   // dropped. Reserve does not block, and gives null if the device is busy.
   using Reservation = std::shared_ptr<void>;
   virtual bool Reaches(int peer) const = 0;
   virtual Reservation Reserve() = 0;
-  virtual absl::Status SendParcel(int peer, Bytes data,
-                                  Reservation reservation) = 0;
-  virtual absl::Status ReceiveParcel(int peer, MutableBytes data,
-                                     Reservation reservation) = 0;
+  virtual absl::Status SendChunk(int peer, Bytes data,
+                                 Reservation reservation) = 0;
+  virtual absl::Status ReceiveChunk(int peer, MutableBytes data,
+                                    Reservation reservation) = 0;
 
   // As Backend's.
   virtual void Abort() = 0;
-  virtual void Linger() = 0;
+  virtual void Flush() = 0;
 };
 
 }  // namespace weft

@@ -47,7 +47,7 @@ class Communicator;
 }  // namespace ccl
 
 class Backend;
-class Liaison;
+class ControlChannel;
 struct Request;
 
 enum class HistoryFormat : uint8_t {
@@ -64,7 +64,7 @@ class ProcessGroup final {
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(
       std::string name, std::vector<Member> members,
       std::unique_ptr<Backend> backend, absl::Duration timeout,
-      std::shared_ptr<Liaison> liaison = nullptr);
+      std::shared_ptr<ControlChannel> control = nullptr);
 
   // Leaves the group. Finishes the calls in flight, except that receives which
   // nothing has matched are cancelled. Needs no matching call from the peers.
@@ -203,7 +203,7 @@ class ProcessGroup final {
   void DumpOnFailure(std::string path);
 
   // What Create was given.
-  const std::shared_ptr<Liaison>& liaison() const;
+  const std::shared_ptr<ControlChannel>& control_channel() const;
 
  private:
   class Parts;

@@ -79,7 +79,7 @@ absl::StatusOr<int> Inspect(const Settings& settings) {
                   TcpStore::Connect({*endpoint, job.token, kStoreTimeout})));
   const std::string name = NormalizeName(settings.job.value_or(job.name));
   WEFT_ASSIGN_OR_RETURN(const auto ranks,
-                        Inquire(*JobKeys(std::move(store), name), {}));
+                        QueryStatus(*JobKeys(std::move(store), name), {}));
   if (ranks.empty()) {
     return absl::NotFoundError(absl::StrFormat(
         "no rank of job \"%s\" is connected to %s; --job takes its WEFT_JOB",

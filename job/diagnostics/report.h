@@ -1,4 +1,4 @@
-// What a rank says of itself when asked through the store. Its watchdog
+// What a rank says of itself when asked through the store. Its membership
 // answers, so a rank can be asked whatever its program is doing.
 
 #ifndef WEFT_JOB_DIAGNOSTICS_REPORT_H_

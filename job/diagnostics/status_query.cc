@@ -38,9 +38,9 @@ void Notify(Store& store, std::string_view key, std::string_view value) {
   store.Delete(key).IgnoreError();
 }
 
-std::optional<std::string> AnswerKey(std::string_view inquiry, int rank) {
+std::optional<std::string> AnswerKey(std::string_view query, int rank) {
   const std::vector<std::string_view> words =
-      absl::StrSplit(inquiry, ' ', absl::SkipEmpty());
+      absl::StrSplit(query, ' ', absl::SkipEmpty());
   const std::string own = absl::StrCat(rank);
   if (words.empty() ||
       (words.size() > 1 &&
@@ -50,8 +50,8 @@ std::optional<std::string> AnswerKey(std::string_view inquiry, int rank) {
   return ReportsOf(words[0]) + own;
 }
 
-absl::StatusOr<std::map<int, Sighting>> Inquire(Store& job_keys,
-                                                absl::Span<const int> ranks) {
+absl::StatusOr<std::map<int, Sighting>> QueryStatus(
+    Store& job_keys, absl::Span<const int> ranks) {
   WEFT_ASSIGN_OR_RETURN(const std::string name, NewToken());
   const std::string reports = ReportsOf(name);
 
@@ -83,7 +83,7 @@ absl::StatusOr<std::map<int, Sighting>> Inquire(Store& job_keys,
   WEFT_ASSIGN_OR_RETURN(const auto replies,
                         job_keys.Watch(reports, {.on_change = on_change}));
   Notify(job_keys, reports + "mark", "");
-  Notify(job_keys, kInquiryKey,
+  Notify(job_keys, kStatusQueryKey,
          absl::StrCat(name, " ", absl::StrJoin(ranks, " ")));
 
   std::unique_lock lock(mutex);

@@ -1,6 +1,6 @@
 // Asks the ranks of a job where they are, from inside the job or from outside.
 //
-//   <job>/lobby/inquiry       a random name, and the ranks that are asked
+//   <job>/lobby/query              a random name, and the ranks that are asked
 //   <job>/reports/<name>/<rank>
 //
 // Both are notices, so nothing is left in the store.
@@ -21,7 +21,7 @@
 
 namespace weft {
 
-inline constexpr std::string_view kInquiryKey = "lobby/inquiry";
+inline constexpr std::string_view kStatusQueryKey = "lobby/query";
 
 // <job>/claim/<rank> holds the rank's description while it is connected.
 inline constexpr std::string_view kClaims = "claim/";
@@ -41,11 +41,11 @@ struct Sighting {
 
 // Asks `ranks`, or all if that is empty, and gives them kAnswerTime. A rank
 // that is not connected to the store has no entry.
-absl::StatusOr<std::map<int, Sighting>> Inquire(Store& job_keys,
-                                                absl::Span<const int> ranks);
+absl::StatusOr<std::map<int, Sighting>> QueryStatus(
+    Store& job_keys, absl::Span<const int> ranks);
 
-// The key under which `rank` should answer an inquiry, if it is asked.
-std::optional<std::string> AnswerKey(std::string_view inquiry, int rank);
+// The key under which `rank` should answer an status query, if it is asked.
+std::optional<std::string> AnswerKey(std::string_view query, int rank);
 
 }  // namespace weft
 

@@ -10,7 +10,7 @@ namespace weft {
 
 // The job rank of a process that Shrink has given up waiting for. Nothing else
 // would end that process if it is stuck.
-inline constexpr std::string_view kOutcastKey = "outcast";
+inline constexpr std::string_view kEvictedKey = "evicted";
 
 // The job rank of a process that leaves a world that still worked, aborts a
 // group, or has left one whose call needs it. Its peers may fail on that
@@ -20,7 +20,7 @@ inline constexpr std::string_view kLeavingKey = "leaving";
 
 // This one is among a job's keys. Rank 0 sets it each time that the ranks join,
 // so those who left before then left another world.
-inline constexpr std::string_view kTurnKey = "lobby/turn";
+inline constexpr std::string_view kEpochKey = "lobby/epoch";
 
 }  // namespace weft
 

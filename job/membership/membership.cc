@@ -40,15 +40,15 @@ std::string PlaceOf(const JobOptions& options) {
 
 }  // namespace
 
-Watchdog::Watchdog(const JobOptions& options, StoreLink link)
-    : self_(Profile::From(options)),
+Membership::Membership(const JobOptions& options, StoreLink link)
+    : self_(RankInfo::From(options)),
       timeout_(options.timeout),
       place_(PlaceOf(options)),
       link_(std::move(link)),
       job_store_(JobKeys(link_.store, options.name)),
       ranks_(options.world_size) {}
 
-absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
+absl::StatusOr<std::shared_ptr<Membership>> Membership::Join(
     const JobOptions& options) {
   const Deadline deadline = DeadlineAfter(options.timeout);
   // The last job there may still hold the port, or this rank's claim.
@@ -59,18 +59,20 @@ absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
     absl::StatusOr<StoreLink> link = OpenStoreLink(options);
     absl::Status status = link.status();
     if (status.ok()) {
-      std::shared_ptr<Watchdog> watchdog(
-          new Watchdog(options, *std::move(link)), Leave);
-      status = watchdog->Claim();
+      std::shared_ptr<Membership> membership(
+          new Membership(options, *std::move(link)), Leave);
+      status = membership->Claim();
       if (status.ok()) {
-        const absl::StatusOr<std::string> turn = watchdog->FindTurn(deadline);
-        status = turn.ok() ? watchdog->Enter(*turn, deadline) : turn.status();
+        const absl::StatusOr<std::string> epoch =
+            membership->FindEpoch(deadline);
+        status =
+            epoch.ok() ? membership->Enter(*epoch, deadline) : epoch.status();
       }
-      if (status.ok()) return watchdog;
-      status = watchdog->ExplainLoss(status);
-      std::lock_guard lock(watchdog->mutex_);
-      watchdog->obstacle_ = status;
-      if (watchdog->store_ != nullptr) return status;
+      if (status.ok()) return membership;
+      status = membership->ExplainLoss(status);
+      std::lock_guard lock(membership->mutex_);
+      membership->obstacle_ = status;
+      if (membership->store_ != nullptr) return status;
     }
     // A rank that joins a second job may meet the first one's store, as rank 0
     // takes it down.
@@ -80,7 +82,7 @@ absl::StatusOr<std::shared_ptr<Watchdog>> Watchdog::Join(
   }
 }
 
-absl::Status Watchdog::Claim() {
+absl::Status Membership::Claim() {
   // Its thread must be there when it has to say that no more can be started.
   WEFT_RETURN_IF_ERROR(background_.Start());
   WEFT_ASSIGN_OR_RETURN(
@@ -102,27 +104,28 @@ absl::Status Watchdog::Claim() {
   return absl::AlreadyExistsError(text);
 }
 
-absl::Status Watchdog::PublishTurn(const std::string& turn, bool open) {
-  return job_store_->Set(kTurnKey,
-                         absl::StrCat(open ? turn : "", " ", self_.Encode()),
+absl::Status Membership::PublishEpoch(const std::string& epoch, bool open) {
+  return job_store_->Set(kEpochKey,
+                         absl::StrCat(open ? epoch : "", " ", self_.Encode()),
                          Lifetime::kConnection);
 }
 
-absl::StatusOr<std::string> Watchdog::FindTurn(Deadline deadline) {
+absl::StatusOr<std::string> Membership::FindEpoch(Deadline deadline) {
   if (self_.member.job_rank == 0) return NewToken();
   {
     std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, deadline,
-                        [&] { return !open_turn_.empty() || !obstacle_.ok(); });
+    changed_.wait_until(lock, deadline, [&] {
+      return !open_epoch_.empty() || !obstacle_.ok();
+    });
     WEFT_RETURN_IF_ERROR(obstacle_);
-    if (!open_turn_.empty()) return open_turn_;
+    if (!open_epoch_.empty()) return open_epoch_;
   }
   return DidNotArrive({0});
 }
 
-absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
+absl::Status Membership::Enter(const std::string& epoch, Deadline deadline) {
   const int rank = self_.member.job_rank;
-  store_ = std::make_shared<PrefixStore>(job_store_, absl::StrCat(turn, "/"));
+  store_ = std::make_shared<PrefixStore>(job_store_, absl::StrCat(epoch, "/"));
   WEFT_ASSIGN_OR_RETURN(
       subscription_,
       store_->Watch(kRanks, {.on_change = [this](auto key, auto value) {
@@ -130,13 +133,13 @@ absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
                     }}));
   WEFT_RETURN_IF_ERROR(store_->Set(absl::StrCat(kRanks, rank), self_.Encode(),
                                    Lifetime::kConnection));
-  if (rank == 0) WEFT_RETURN_IF_ERROR(PublishTurn(turn, /*open=*/true));
+  if (rank == 0) WEFT_RETURN_IF_ERROR(PublishEpoch(epoch, /*open=*/true));
 
   std::unique_lock lock(mutex_);
-  // Rank 0's profile is older than its turn, so it is reported before this
+  // Rank 0's rank info is older than its epoch, so it is reported before this
   // rank's unless rank 0 has gone in the meantime.
   const auto missed_rank_zero = [&] {
-    return ranks_[rank].profile && !ranks_[0].profile;
+    return ranks_[rank].info && !ranks_[0].info;
   };
   changed_.wait_until(lock, deadline, [&] {
     return joined_ == self_.world_size || !obstacle_.ok() || missed_rank_zero();
@@ -147,16 +150,16 @@ absl::Status Watchdog::Enter(const std::string& turn, Deadline deadline) {
   }
   std::vector<int> missing;
   for (int other = 0; other < self_.world_size; ++other) {
-    if (!ranks_[other].profile) missing.push_back(other);
+    if (!ranks_[other].info) missing.push_back(other);
   }
   if (!missing.empty()) return DidNotArrive(missing);
   WEFT_RETURN_IF_ERROR(CheckClusterLabels());
   started_ = true;
   lock.unlock();
-  return rank == 0 ? PublishTurn(turn, /*open=*/false) : absl::OkStatus();
+  return rank == 0 ? PublishEpoch(epoch, /*open=*/false) : absl::OkStatus();
 }
 
-absl::Status Watchdog::DidNotArrive(const std::vector<int>& ranks) const {
+absl::Status Membership::DidNotArrive(const std::vector<int>& ranks) const {
   return absl::DeadlineExceededError(
       absl::StrCat(ListRanks(ranks), " did not arrive at ", link_.description,
                    " in ", absl::FormatDuration(timeout_),
@@ -168,39 +171,39 @@ absl::Status Watchdog::DidNotArrive(const std::vector<int>& ranks) const {
 }
 
 // A rank without a label would be a cluster of its own, which nobody means.
-absl::Status Watchdog::CheckClusterLabels() const {
+absl::Status Membership::CheckClusterLabels() const {
   std::vector<int> unlabelled;
-  const Profile* labelled = nullptr;
+  const RankInfo* labelled = nullptr;
   for (const Rank& rank : ranks_) {
-    if (rank.profile->member.cluster.empty()) {
-      unlabelled.push_back(rank.profile->member.job_rank);
+    if (rank.info->member.cluster.empty()) {
+      unlabelled.push_back(rank.info->member.job_rank);
     } else if (labelled == nullptr) {
-      labelled = &*rank.profile;
+      labelled = &*rank.info;
     }
   }
   if (unlabelled.empty() || labelled == nullptr) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("WEFT_CLUSTER is unset on ",
-                   unlabelled.size() == 1 ? profile(unlabelled[0]).Describe()
+                   unlabelled.size() == 1 ? info(unlabelled[0]).Describe()
                                           : ListRanks(unlabelled),
                    " but is \"", labelled->member.cluster, "\" on ",
                    labelled->Describe(), "; set it on every rank or on none"));
 }
 
-void Watchdog::OnLobby(std::string_view key,
-                       std::optional<std::string_view> value) {
+void Membership::OnLobby(std::string_view key,
+                         std::optional<std::string_view> value) {
   std::lock_guard lock(mutex_);
   if (key == kConflictKey && value) {
     obstacle_.Update(absl::AlreadyExistsError(*value));
-  } else if (key == kInquiryKey && value) {
+  } else if (key == kStatusQueryKey && value) {
     Answer(*value);
-  } else if (key == kTurnKey) {
-    const auto [turn, card] = std::pair<std::string_view, std::string_view>(
+  } else if (key == kEpochKey) {
+    const auto [epoch, card] = std::pair<std::string_view, std::string_view>(
         absl::StrSplit(value.value_or(""), absl::MaxSplits(' ', 1)));
-    open_turn_ = turn;
+    open_epoch_ = epoch;
     // A rank that has no place in a running job need not wait for the next.
-    const absl::StatusOr<Profile> leader = Profile::Decode(0, card);
-    if (value && turn.empty() && leader.ok() &&
+    const absl::StatusOr<RankInfo> leader = RankInfo::Decode(0, card);
+    if (value && epoch.empty() && leader.ok() &&
         leader->world_size <= self_.member.job_rank) {
       obstacle_.Update(Admit(0, card));
     }
@@ -208,8 +211,8 @@ void Watchdog::OnLobby(std::string_view key,
   changed_.notify_all();
 }
 
-void Watchdog::Answer(std::string_view inquiry) {
-  std::optional<std::string> key = AnswerKey(inquiry, self_.member.job_rank);
+void Membership::Answer(std::string_view query) {
+  std::optional<std::string> key = AnswerKey(query, self_.member.job_rank);
   if (!key) return;
   RankReport report = {self_.world_size, started_};
   for (Observer* observer : observers_) {
@@ -220,13 +223,13 @@ void Watchdog::Answer(std::string_view inquiry) {
   });
 }
 
-void Watchdog::NoteOutcast(int job_rank) {
+void Membership::NoteEvicted(int job_rank) {
   InBackground([this, job_rank] {
-    Notify(*link_.store, kOutcastKey, absl::StrCat(job_rank));
+    Notify(*link_.store, kEvictedKey, absl::StrCat(job_rank));
   });
 }
 
-void Watchdog::NoteLeaving(int job_rank) {
+void Membership::NoteLeaving(int job_rank) {
   if (link_.served_by_rank_zero) return;  // No launcher listens there.
   InBackground([this, job_rank] {
     if (!leavers_.insert(job_rank).second) return;
@@ -234,25 +237,25 @@ void Watchdog::NoteLeaving(int job_rank) {
   });
 }
 
-void Watchdog::NoteGoingOn() {
+void Membership::NoteGoingOn() {
   InBackground([this] {
     if (std::exchange(leavers_, {}).empty()) return;
     Notify(*link_.store, kLeavingKey, "");
   });
 }
 
-std::string Watchdog::Locate(absl::Span<const Member> members,
-                             absl::Span<const int> ranks) {
+std::string Membership::Locate(absl::Span<const Member> members,
+                               absl::Span<const int> ranks) {
   constexpr size_t kDescribed = 4;
   ranks = ranks.subspan(0, kDescribed);
   std::vector<int> job_ranks;
   for (const int rank : ranks) job_ranks.push_back(members[rank].job_rank);
   // On another thread, since a store that is silent holds up its callers.
   std::packaged_task<absl::StatusOr<std::map<int, Sighting>>()> ask(
-      [this, job_ranks] { return Inquire(*job_store_, job_ranks); });
+      [this, job_ranks] { return QueryStatus(*job_store_, job_ranks); });
   auto answer = ask.get_future();
   const Deadline deadline = DeadlineAfter(kAnswerTime + absl::Seconds(1));
-  if (!inquirer_.Post(std::move(ask)).ok() ||
+  if (!status_queries_.Post(std::move(ask)).ok() ||
       answer.wait_until(deadline) != std::future_status::ready) {
     NoteFailure();
     return absl::StrCat(link_.description, " does not respond");
@@ -272,8 +275,8 @@ std::string Watchdog::Locate(absl::Span<const Member> members,
   return absl::StrJoin(findings, "; ");
 }
 
-void Watchdog::OnRank(std::string_view key,
-                      std::optional<std::string_view> value) {
+void Membership::OnRank(std::string_view key,
+                        std::optional<std::string_view> value) {
   int rank = 0;
   if (!absl::SimpleAtoi(key.substr(kRanks.size()), &rank) || rank < 0) return;
   std::lock_guard lock(mutex_);
@@ -289,42 +292,42 @@ void Watchdog::OnRank(std::string_view key,
   changed_.notify_all();
 }
 
-absl::Status Watchdog::Admit(int rank, std::string_view card) {
-  WEFT_ASSIGN_OR_RETURN(Profile profile, Profile::Decode(rank, card));
-  if (profile.world_size != self_.world_size || rank >= self_.world_size) {
+absl::Status Membership::Admit(int rank, std::string_view card) {
+  WEFT_ASSIGN_OR_RETURN(RankInfo info, RankInfo::Decode(rank, card));
+  if (info.world_size != self_.world_size || rank >= self_.world_size) {
     return absl::InvalidArgumentError(
-        absl::StrCat(profile.Describe(), " has world size ", profile.world_size,
-                     ", ", self_.Describe(), " has ", self_.world_size));
+        absl::StrCat(info.Describe(), " has world size ", info.world_size, ", ",
+                     self_.Describe(), " has ", self_.world_size));
   }
-  if (profile.uses_relay != self_.uses_relay) {
+  if (info.uses_relay != self_.uses_relay) {
     return absl::InvalidArgumentError(
-        absl::StrCat("WEFT_RELAY is set on only one of ", profile.Describe(),
+        absl::StrCat("WEFT_RELAY is set on only one of ", info.Describe(),
                      " and ", self_.Describe()));
   }
-  if (!ranks_[rank].profile) {
-    ranks_[rank].profile = std::move(profile);
+  if (!ranks_[rank].info) {
+    ranks_[rank].info = std::move(info);
     ++joined_;
   }
   return absl::OkStatus();
 }
 
-void Watchdog::NoteGone(int rank, const absl::Status& fate) {
+void Membership::NoteGone(int rank, const absl::Status& fate) {
   if (rank >= self_.world_size || std::exchange(ranks_[rank].gone, true))
     return;
   fates_.emplace(rank, fate);
-  const std::optional<Profile>& profile = ranks_[rank].profile;
+  const std::optional<RankInfo>& info = ranks_[rank].info;
   obstacle_.Update(
       {fate.code(),
-       absl::StrCat(profile ? profile->Describe() : absl::StrCat("rank ", rank),
-                    " ", fate.message())});
+       absl::StrCat(info ? info->Describe() : absl::StrCat("rank ", rank), " ",
+                    fate.message())});
   for (Observer* observer : observers_) observer->OnRankGone(rank, fate);
 }
 
-void Watchdog::OnLost(const absl::Status& why) {
+void Membership::OnLost(const absl::Status& why) {
   std::lock_guard lock(mutex_);
   std::string cause = absl::StrCat("lost ", link_.description);
   if (link_.served_by_rank_zero && self_.member.job_rank != 0) {
-    const std::optional<Profile>& server = ranks_[0].profile;
+    const std::optional<RankInfo>& server = ranks_[0].info;
     cause = absl::StrCat(server ? server->Describe() : "rank 0",
                          ranks_[0].gone ? " has left" : " has died",
                          ", and with it ", link_.description);
@@ -340,7 +343,7 @@ void Watchdog::OnLost(const absl::Status& why) {
   changed_.notify_all();
 }
 
-absl::Status Watchdog::ExplainLoss(const absl::Status& error) {
+absl::Status Membership::ExplainLoss(const absl::Status& error) {
   if (!absl::IsUnavailable(error) ||
       !absl::StartsWith(error.message(), "lost the store")) {
     return error;
@@ -353,30 +356,30 @@ absl::Status Watchdog::ExplainLoss(const absl::Status& error) {
   return store_lost_.ok() ? error : store_lost_;
 }
 
-void Watchdog::Observe(Observer* observer) {
+void Membership::Observe(Observer* observer) {
   std::lock_guard lock(mutex_);
   observers_.push_back(observer);
   for (const auto& [rank, fate] : fates_) observer->OnRankGone(rank, fate);
   if (!store_lost_.ok()) observer->OnStoreLost(store_lost_);
 }
 
-void Watchdog::Unobserve(Observer* observer) {
+void Membership::Unobserve(Observer* observer) {
   std::lock_guard lock(mutex_);
   std::erase(observers_, observer);
 }
 
-void Watchdog::InBackground(absl::AnyInvocable<void()> task) {
+void Membership::InBackground(absl::AnyInvocable<void()> task) {
   // Only a rank that has failed to join has no thread.
   background_.Post(std::move(task)).IgnoreError();
 }
 
-void Watchdog::PostGoodbye() {
+void Membership::PostGoodbye() {
   InBackground([this, reason = started_ ? absl::OkStatus() : obstacle_] {
     const int rank = self_.member.job_rank;
     // The next run may reach the store before this connection's end does. A
-    // store that goes with this rank keeps the turn, so latecomers learn why.
+    // store that goes with this rank keeps the epoch, so latecomers learn why.
     if (claimed_ && rank == 0 && link_.server == nullptr) {
-      job_store_->Delete(kTurnKey).IgnoreError();
+      job_store_->Delete(kEpochKey).IgnoreError();
     }
     if (claimed_) job_store_->Delete(ClaimKey(rank)).IgnoreError();
     if (store_) {
@@ -391,13 +394,13 @@ void Watchdog::PostGoodbye() {
   });
 }
 
-bool Watchdog::MayDisconnect() const {
+bool Membership::MayDisconnect() const {
   return said_goodbye_ && (link_.server == nullptr || !store_lost_.ok() ||
                            std::ssize(fates_) == self_.world_size);
 }
 
-void Watchdog::Leave(Watchdog* leaver) {
-  std::unique_ptr<Watchdog> self(leaver);
+void Membership::Leave(Membership* leaver) {
+  std::unique_ptr<Membership> self(leaver);
   std::unique_lock lock(self->mutex_);
   // Cutting a healthy job's goodbye short would look like a death.
   const Deadline deadline = DeadlineAfter(
@@ -423,7 +426,7 @@ void Watchdog::Leave(Watchdog* leaver) {
   }
 }
 
-Watchdog::~Watchdog() {
+Membership::~Membership() {
   lobby_.reset();
   subscription_.reset();
   link_.close();

@@ -1,8 +1,9 @@
 // This rank's place in the job, and its view of the others', kept in the store.
 //
 //   <job>/claim/<rank>         refuses a second process with the same rank
-//   <job>/lobby/turn           rank 0's name for this run of the job
-//   <job>/<turn>/ranks/<rank>  the rank's profile, and later that it has left
+//   <job>/lobby/epoch           rank 0's name for this run of the job
+//   <job>/<epoch>/ranks/<rank>  the rank's rank info, and later that it has
+//   left
 //
 // Every key is tied to its writer's connection. A rank whose key goes without
 // having said that it left has died. The kernel closes a dead process's
@@ -37,7 +38,7 @@
 namespace weft {
 
 // Thread-safe. The rank leaves the job when the last reference goes.
-class Watchdog {
+class Membership {
  public:
   // Called one at a time, and never after Unobserve has returned.
   class Observer {
@@ -52,17 +53,15 @@ class Watchdog {
   };
 
   // Returns once every rank has joined.
-  static absl::StatusOr<std::shared_ptr<Watchdog>> Join(
+  static absl::StatusOr<std::shared_ptr<Membership>> Join(
       const JobOptions& options);
 
-  ~Watchdog();
+  ~Membership();
 
-  const Profile& profile(int job_rank) const {
-    return *ranks_[job_rank].profile;
-  }
+  const RankInfo& info(int job_rank) const { return *ranks_[job_rank].info; }
   const StoreLink& link() const { return link_; }
 
-  // The keys of this turn of this job.
+  // The keys of this epoch of this job.
   const std::shared_ptr<Store>& store() const { return store_; }
 
   // Tells the observer what has happened so far, and then what happens.
@@ -91,7 +90,7 @@ class Watchdog {
                      absl::Span<const int> ranks);
 
   // Tells a launcher that the others have given up on this rank.
-  void NoteOutcast(int job_rank);
+  void NoteEvicted(int job_rank);
 
   // Tells the launcher of a rank on whose account others may fail: see
   // kLeavingKey.
@@ -102,21 +101,21 @@ class Watchdog {
 
  private:
   struct Rank {
-    std::optional<Profile> profile;
+    std::optional<RankInfo> info;
     bool gone = false;
   };
 
-  Watchdog(const JobOptions& options, StoreLink link);
+  Membership(const JobOptions& options, StoreLink link);
 
   // The deleter. It waits for no other rank: see job/membership/departures.h.
-  static void Leave(Watchdog* leaver);
+  static void Leave(Membership* leaver);
 
   // The steps of joining.
   absl::Status Claim();
-  absl::StatusOr<std::string> FindTurn(Deadline deadline);
-  absl::Status Enter(const std::string& turn, Deadline deadline);
+  absl::StatusOr<std::string> FindEpoch(Deadline deadline);
+  absl::Status Enter(const std::string& epoch, Deadline deadline);
 
-  absl::Status PublishTurn(const std::string& turn, bool open);
+  absl::Status PublishEpoch(const std::string& epoch, bool open);
   absl::Status DidNotArrive(const std::vector<int>& ranks) const;
 
   void OnLobby(std::string_view key, std::optional<std::string_view> value);
@@ -128,10 +127,10 @@ class Watchdog {
   absl::Status CheckClusterLabels() const;
   void PostGoodbye();
   bool MayDisconnect() const;
-  void Answer(std::string_view inquiry);
+  void Answer(std::string_view query);
   void NoteGone(int rank, const absl::Status& fate);
 
-  const Profile self_;
+  const RankInfo self_;
   const absl::Duration timeout_;
   const std::string place_;  // WEFT_RELAY or WEFT_STORE, if either is set.
   const StoreLink link_;
@@ -147,16 +146,16 @@ class Watchdog {
   int joined_ = 0;
   std::map<int, absl::Status> fates_;
   absl::Status store_lost_;
-  absl::Status obstacle_;  // The first reason why the job cannot start.
-  std::string open_turn_;  // Empty unless ranks may still join.
+  absl::Status obstacle_;   // The first reason why the job cannot start.
+  std::string open_epoch_;  // Empty unless ranks may still join.
   bool started_ = false;
   bool said_goodbye_ = false;
   std::vector<Observer*> observers_;  // Oldest first.
 
   std::unique_ptr<Subscription> lobby_;
   std::unique_ptr<Subscription> subscription_;
-  SerialExecutor background_{"weft-watchdog"};
-  SerialExecutor inquirer_{"weft-inquirer"};
+  SerialExecutor background_{"weft-notices"};
+  SerialExecutor status_queries_{"weft-query"};
 };
 
 }  // namespace weft

@@ -13,7 +13,7 @@
 
 namespace weft {
 
-Profile Profile::From(const JobOptions& options) {
+RankInfo RankInfo::From(const JobOptions& options) {
   return {.member = {options.rank, getpid(), options.host, options.cluster},
           .world_size = options.world_size,
           .backend = options.backend,
@@ -21,7 +21,7 @@ Profile Profile::From(const JobOptions& options) {
           .has_accelerator = options.vendor != nullptr};
 }
 
-std::string Profile::Encode() const {
+std::string RankInfo::Encode() const {
   return absl::StrCat(kGroupProtocolVersion, "\t", world_size, "\t", member.pid,
                       "\t", absl::CEscape(member.host), "\t",
                       absl::CEscape(member.cluster), "\t", Name(backend), "\t",
@@ -29,7 +29,7 @@ std::string Profile::Encode() const {
                       has_accelerator ? "1" : "0");
 }
 
-absl::StatusOr<Profile> Profile::Decode(int rank, std::string_view text) {
+absl::StatusOr<RankInfo> RankInfo::Decode(int rank, std::string_view text) {
   std::vector<std::string_view> fields = absl::StrSplit(text, '\t');
   if (fields.empty()) fields.emplace_back();
   if (fields[0] != absl::StrCat(kGroupProtocolVersion)) {
@@ -39,21 +39,21 @@ absl::StatusOr<Profile> Profile::Decode(int rank, std::string_view text) {
         " of Weft's group protocol, and this rank version ",
         kGroupProtocolVersion, "; build all ranks from one release"));
   }
-  Profile profile = {.member = {.job_rank = rank}};
-  if (fields.size() != 8 || !absl::SimpleAtoi(fields[1], &profile.world_size) ||
-      !absl::SimpleAtoi(fields[2], &profile.member.pid) ||
-      !absl::CUnescape(fields[3], &profile.member.host) ||
-      !absl::CUnescape(fields[4], &profile.member.cluster) ||
-      !absl::SimpleAtob(fields[6], &profile.uses_relay) ||
-      !absl::SimpleAtob(fields[7], &profile.has_accelerator)) {
+  RankInfo info = {.member = {.job_rank = rank}};
+  if (fields.size() != 8 || !absl::SimpleAtoi(fields[1], &info.world_size) ||
+      !absl::SimpleAtoi(fields[2], &info.member.pid) ||
+      !absl::CUnescape(fields[3], &info.member.host) ||
+      !absl::CUnescape(fields[4], &info.member.cluster) ||
+      !absl::SimpleAtob(fields[6], &info.uses_relay) ||
+      !absl::SimpleAtob(fields[7], &info.has_accelerator)) {
     return absl::DataLossError(
         absl::StrCat("rank ", rank, " sent a malformed profile"));
   }
-  WEFT_ASSIGN_OR_RETURN(profile.backend, ParseBackendKind(fields[5]));
-  return profile;
+  WEFT_ASSIGN_OR_RETURN(info.backend, ParseBackendKind(fields[5]));
+  return info;
 }
 
-std::string Profile::Describe() const {
+std::string RankInfo::Describe() const {
   return weft::Describe(member, member.job_rank);
 }
 

@@ -12,12 +12,12 @@
 
 namespace weft {
 
-struct Profile {
+struct RankInfo {
   // Of this process.
-  static Profile From(const JobOptions& options);
+  static RankInfo From(const JobOptions& options);
 
   // Refuses another version of the protocol, by number.
-  static absl::StatusOr<Profile> Decode(int rank, std::string_view text);
+  static absl::StatusOr<RankInfo> Decode(int rank, std::string_view text);
   std::string Encode() const;
 
   // "rank 2 (node-b, pid 8812)".

@@ -19,17 +19,17 @@
 namespace weft {
 namespace {
 
-// Even if the roll was called long ago: this process may have been stopped
-// since, with the answers waiting for it.
+// Even if the progress query was called long ago: this process may have been
+// stopped since, with the answers waiting for it.
 constexpr absl::Duration kLeastWait = absl::Milliseconds(100);
 
 // A notice's key is "<kind>/<sender's rank>". Its value is:
 constexpr std::string_view kFailure = "failure";    // code, message
 constexpr std::string_view kFarewell = "farewell";  // calls, (rank, letters)...
 constexpr std::string_view kQuit = "quit";  // nothing; it leaves a failed group
-constexpr std::string_view kRoll = "roll";  // its number
-constexpr std::string_view kHere = "here";  // started, finished, collective
-constexpr std::string_view kCome = "come";  // round, ready
+constexpr std::string_view kQuery = "query";  // its number
+constexpr std::string_view kHere = "here";    // started, finished, collective
+constexpr std::string_view kCome = "come";    // round, ready
 constexpr std::string_view kClose = "close";  // round, drop_absent
 
 // Reads up to the first word that is not a number.
@@ -43,27 +43,29 @@ std::vector<int64_t> Numbers(std::string_view text) {
   return numbers;
 }
 
-class StoreLiaison final : public Liaison, private Watchdog::Observer {
+class StoreControlChannel final : public ControlChannel,
+                                  private Membership::Observer {
  public:
-  StoreLiaison(std::shared_ptr<Watchdog> watchdog, GroupIdentity group)
-      : watchdog_(std::move(watchdog)),
+  StoreControlChannel(std::shared_ptr<Membership> membership,
+                      GroupIdentity group)
+      : membership_(std::move(membership)),
         group_(std::move(group)),
         store_(std::make_shared<PrefixStore>(
-            watchdog_->store(),
+            membership_->store(),
             absl::StrCat("groups/", group_.id, "/notices/"))),
-        roll_(members_.size()),
-        muster_(static_cast<int>(members_.size())) {}
+        answers_(members_.size()),
+        consensus_(static_cast<int>(members_.size())) {}
 
-  ~StoreLiaison() override {
+  ~StoreControlChannel() override {
     subscription_.reset();
-    watchdog_->Unobserve(this);
+    membership_->Unobserve(this);
     // So that Shrink does not wait for this rank.
     if (!said_farewell_) Post(kQuit, "");
   }
 
   absl::Status Start() {
-    watchdog_->NoteGoingOn();
-    watchdog_->Observe(this);
+    membership_->NoteGoingOn();
+    membership_->Observe(this);
     WEFT_ASSIGN_OR_RETURN(
         subscription_,
         store_->Watch("", {.on_change = [this](auto key, auto value) {
@@ -84,7 +86,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
   void ReportFailure(const absl::Status& cause,
                      std::optional<int> leaver) override {
-    if (group_.is_main) watchdog_->NoteFailure();
+    if (group_.is_main) membership_->NoteFailure();
     if (leaver) NoteLeaving(*leaver);
     Post(kFailure, absl::StrCat(cause.raw_code(), " ", cause.message()));
   }
@@ -103,52 +105,52 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
     Post(kFarewell, std::move(text));
   }
 
-  void CallRoll(Deadline since) override {
+  void QueryProgress(Deadline since) override {
     std::lock_guard lock(mutex_);
-    if (last_roll_ < since) {
+    if (last_query_ < since) {
       // Members that ask at once use one number, and are answered once.
-      Post(kRoll, absl::StrCat(rolls_ + 1));
-      last_roll_ = Deadline::clock::now();
+      Post(kQuery, absl::StrCat(queries_ + 1));
+      last_query_ = Deadline::clock::now();
     }
-    if (asked_ < since) asked_ = last_roll_;
+    if (asked_ < since) asked_ = last_query_;
   }
 
-  absl::StatusOr<std::vector<std::optional<Progress>>> AwaitRoll(
+  absl::StatusOr<std::vector<std::optional<Progress>>> AwaitProgress(
       Deadline since) override {
-    CallRoll(since);
+    QueryProgress(since);
     std::unique_lock lock(mutex_);
     const auto answered = [&](const Answer& answer) {
       return answer.time >= since || answer.progress.has_left;
     };
-    auto missing = roll_.begin();
+    auto missing = answers_.begin();
     changed_.wait_until(
         lock,
         std::max(asked_ + absl::ToChronoNanoseconds(kAnswerTime),
                  DeadlineAfter(kLeastWait)),
         [&] {
-          missing = std::find_if_not(missing, roll_.end(), answered);
-          return missing == roll_.end() || !failure_.ok();
+          missing = std::find_if_not(missing, answers_.end(), answered);
+          return missing == answers_.end() || !failure_.ok();
         });
-    if (!answered(roll_[rank_]) && failure_.ok()) return StoreIsSilent();
-    std::vector<std::optional<Progress>> roll(roll_.size());
-    for (size_t rank = 0; rank < roll.size(); ++rank) {
-      if (answered(roll_[rank])) roll[rank] = roll_[rank].progress;
+    if (!answered(answers_[rank_]) && failure_.ok()) return StoreIsSilent();
+    std::vector<std::optional<Progress>> answers(answers_.size());
+    for (size_t rank = 0; rank < answers.size(); ++rank) {
+      if (answered(answers_[rank])) answers[rank] = answers_[rank].progress;
     }
-    return roll;
+    return answers;
   }
 
-  absl::StatusOr<Survivors> Muster(bool ready, absl::Duration timeout,
-                                   bool drop_absent) override {
+  absl::StatusOr<Survivors> AgreeOnSurvivors(bool ready, absl::Duration timeout,
+                                             bool drop_absent) override {
     std::unique_lock lock(mutex_);
-    mustering_since_ = absl::Now();
-    const absl::Cleanup done = [this] { mustering_since_.reset(); };
+    agreeing_since_ = absl::Now();
+    const absl::Cleanup done = [this] { agreeing_since_.reset(); };
     // A round that ended without this rank is over for it too.
-    const size_t round = muster_.verdicts().size();
+    const size_t round = consensus_.verdicts().size();
     const auto await = [&](std::string_view kind, bool flag,
                            absl::Duration patience) {
       const auto over = [&] {
-        return muster_.verdicts().size() > round || muster_.is_gone(rank_) ||
-               !store_lost_.ok();
+        return consensus_.verdicts().size() > round ||
+               consensus_.is_gone(rank_) || !store_lost_.ok();
       };
       if (!over()) Post(kind, absl::StrCat(round, " ", flag ? 1 : 0));
       return changed_.wait_until(lock, DeadlineAfter(patience), over);
@@ -157,20 +159,20 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
         !await(kClose, drop_absent, kAnswerTime)) {
       return StoreIsSilent();
     }
-    if (muster_.is_gone(rank_)) {
+    if (consensus_.is_gone(rank_)) {
       return absl::AbortedError(
           "this rank came too late, and the others have gone on without it");
     }
-    if (muster_.verdicts().size() == round) {
+    if (consensus_.verdicts().size() == round) {
       return absl::FailedPreconditionError(absl::StrCat(
           store_lost_.message(),
           "; the survivors cannot agree without it. Start the job with "
           "weft_run, or through a relay, whose store outlives every rank"));
     }
-    const weft::Muster::Verdict& verdict = muster_.verdicts()[round];
+    const SurvivorConsensus::Verdict& verdict = consensus_.verdicts()[round];
     if (!verdict.present.empty() && verdict.present[0] == rank_) {
       for (const int rank : verdict.absent) {
-        watchdog_->NoteOutcast(members_[rank].job_rank);
+        membership_->NoteEvicted(members_[rank].job_rank);
       }
     }
     if (const size_t absent = verdict.absent.size();
@@ -197,11 +199,11 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
 
   // Before the peers hear of it, and so before any of them can react.
   void NoteLeaving(int rank) {
-    watchdog_->NoteLeaving(members_[rank].job_rank);
+    membership_->NoteLeaving(members_[rank].job_rank);
   }
 
   void Post(std::string_view kind, std::string value) {
-    watchdog_->InBackground(
+    membership_->InBackground(
         [store = store_, key = absl::StrCat(kind, "/", rank_),
          value = std::move(value)] { Notify(*store, key, value); });
   }
@@ -217,22 +219,22 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
     const std::vector<int64_t> numbers = Numbers(value);
 
     std::lock_guard lock(mutex_);
-    if (kind == kRoll && numbers.size() == 1 && numbers[0] == rolls_ + 1) {
-      ++rolls_;
-      last_roll_ = Deadline::clock::now();
+    if (kind == kQuery && numbers.size() == 1 && numbers[0] == queries_ + 1) {
+      ++queries_;
+      last_query_ = Deadline::clock::now();
       const Progress progress = client_ ? client_->progress() : Progress();
       Post(kHere, absl::StrCat(progress.started, " ", progress.finished, " ",
                                static_cast<int>(progress.last_finished)));
     } else if (kind == kHere && numbers.size() == 3) {
-      roll_[rank] = {
+      answers_[rank] = {
           {numbers[0], numbers[1], static_cast<Collective>(numbers[2])},
           Deadline::clock::now()};
     } else if (kind == kCome && numbers.size() == 2) {
-      muster_.OnCome(numbers[0], rank, numbers[1] != 0);
+      consensus_.OnCome(numbers[0], rank, numbers[1] != 0);
     } else if (kind == kClose && numbers.size() == 2) {
-      muster_.OnClose(numbers[0], rank, numbers[1] != 0);
+      consensus_.OnClose(numbers[0], rank, numbers[1] != 0);
     } else if (kind == kQuit) {
-      muster_.OnGone(rank);
+      consensus_.OnGone(rank);
     } else if (kind == kFailure && !numbers.empty()) {
       Fail({static_cast<absl::StatusCode>(numbers[0]),
             value.substr(value.find(' ') + 1)});
@@ -242,8 +244,8 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
       for (size_t i = 1; i < numbers.size(); i += 2) {
         if (numbers[i] == rank_) farewell.letters = numbers[i + 1];
       }
-      roll_[rank].progress.has_left = true;
-      muster_.OnGone(rank);
+      answers_[rank].progress.has_left = true;
+      consensus_.OnGone(rank);
       if (client_ != nullptr) {
         client_->OnFarewell(rank, farewell.collectives, farewell.letters);
       }
@@ -256,7 +258,7 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
     for (int rank = 0; rank < std::ssize(members_); ++rank) {
       if (members_[rank].job_rank != job_rank || farewells_.contains(rank))
         continue;
-      muster_.OnGone(rank);
+      consensus_.OnGone(rank);
       changed_.notify_all();
       Fail({fate.code(),
             absl::StrCat(Describe(members_, rank), " ", fate.message())});
@@ -283,20 +285,20 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
       report.progress = client_->progress();
       report.waiting = client_->waiting();
     }
-    if (mustering_since_) {
+    if (agreeing_since_) {
       report.waiting.push_back({.operation = "Shrink",
                                 .sequence = kShrinking,
-                                .duration = absl::Now() - *mustering_since_});
+                                .duration = absl::Now() - *agreeing_since_});
     }
     return report;
   }
 
   absl::Status StoreIsSilent() {
-    watchdog_->NoteFailure();
-    const StoreLink& link = watchdog_->link();
+    membership_->NoteFailure();
+    const StoreLink& link = membership_->link();
     return absl::UnavailableError(absl::StrCat(
         link.served_by_rank_zero
-            ? absl::StrCat("job ", watchdog_->profile(0).Describe(),
+            ? absl::StrCat("job ", membership_->info(0).Describe(),
                            ", which serves ", link.description, ",")
             : link.description,
         " ", kSilent));
@@ -306,12 +308,12 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   void Fail(const absl::Status& cause) {
     if (!failure_.ok() || cause.ok()) return;
     failure_ = cause;
-    if (group_.is_main) watchdog_->NoteFailure();
+    if (group_.is_main) membership_->NoteFailure();
     if (client_ != nullptr) client_->OnFailure(cause);
     changed_.notify_all();
   }
 
-  const std::shared_ptr<Watchdog> watchdog_;
+  const std::shared_ptr<Membership> membership_;
   const GroupIdentity group_;
   const std::vector<Member>& members_ = group_.members;
   const int rank_ = group_.rank;
@@ -324,25 +326,25 @@ class StoreLiaison final : public Liaison, private Watchdog::Observer {
   absl::Status failure_;
   std::map<int, Farewell> farewells_;
   absl::Status store_lost_;
-  int64_t rolls_ = 0;
-  Deadline last_roll_ = Deadline::min();
+  int64_t queries_ = 0;
+  Deadline last_query_ = Deadline::min();
   Deadline asked_ =
-      Deadline::min();  // When the roll that is awaited was called.
-  std::vector<Answer> roll_;
-  weft::Muster muster_;
-  std::optional<absl::Time> mustering_since_;
+      Deadline::min();  // When the progress query that is awaited was called.
+  std::vector<Answer> answers_;
+  SurvivorConsensus consensus_;
+  std::optional<absl::Time> agreeing_since_;
 
   std::unique_ptr<Subscription> subscription_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Liaison>> CreateStoreLiaison(
-    std::shared_ptr<Watchdog> watchdog, GroupIdentity group) {
-  auto liaison =
-      std::make_shared<StoreLiaison>(std::move(watchdog), std::move(group));
-  WEFT_RETURN_IF_ERROR(liaison->Start());
-  return liaison;
+absl::StatusOr<std::shared_ptr<ControlChannel>> CreateStoreControlChannel(
+    std::shared_ptr<Membership> membership, GroupIdentity group) {
+  auto control = std::make_shared<StoreControlChannel>(std::move(membership),
+                                                       std::move(group));
+  WEFT_RETURN_IF_ERROR(control->Start());
+  return control;
 }
 
 }  // namespace weft

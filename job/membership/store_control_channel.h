@@ -1,6 +1,6 @@
-// A group's liaison over the job's store. Members post notices that all of them
-// watch, and the watchdog adds deaths. A notice is deleted as soon as it is
-// set, so groups leave no keys behind.
+// A group's control channel over the job's store. Members post notices that all
+// of them watch, and the membership adds deaths. A notice is deleted as soon as
+// it is set, so groups leave no keys behind.
 
 #ifndef WEFT_JOB_MEMBERSHIP_STORE_CONTROL_CHANNEL_H_
 #define WEFT_JOB_MEMBERSHIP_STORE_CONTROL_CHANNEL_H_
@@ -27,8 +27,8 @@ struct GroupIdentity {
 
 // A member hears only the notices posted after this has returned, so call it
 // before the group's first rendezvous.
-absl::StatusOr<std::shared_ptr<Liaison>> CreateStoreLiaison(
-    std::shared_ptr<Watchdog> watchdog, GroupIdentity group);
+absl::StatusOr<std::shared_ptr<ControlChannel>> CreateStoreControlChannel(
+    std::shared_ptr<Membership> membership, GroupIdentity group);
 
 }  // namespace weft
 

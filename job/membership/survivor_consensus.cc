@@ -5,26 +5,26 @@
 
 namespace weft {
 
-void Muster::OnCome(int64_t round, int rank, bool ready) {
+void SurvivorConsensus::OnCome(int64_t round, int rank, bool ready) {
   if (round != std::ssize(verdicts_) || seats_[rank] != kAwaited) return;
   Change(rank, ready ? kReady : kUnready);
 }
 
-void Muster::OnClose(int64_t round, int rank, bool drop_absent) {
+void SurvivorConsensus::OnClose(int64_t round, int rank, bool drop_absent) {
   if (round == std::ssize(verdicts_) && !is_gone(rank)) Decide(drop_absent);
 }
 
-void Muster::OnGone(int rank) {
+void SurvivorConsensus::OnGone(int rank) {
   if (!is_gone(rank)) Change(rank, kGone);
 }
 
-void Muster::Change(int rank, Seat seat) {
+void SurvivorConsensus::Change(int rank, Seat seat) {
   if (std::exchange(seats_[rank], seat) == kAwaited && --awaited_ == 0) {
     Decide(/*drop_absent=*/false);
   }
 }
 
-void Muster::Decide(bool drop_absent) {
+void SurvivorConsensus::Decide(bool drop_absent) {
   Verdict& verdict = verdicts_.emplace_back();
   awaited_ = 0;
   for (int rank = 0; rank < std::ssize(seats_); ++rank) {

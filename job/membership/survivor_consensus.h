@@ -13,7 +13,7 @@
 
 namespace weft {
 
-class Muster {
+class SurvivorConsensus {
  public:
   struct Verdict {
     friend bool operator==(const Verdict&, const Verdict&) = default;
@@ -24,7 +24,8 @@ class Muster {
     bool all_ready = true;    // Of those present.
   };
 
-  explicit Muster(int size) : seats_(size, kAwaited), awaited_(size) {}
+  explicit SurvivorConsensus(int size)
+      : seats_(size, kAwaited), awaited_(size) {}
 
   // Those for a round that has ended are ignored.
   void OnCome(int64_t round, int rank, bool ready);

@@ -11,64 +11,64 @@ namespace {
 
 using Ranks = std::vector<int>;
 
-TEST(MusterTest, EndsWhenTheLastMemberComesOrGoes) {
-  Muster muster(4);
-  muster.OnCome(0, 3, true);
-  muster.OnCome(0, 1, true);
-  muster.OnGone(1);
-  muster.OnCome(0, 0, false);
-  EXPECT_TRUE(muster.verdicts().empty());
-  muster.OnGone(2);
+TEST(SurvivorConsensusTest, EndsWhenTheLastMemberComesOrGoes) {
+  SurvivorConsensus consensus(4);
+  consensus.OnCome(0, 3, true);
+  consensus.OnCome(0, 1, true);
+  consensus.OnGone(1);
+  consensus.OnCome(0, 0, false);
+  EXPECT_TRUE(consensus.verdicts().empty());
+  consensus.OnGone(2);
+  EXPECT_EQ(consensus.verdicts(), std::vector({SurvivorConsensus::Verdict{
+                                      .present = {0, 3}, .all_ready = false}}));
+}
+
+TEST(SurvivorConsensusTest, TheFirstCloseDecidesAndALatecomerStaysOut) {
+  SurvivorConsensus consensus(3);
+  consensus.OnCome(0, 0, true);
+  consensus.OnCome(0, 1, true);
+  consensus.OnClose(0, 0, /*drop_absent=*/true);
+  consensus.OnClose(0, 1, /*drop_absent=*/false);
+  consensus.OnCome(0, 2, true);
+  consensus.OnCome(1, 2, true);
+  consensus.OnClose(1, 2, /*drop_absent=*/true);
   EXPECT_EQ(
-      muster.verdicts(),
-      std::vector({Muster::Verdict{.present = {0, 3}, .all_ready = false}}));
+      consensus.verdicts(),
+      std::vector({SurvivorConsensus::Verdict{{0, 1}, {2}, /*dropped=*/true}}));
+  EXPECT_TRUE(consensus.is_gone(2));
 }
 
-TEST(MusterTest, TheFirstCloseDecidesAndALatecomerStaysOut) {
-  Muster muster(3);
-  muster.OnCome(0, 0, true);
-  muster.OnCome(0, 1, true);
-  muster.OnClose(0, 0, /*drop_absent=*/true);
-  muster.OnClose(0, 1, /*drop_absent=*/false);
-  muster.OnCome(0, 2, true);
-  muster.OnCome(1, 2, true);
-  muster.OnClose(1, 2, /*drop_absent=*/true);
-  EXPECT_EQ(muster.verdicts(),
-            std::vector({Muster::Verdict{{0, 1}, {2}, /*dropped=*/true}}));
-  EXPECT_TRUE(muster.is_gone(2));
-}
-
-TEST(MusterTest, EachVerdictHasExactlyTheLiveMembersThatCame) {
+TEST(SurvivorConsensusTest, EachVerdictHasExactlyTheLiveMembersThatCame) {
   std::mt19937 random(9);
   size_t verdicts = 0;
   for (int trial = 0; trial < 500; ++trial) {
     const int size = 1 + static_cast<int>(random() % 6);
-    Muster muster(size);
+    SurvivorConsensus consensus(size);
     std::set<int> came;
     std::set<int> gone;
     for (int event = 0; event < 60; ++event) {
       const int rank = static_cast<int>(random() % size);
-      const int64_t round = std::ssize(muster.verdicts());
+      const int64_t round = std::ssize(consensus.verdicts());
       const bool was_gone = gone.contains(rank);
       const auto kind = random() % 20;
       if (kind == 0) {
-        muster.OnGone(rank);
+        consensus.OnGone(rank);
         gone.insert(rank);
         came.erase(rank);
       } else if (kind == 1) {
-        muster.OnClose(round, rank, random() % 2 == 0);
+        consensus.OnClose(round, rank, random() % 2 == 0);
       } else if (kind == 2) {
-        muster.OnCome(round - 1, rank, true);
+        consensus.OnCome(round - 1, rank, true);
       } else {
-        muster.OnCome(round, rank, true);
+        consensus.OnCome(round, rank, true);
         if (!was_gone) came.insert(rank);
       }
       const bool ends =
           !was_gone &&
           (kind == 1 || std::ssize(came) + std::ssize(gone) == size);
-      ASSERT_EQ(std::ssize(muster.verdicts()), round + (ends ? 1 : 0));
+      ASSERT_EQ(std::ssize(consensus.verdicts()), round + (ends ? 1 : 0));
       if (!ends) continue;
-      const Muster::Verdict& verdict = muster.verdicts().back();
+      const SurvivorConsensus::Verdict& verdict = consensus.verdicts().back();
       ASSERT_EQ(verdict.present, Ranks(came.begin(), came.end()));
       ASSERT_EQ(verdict.absent.size(), size - came.size() - gone.size());
       if (verdict.dropped)

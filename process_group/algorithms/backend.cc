@@ -37,19 +37,20 @@ size_t Backend::inline_limit() const {
   return std::max<size_t>((64 << 10) / std::max(size_ - 1, 1), EncodedSize(0));
 }
 
-size_t Backend::greeting_room() const {
+size_t Backend::header_room() const {
   return EncodedSize(std::max(inline_limit(), kMaxReasonSize));
 }
 
-absl::Status Backend::Flush() {
+absl::Status Backend::RunBatch() {
   absl::Status status = Transfer(Channel::kCollective, sends_, receives_);
   sends_.clear();
   receives_.clear();
   return status;
 }
 
-absl::Status Backend::Open(const Greeting& mine, absl::Span<Greeting> all) {
-  return short_calls_.Open(mine, all);
+absl::Status Backend::ExchangeHeaders(const CallHeader& mine,
+                                      absl::Span<CallHeader> all) {
+  return short_calls_.ExchangeHeaders(mine, all);
 }
 
 void Backend::Fold(const Reduction& reduction,
@@ -85,7 +86,7 @@ absl::Status Backend::Broadcast(MutableBytes data, int root) {
         receives_.push_back({peer, share(previous, peer)});
       }
     }
-    WEFT_RETURN_IF_ERROR(Flush());
+    WEFT_RETURN_IF_ERROR(RunBatch());
     previous = block;
   }
   return absl::OkStatus();
@@ -99,7 +100,7 @@ absl::Status Backend::AllGather(Bytes in, absl::Span<const MutableBytes> out) {
     sends_.push_back({peer, in});
     receives_.push_back({peer, out[peer]});
   }
-  return Flush();
+  return RunBatch();
 }
 
 absl::Status Backend::AllToAll(absl::Span<const Bytes> in,
@@ -130,7 +131,7 @@ absl::Status Backend::PairwiseAllToAll(absl::Span<const Bytes> in,
       sends_.push_back({peer, from});
       receives_.push_back({peer, to});
     }
-    WEFT_RETURN_IF_ERROR(Flush());
+    WEFT_RETURN_IF_ERROR(RunBatch());
   }
   return absl::OkStatus();
 }
@@ -171,7 +172,7 @@ absl::Status Backend::ReduceScatter(absl::Span<const Bytes> in,
       receives_.push_back({peer, scratch.subspan(step * peer, result.size())});
       inputs_[peer] = receives_.back().data.data();
     }
-    WEFT_RETURN_IF_ERROR(Flush());
+    WEFT_RETURN_IF_ERROR(RunBatch());
     Reduce(reduction, inputs_, result.data(),
            result.size() / SizeOf(reduction.from));
   }
@@ -207,7 +208,7 @@ absl::Status Backend::ReduceTo(int root, Bytes in, MutableBytes out,
       receives_.push_back({peer, scratch.subspan(room * peer, mine.size())});
       inputs_[peer] = receives_.back().data.data();
     }
-    WEFT_RETURN_IF_ERROR(Flush());
+    WEFT_RETURN_IF_ERROR(RunBatch());
 
     previous = Window(out, offset, block_size);
     result = wants(rank_) ? Share(previous, rank_, size_)

@@ -82,8 +82,8 @@ absl::Status Bruck::Gather(
   return absl::OkStatus();
 }
 
-absl::Status Bruck::Greet(const Greeting& mine, MutableBytes space,
-                          absl::Span<Greeting> all, Round round) {
+absl::Status Bruck::ExchangeHeaders(const CallHeader& mine, MutableBytes space,
+                                    absl::Span<CallHeader> all, Round round) {
   const size_t room = space.size() / size_;
   WEFT_RETURN_IF_ERROR(Gather(
       space, Encode(mine, space.data()) - space.data(),

@@ -60,10 +60,10 @@ class Bruck {
       absl::FunctionRef<absl::StatusOr<size_t>(int rank, Bytes rest)> measure,
       Round round);
 
-  // Gather for greetings. `space` has equal room for each rank's, enough for
+  // Gather for call headers. `space` has equal room for each rank's, enough for
   // the largest, so that ranks that disagree cannot overrun a receive.
-  absl::Status Greet(const Greeting& mine, MutableBytes space,
-                     absl::Span<Greeting> all, Round round);
+  absl::Status ExchangeHeaders(const CallHeader& mine, MutableBytes space,
+                               absl::Span<CallHeader> all, Round round);
 
   // Takes `pieces[r]` to rank r. `longest` bounds those of every rank. A piece
   // travels in each round in which its distance has a digit that is not zero.

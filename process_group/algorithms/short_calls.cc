@@ -36,9 +36,10 @@ void ShortCalls::CutShares(Bytes in, MutableBytes out) {
   }
 }
 
-absl::Status ShortCalls::Open(const Greeting& mine, absl::Span<Greeting> all) {
-  return bruck_.Greet(mine, greetings_.Get(backend_.greeting_room() * size_),
-                      all, Round());
+absl::Status ShortCalls::ExchangeHeaders(const CallHeader& mine,
+                                         absl::Span<CallHeader> all) {
+  return bruck_.ExchangeHeaders(
+      mine, headers_.Get(backend_.header_room() * size_), all, Round());
 }
 
 // The root deals out shares, which the ranks then gather. Down a tree, it would

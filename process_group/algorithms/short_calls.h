@@ -22,12 +22,13 @@ namespace weft {
 class Backend;
 
 // The methods are those of Backend, and use only its Transfer and Fold. Except
-// in Open, no piece or share may be longer than Bruck::kMaxPiece.
+// in ExchangeHeaders, no piece or share may be longer than Bruck::kMaxPiece.
 class ShortCalls {
  public:
   ShortCalls(Backend& backend, int rank, int size);
 
-  absl::Status Open(const Greeting& mine, absl::Span<Greeting> all);
+  absl::Status ExchangeHeaders(const CallHeader& mine,
+                               absl::Span<CallHeader> all);
 
   absl::Status Broadcast(MutableBytes data, int root);
   absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out);
@@ -60,7 +61,7 @@ class ShortCalls {
   Bruck bruck_;
 
   // Kept between calls, so that they stop allocating.
-  Scratch greetings_;
+  Scratch headers_;
   Scratch gathered_;
   Scratch result_;
   std::vector<Bytes> in_;

@@ -76,15 +76,16 @@ Communicator::Connect(const std::shared_ptr<Library>& library,
   const Deadline deadline = DeadlineAfter(timeout);
   const size_t each = library->traits().connects_together ? devices.size() : 1;
   std::vector<std::shared_ptr<Connection>> connections;
-  std::vector<Errand> errands;
+  std::vector<DetachedCall> errands;
   for (size_t i = 0; i < devices.size(); i += each) {
     connections.push_back(std::make_shared<Connection>(
         library, Library::Seat{first_rank + static_cast<int>(i), size},
         devices.subspan(i, each)));
     WEFT_ASSIGN_OR_RETURN(
-        Errand errand, Errand::Start([to = connections.back(),
-                                      id = std::string(id)] { to->Run(id); }));
-    errands.push_back(std::move(errand));
+        DetachedCall call,
+        DetachedCall::Start(
+            [to = connections.back(), id = std::string(id)] { to->Run(id); }));
+    errands.push_back(std::move(call));
   }
 
   // One device's error leaves the others waiting, so all are watched.
@@ -159,7 +160,7 @@ Communicator::~Communicator() {
   const absl::StatusOr<std::shared_ptr<Event>> end = MarkEnd(*stream_);
   status.Update(end.ok() ? Await(**end, timeout_) : end.status());
   if (!status.ok()) Abort(status);
-  if (const std::optional<Errand> closing = Close())
+  if (const std::optional<DetachedCall> closing = Close())
     closing->Await(DeadlineAfter(kGrace));
 }
 
@@ -352,24 +353,24 @@ bool Communicator::End(const absl::Status& cause) {
   return false;
 }
 
-std::optional<Errand> Communicator::Close() {
+std::optional<DetachedCall> Communicator::Close() {
   std::scoped_lock lock(launch_mutex_, mutex_);
   error_.Update(
       absl::FailedPreconditionError("the communicator has been closed"));
   return Free(std::exchange(handle_, nullptr), &Library::Destroy);
 }
 
-std::optional<Errand> Communicator::Free(void* handle,
-                                         absl::Status (Library::*how)(void*)) {
+std::optional<DetachedCall> Communicator::Free(
+    void* handle, absl::Status (Library::*how)(void*)) {
   if (handle == nullptr || ownership_ == Ownership::kBorrow)
     return std::nullopt;
-  absl::StatusOr<Errand> errand = Errand::Start([library = library_,
-                                                 &device = device(), handle,
-                                                 how] {
+  absl::StatusOr<DetachedCall> call = DetachedCall::Start([library = library_,
+                                                           &device = device(),
+                                                           handle, how] {
     device.RunAsCurrent([&] { return (*library.*how)(handle); }).IgnoreError();
   });
-  if (!errand.ok()) return std::nullopt;
-  return *std::move(errand);
+  if (!call.ok()) return std::nullopt;
+  return *std::move(call);
 }
 
 }  // namespace weft::ccl

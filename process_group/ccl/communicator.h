@@ -108,7 +108,7 @@ class Communicator final {
   void Abort(const absl::Status& cause) { End(cause); }
 
   // Frees the handle of an idle communicator, in the background.
-  std::optional<Errand> Close();
+  std::optional<DetachedCall> Close();
 
  private:
   friend class CommRegistry;
@@ -140,7 +140,8 @@ class Communicator final {
   absl::StatusOr<std::shared_ptr<Event>> MarkEnd(Stream& stream);
 
   // In the background, since either way may wait for the device or for a peer.
-  std::optional<Errand> Free(void* handle, absl::Status (Library::*how)(void*));
+  std::optional<DetachedCall> Free(void* handle,
+                                   absl::Status (Library::*how)(void*));
 
   // The first error, or the library's if there is none yet.
   absl::Status Poll();

@@ -7,24 +7,25 @@
 
 namespace weft::ccl {
 
-absl::StatusOr<Errand> Errand::Start(absl::AnyInvocable<void()> body) {
-  Errand errand;
-  auto run = [state = errand.state_, body = std::move(body)]() mutable {
+absl::StatusOr<DetachedCall> DetachedCall::Start(
+    absl::AnyInvocable<void()> body) {
+  DetachedCall call;
+  auto run = [state = call.state_, body = std::move(body)]() mutable {
     body();
     std::lock_guard lock(state->mutex);
     state->ended = true;
     state->changed.notify_all();
   };
-  WEFT_ASSIGN_OR_RETURN(errand.thread_,
-                        StartThread("weft-errand", std::move(run)));
-  return errand;
+  WEFT_ASSIGN_OR_RETURN(call.thread_,
+                        StartThread("weft-detached", std::move(run)));
+  return call;
 }
 
-Errand::~Errand() {
+DetachedCall::~DetachedCall() {
   if (thread_.joinable() && !Await(Deadline())) thread_.detach();
 }
 
-bool Errand::Await(Deadline deadline) const {
+bool DetachedCall::Await(Deadline deadline) const {
   std::unique_lock lock(state_->mutex);
   return state_->changed.wait_until(lock, deadline,
                                     [&] { return state_->ended; });

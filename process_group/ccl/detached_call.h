@@ -15,15 +15,15 @@
 
 namespace weft::ccl {
 
-class Errand {
+class DetachedCall {
  public:
   // `body` must own all that it uses.
-  static absl::StatusOr<Errand> Start(absl::AnyInvocable<void()> body);
+  static absl::StatusOr<DetachedCall> Start(absl::AnyInvocable<void()> body);
 
-  Errand(Errand&&) = default;
+  DetachedCall(DetachedCall&&) = default;
 
   // Does not wait for a body that is still running.
-  ~Errand();
+  ~DetachedCall();
 
   // Returns whether the body has ended.
   bool Await(Deadline deadline) const;
@@ -35,7 +35,7 @@ class Errand {
     bool ended = false;
   };
 
-  Errand() = default;
+  DetachedCall() = default;
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
   std::jthread thread_;

@@ -16,7 +16,7 @@ DeviceCarrier::DeviceCarrier(Backend& host, std::shared_ptr<Communicator> comm,
       comm_(std::move(comm)),
       use_(use),
       order_(LaunchOrder::Of(comm_->device())),
-      greetings_(host.size()) {}
+      headers_(host.size()) {}
 
 std::string DeviceCarrier::name() const {
   return std::string(comm_->library().name());
@@ -50,7 +50,7 @@ absl::Status DeviceCarrier::Run(Body body) {
   order_.Enter(stop_.get_token());
   const absl::Cleanup leave = [&] { order_.Leave(); };
   WEFT_RETURN_IF_ERROR(RunAlone(body));
-  return host_.Open({}, absl::MakeSpan(greetings_));
+  return host_.ExchangeHeaders({}, absl::MakeSpan(headers_));
 }
 
 absl::Status DeviceCarrier::RunAlone(Body body) {
@@ -109,22 +109,22 @@ absl::Status DeviceCarrier::ReduceTo(int root, Bytes in, MutableBytes out,
       [&](Collectives& on) { return on.ReduceTo(root, in, out, reduction); });
 }
 
-absl::Status DeviceCarrier::SendParcel(int peer, Bytes data,
-                                       Reservation reservation) {
+absl::Status DeviceCarrier::SendChunk(int peer, Bytes data,
+                                      Reservation reservation) {
   WEFT_RETURN_IF_ERROR(RunReserved(
       [&](Collectives& on) { return on.Exchange({{peer, data}}, {}); },
       std::move(reservation)));
   const std::byte sound{1};
-  return host_.Transfer(Channel::kParcel, {{peer, {&sound, 1}}}, {});
+  return host_.Transfer(Channel::kChunk, {{peer, {&sound, 1}}}, {});
 }
 
-absl::Status DeviceCarrier::ReceiveParcel(int peer, MutableBytes data,
-                                          Reservation reservation) {
+absl::Status DeviceCarrier::ReceiveChunk(int peer, MutableBytes data,
+                                         Reservation reservation) {
   WEFT_RETURN_IF_ERROR(RunReserved(
       [&](Collectives& on) { return on.Exchange({}, {{peer, data}}); },
       std::move(reservation)));
   std::byte sound{0};
-  return host_.Transfer(Channel::kParcel, {}, {{peer, {&sound, 1}}});
+  return host_.Transfer(Channel::kChunk, {}, {{peer, {&sound, 1}}});
 }
 
 // A library's abort waits for the device, so it has a thread.
@@ -136,12 +136,12 @@ void DeviceCarrier::Abort() {
   if (thread.ok()) aborter_ = *std::move(thread);
 }
 
-void DeviceCarrier::Linger() {
+void DeviceCarrier::Flush() {
   if (const std::lock_guard lock(mutex_);
       !stop_.request_stop() || use_ == Use::kShared) {
     return;
   }
-  if (const std::optional<Errand> closing = comm_->Close()) {
+  if (const std::optional<DetachedCall> closing = comm_->Close()) {
     closing->Await(DeadlineAfter(Communicator::kGrace));
   }
 }

@@ -61,13 +61,13 @@ class DeviceCarrier final : public DeviceBackend, private Launcher {
 
   bool Reaches(int peer) const override { return peer != host_.rank(); }
   Reservation Reserve() override { return order_.Reserve(); }
-  absl::Status SendParcel(int peer, Bytes data,
-                          Reservation reservation) override;
-  absl::Status ReceiveParcel(int peer, MutableBytes data,
-                             Reservation reservation) override;
+  absl::Status SendChunk(int peer, Bytes data,
+                         Reservation reservation) override;
+  absl::Status ReceiveChunk(int peer, MutableBytes data,
+                            Reservation reservation) override;
 
   void Abort() override;
-  void Linger() override;
+  void Flush() override;
 
  private:
   absl::StatusOr<std::shared_ptr<Event>> Launch(
@@ -83,7 +83,7 @@ class DeviceCarrier final : public DeviceBackend, private Launcher {
   const std::shared_ptr<Communicator> comm_;
   const Use use_;
   LaunchOrder& order_;
-  std::vector<Greeting> greetings_;
+  std::vector<CallHeader> headers_;
 
   std::mutex mutex_;
   std::stop_source stop_;

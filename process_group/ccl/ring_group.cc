@@ -68,9 +68,10 @@ class RingBackend final : public Backend {
   }
 
   // One all-gather, in which every rank takes the room of the longest.
-  absl::Status Open(const Greeting& mine, absl::Span<Greeting> all) override {
-    const size_t room = greeting_room();
-    const MutableBytes heard = greetings_.Get(room * size());
+  absl::Status ExchangeHeaders(const CallHeader& mine,
+                               absl::Span<CallHeader> all) override {
+    const size_t room = header_room();
+    const MutableBytes heard = headers_.Get(room * size());
     WEFT_ASSIGN_OR_RETURN(
         const std::shared_ptr<void> memory,
         Run(
@@ -165,7 +166,7 @@ class RingBackend final : public Backend {
 
   Device& device_;
   DeviceCarrier* carrier_ = nullptr;
-  Scratch greetings_;
+  Scratch headers_;
   std::atomic<bool> aborted_ = false;
 };
 

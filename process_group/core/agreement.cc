@@ -63,11 +63,11 @@ std::string Contrast(const Descriptor& mine, const Descriptor& other) {
 }
 
 // The lowest rank whose descriptor is the most frequent one.
-int Majority(absl::Span<const Greeting> all) {
+int Majority(absl::Span<const CallHeader> all) {
   std::map<std::string, int> votes;
   std::vector<const int*> tally;
-  for (const Greeting& greeting : all) {
-    const Descriptor common = Common(greeting.descriptor);
+  for (const CallHeader& header : all) {
+    const Descriptor common = Common(header.descriptor);
     tally.push_back(&++votes[std::string(reinterpret_cast<const char*>(&common),
                                          sizeof(common))]);
   }
@@ -137,7 +137,7 @@ absl::Status ExplainUneven(Sizes sizes, absl::Span<const Member> members,
 }
 
 // A device backend needs every rank of its cluster.
-absl::Status CheckPlaces(absl::Span<const Greeting> all,
+absl::Status CheckPlaces(absl::Span<const CallHeader> all,
                          absl::Span<const Member> members) {
   std::map<std::string_view, int> on_device;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
@@ -157,7 +157,7 @@ absl::Status CheckPlaces(absl::Span<const Greeting> all,
   return absl::OkStatus();
 }
 
-absl::Status ExplainDifference(absl::Span<const Greeting> all, Sizes sizes,
+absl::Status ExplainDifference(absl::Span<const CallHeader> all, Sizes sizes,
                                absl::Span<const Member> members,
                                Backend& backend) {
   for (int rank = 0; rank < std::ssize(all); ++rank) {
@@ -218,14 +218,14 @@ uint64_t ListDigest(Sizes sizes) {
   return digest;
 }
 
-absl::Status CheckAgreement(absl::Span<const Greeting> all, Sizes sizes,
+absl::Status CheckAgreement(absl::Span<const CallHeader> all, Sizes sizes,
                             absl::Span<const Member> members, Backend& backend,
                             const char* slice_noun) {
   const Descriptor first = Common(all[0].descriptor);
   uint64_t balance = 0;
   bool one_place = true;
-  for (const Greeting& greeting : all) {
-    const Descriptor& descriptor = greeting.descriptor;
+  for (const CallHeader& header : all) {
+    const Descriptor& descriptor = header.descriptor;
     const bool alike = first.form == Form::kRefused
                            ? descriptor.form == Form::kRefused
                            : Common(descriptor) == first;

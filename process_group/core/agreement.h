@@ -34,7 +34,7 @@ uint64_t ListDigest(Sizes sizes);
 
 // The usual case of agreement, which a small call cannot afford to make a call
 // for.
-inline bool AreAllEvenAndEqual(absl::Span<const Greeting> all) {
+inline bool AreAllEvenAndEqual(absl::Span<const CallHeader> all) {
   static_assert(std::has_unique_object_representations_v<Descriptor>);
   const Descriptor& first = all[0].descriptor;
   for (size_t rank = 1; rank < all.size(); ++rank) {
@@ -49,7 +49,7 @@ inline bool AreAllEvenAndEqual(absl::Span<const Greeting> all) {
 // InvalidArgument with both sides, blaming the rank that differs from most.
 // Ranks may differ in place, unless their cluster has a device backend.
 // Every rank must call this, since explaining a mismatch may use `backend`.
-absl::Status CheckAgreement(absl::Span<const Greeting> all, Sizes sizes,
+absl::Status CheckAgreement(absl::Span<const CallHeader> all, Sizes sizes,
                             absl::Span<const Member> members, Backend& backend,
                             const char* slice_noun);
 

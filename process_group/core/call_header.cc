@@ -22,13 +22,13 @@ std::string_view Name(Collective collective) {
   return index < kNames.size() ? kNames[index] : "unknown";
 }
 
-std::byte* Encode(const Greeting& greeting, std::byte* to) {
-  CopyBytes(BytesOf(Header{greeting.descriptor, greeting.payload.size()}), to);
-  CopyBytes(greeting.payload, to + sizeof(Header));
-  return to + EncodedSize(greeting.payload.size());
+std::byte* Encode(const CallHeader& header, std::byte* to) {
+  CopyBytes(BytesOf(Header{header.descriptor, header.payload.size()}), to);
+  CopyBytes(header.payload, to + sizeof(Header));
+  return to + EncodedSize(header.payload.size());
 }
 
-absl::StatusOr<Greeting> Decode(Bytes& message) {
+absl::StatusOr<CallHeader> Decode(Bytes& message) {
   Header header;
   if (message.size() >= sizeof(header)) {
     std::memcpy(&header, message.data(), sizeof(header));
@@ -36,7 +36,7 @@ absl::StatusOr<Greeting> Decode(Bytes& message) {
       const Bytes payload =
           message.subspan(sizeof(header), header.payload_size);
       message.remove_prefix(EncodedSize(payload.size()));
-      return Greeting{header.descriptor, payload};
+      return CallHeader{header.descriptor, payload};
     }
   }
   return absl::DataLossError("a peer sent a malformed descriptor");

@@ -73,7 +73,7 @@ class DeviceCalls::DrivenCall final : public Call {
 
  private:
   absl::Status AwaitInputs() {
-    while (!calls_.health_.failed()) {
+    while (!calls_.errors_.failed()) {
       absl::Status status = ready_->Wait(absl::Milliseconds(10));
       if (!absl::IsDeadlineExceeded(status)) return status;
     }
@@ -161,7 +161,7 @@ class DeviceCalls::LaunchedCall final : public Call {
   void AwaitPrevious() const {
     constexpr std::chrono::milliseconds kStep(10);
     for (auto left = kLongestWaitForOrder; left >= kStep; left -= kStep) {
-      if (IsNext(kStep) || calls_.health_.failed()) return;
+      if (IsNext(kStep) || calls_.errors_.failed()) return;
     }
   }
 
@@ -184,10 +184,10 @@ class DeviceCalls::LaunchedCall final : public Call {
   std::optional<absl::Status> checked_;
 };
 
-DeviceCalls::DeviceCalls(Backend& backend, Health& health, Sequencer& sequencer,
-                         SerialExecutor& reaper)
+DeviceCalls::DeviceCalls(Backend& backend, ErrorState& errors,
+                         Sequencer& sequencer, SerialExecutor& reaper)
     : backend_(backend),
-      health_(health),
+      errors_(errors),
       sequencer_(sequencer),
       reaper_(reaper),
       pieces_(backend.rank(), backend.size()) {}

@@ -39,7 +39,7 @@ namespace weft {
 class DeviceCalls {
  public:
   // `reaper` lets go of tensors, which may wait for the whole device.
-  DeviceCalls(Backend& backend, Health& health, Sequencer& sequencer,
+  DeviceCalls(Backend& backend, ErrorState& errors, Sequencer& sequencer,
               SerialExecutor& reaper);
 
   // Some tensor of the request is not on the host, though it may be unused.
@@ -68,7 +68,7 @@ class DeviceCalls {
   absl::Status Queue(const Request& request, Collectives& collectives);
 
   Backend& backend_;
-  Health& health_;
+  ErrorState& errors_;
   Sequencer& sequencer_;
   SerialExecutor& reaper_;
 

@@ -28,14 +28,14 @@ std::string Whereabouts(const std::optional<Progress>& progress) {
 
 }  // namespace
 
-Health::Health(std::string group, std::vector<Member> members, Backend& backend,
-               Liaison* liaison)
+ErrorState::ErrorState(std::string group, std::vector<Member> members,
+                       Backend& backend, ControlChannel* control)
     : group_(std::move(group)),
       members_(std::move(members)),
       backend_(backend),
-      liaison_(liaison) {}
+      control_(control) {}
 
-bool Health::Record(const absl::Status& cause) {
+bool ErrorState::Record(const absl::Status& cause) {
   {
     std::lock_guard lock(mutex_);
     if (failed()) return false;
@@ -47,26 +47,27 @@ bool Health::Record(const absl::Status& cause) {
   return true;
 }
 
-absl::Status Health::cause() {
+absl::Status ErrorState::cause() {
   std::lock_guard lock(mutex_);
   return cause_;
 }
 
-void Health::OnFailure(absl::AnyInvocable<void(const absl::Status&)> listener) {
+void ErrorState::OnFailure(
+    absl::AnyInvocable<void(const absl::Status&)> listener) {
   std::lock_guard lock(mutex_);
   listener_ = std::move(listener);
   if (failed()) listener_(cause_);
 }
 
-void Health::Adopt(const absl::Status& cause) {
+void ErrorState::Adopt(const absl::Status& cause) {
   if (Record(cause)) backend_.AbortAll();
 }
 
-void Health::Fail(std::string_view operation, const absl::Status& cause,
-                  std::optional<int> leaver) {
+void ErrorState::Fail(std::string_view operation, const absl::Status& cause,
+                      std::optional<int> leaver) {
   if (!Record(cause)) return;
-  if (liaison_ != nullptr) {
-    liaison_->ReportFailure(
+  if (control_ != nullptr) {
+    control_->ReportFailure(
         {cause.code(), absl::StrCat(cause.message(), " (reported by rank ",
                                     backend_.rank(), " in ", operation, ")")},
         leaver);
@@ -74,7 +75,7 @@ void Health::Fail(std::string_view operation, const absl::Status& cause,
   backend_.AbortAll();
 }
 
-void Health::FailWithout(std::string_view operation, int leaver) {
+void ErrorState::FailWithout(std::string_view operation, int leaver) {
   Fail(operation,
        absl::FailedPreconditionError(
            absl::StrCat(Describe(members_, leaver),
@@ -82,12 +83,12 @@ void Health::FailWithout(std::string_view operation, int leaver) {
        leaver);
 }
 
-void Health::FailWithSymptom(std::string_view operation,
-                             const absl::Status& symptom) {
+void ErrorState::FailWithSymptom(std::string_view operation,
+                                 const absl::Status& symptom) {
   // A backend that has aborted itself gave the reason to another of its
   // callers, who must have time to report it.
   const int delays =
-      (liaison_ != nullptr ? 1 : 0) + (absl::IsAborted(symptom) ? 1 : 0);
+      (control_ != nullptr ? 1 : 0) + (absl::IsAborted(symptom) ? 1 : 0);
   {
     std::unique_lock lock(mutex_);
     changed_.wait_until(lock, DeadlineAfter(delays * kNewsDelay),
@@ -96,38 +97,38 @@ void Health::FailWithSymptom(std::string_view operation,
   Fail(operation, symptom);
 }
 
-void Health::FailIfOverdue(const LateCall& call) {
-  // A roll that another rank called a little earlier serves as well.
-  const Deadline since = call.deadline - RollLead(call.timeout) * 3 / 2;
+void ErrorState::FailIfOverdue(const LateCall& call) {
+  // A progress query that another rank called a little earlier serves as well.
+  const Deadline since = call.deadline - QueryLead(call.timeout) * 3 / 2;
   if (!HasPassed(call.deadline)) {
-    if (liaison_ != nullptr) liaison_->CallRoll(since);
+    if (control_ != nullptr) control_->QueryProgress(since);
     return;
   }
   std::string message = absl::StrCat(
       "no answer in ", absl::FormatDuration(absl::FromChrono(call.timeout)));
-  if (liaison_ != nullptr) {
-    const auto roll = liaison_->AwaitRoll(since);
-    absl::StrAppend(
-        &message, "; ",
-        roll.ok() ? Blame(call, *roll) : std::string(roll.status().message()));
+  if (control_ != nullptr) {
+    const auto answers = control_->AwaitProgress(since);
+    absl::StrAppend(&message, "; ",
+                    answers.ok() ? Blame(call, *answers)
+                                 : std::string(answers.status().message()));
   }
   Fail(call.operation, absl::DeadlineExceededError(message));
 }
 
-std::string Health::Blame(
+std::string ErrorState::Blame(
     const LateCall& call,
-    const std::vector<std::optional<Progress>>& roll) const {
+    const std::vector<std::optional<Progress>>& answers) const {
   // A silent rank comes first, whoever was awaited: it may be holding that one
   // up.
   std::vector<int> suspects;
-  for (int rank = 0; rank < std::ssize(roll); ++rank) {
-    if (!roll[rank]) suspects.push_back(rank);
+  for (int rank = 0; rank < std::ssize(answers); ++rank) {
+    if (!answers[rank]) suspects.push_back(rank);
   }
-  for (int rank = 0; rank < std::ssize(roll); ++rank) {
-    if (!roll[rank] || roll[rank]->has_left) continue;
+  for (int rank = 0; rank < std::ssize(answers); ++rank) {
+    if (!answers[rank] || answers[rank]->has_left) continue;
     const bool awaited =
         call.sequence > 0
-            ? roll[rank]->started < call.sequence
+            ? answers[rank]->started < call.sequence
             : rank == call.peer || (call.peer < 0 && rank != backend_.rank());
     if (awaited) suspects.push_back(rank);
   }
@@ -135,8 +136,8 @@ std::string Health::Blame(
   const auto described = absl::MakeConstSpan(suspects).subspan(0, kDescribed);
   std::vector<std::string> findings;
   for (const int rank : described) {
-    findings.push_back(
-        absl::StrCat(Describe(members_, rank), " ", Whereabouts(roll[rank])));
+    findings.push_back(absl::StrCat(Describe(members_, rank), " ",
+                                    Whereabouts(answers[rank])));
   }
   if (suspects.size() > kDescribed) {
     findings.push_back(
@@ -146,7 +147,8 @@ std::string Health::Blame(
   // This rank has finished that collective, so the others have made it too.
   if (call.sequence > 0 && !suspects.empty() &&
       std::ranges::all_of(suspects, [&](int rank) {
-        return roll[rank] && roll[rank]->started > roll[rank]->finished;
+        return answers[rank] &&
+               answers[rank]->started > answers[rank]->finished;
       })) {
     absl::StrAppend(&findings.back(), ", ", kLinkAtFault);
   }
@@ -156,21 +158,21 @@ std::string Health::Blame(
                       kLinkAtFault);
 }
 
-absl::Status Health::Interrupt(std::string_view operation) {
+absl::Status ErrorState::Interrupt(std::string_view operation) {
   std::lock_guard lock(mutex_);
   absl::Status error = Annotate(operation, cause_);
   error_.Update(error);
   return error;
 }
 
-absl::Status Health::Error(std::string_view operation) {
+absl::Status ErrorState::Error(std::string_view operation) {
   std::lock_guard lock(mutex_);
   if (error_.ok()) error_ = Annotate(operation, cause_);
   return error_;
 }
 
-absl::Status Health::Annotate(std::string_view operation,
-                              const absl::Status& status) const {
+absl::Status ErrorState::Annotate(std::string_view operation,
+                                  const absl::Status& status) const {
   return {status.code(), absl::StrCat(operation, " on group \"", group_,
                                       "\": ", status.message())};
 }

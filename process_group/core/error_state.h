@@ -23,15 +23,15 @@
 
 namespace weft {
 
-// How long before a call's deadline the roll is called, so that a silent rank
-// has had its time to answer when the deadline comes.
-inline std::chrono::nanoseconds RollLead(std::chrono::nanoseconds timeout) {
+// How long before a call's deadline the progress query is called, so that a
+// silent rank has had its time to answer when the deadline comes.
+inline std::chrono::nanoseconds QueryLead(std::chrono::nanoseconds timeout) {
   constexpr std::chrono::seconds kLongest(2);
   static_assert(absl::FromChrono(kLongest) == kAnswerTime);
   return std::min<std::chrono::nanoseconds>(timeout / 2, kLongest);
 }
 
-// A call that has come within RollLead of its deadline.
+// A call that has come within QueryLead of its deadline.
 struct LateCall {
   std::string operation;
   std::chrono::nanoseconds timeout;
@@ -41,11 +41,11 @@ struct LateCall {
 };
 
 // Thread-safe, and calls nothing that could call back into the group.
-class Health {
+class ErrorState {
  public:
-  // `liaison` may be null.
-  Health(std::string group, std::vector<Member> members, Backend& backend,
-         Liaison* liaison);
+  // `control channel` may be null.
+  ErrorState(std::string group, std::vector<Member> members, Backend& backend,
+             ControlChannel* control);
 
   const std::string& group() const { return group_; }
   const std::vector<Member>& members() const { return members_; }
@@ -76,8 +76,8 @@ class Health {
   // the symptom of a death, so this waits briefly for news of the cause.
   void FailWithSymptom(std::string_view operation, const absl::Status& symptom);
 
-  // Calls the roll to see who holds the call up, and fails only if its deadline
-  // has passed.
+  // Calls the progress query to see who holds the call up, and fails only if
+  // its deadline has passed.
   void FailIfOverdue(const LateCall& call);
 
   // The error for a call that was in flight when the group failed.
@@ -95,12 +95,12 @@ class Health {
   bool Record(const absl::Status& cause);
 
   std::string Blame(const LateCall& call,
-                    const std::vector<std::optional<Progress>>& roll) const;
+                    const std::vector<std::optional<Progress>>& answers) const;
 
   const std::string group_;
   const std::vector<Member> members_;
   Backend& backend_;
-  Liaison* const liaison_;
+  ControlChannel* const control_;
 
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;

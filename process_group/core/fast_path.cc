@@ -39,9 +39,9 @@ bool AreDisjoint(std::span<Range> written, std::span<const Range> read) {
 }
 
 // By value, so that the loop's stores cannot change it.
-ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool ArePlainPairs(Request request,
-                                                       Collective collective,
-                                                       int rank, int size) {
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool AreFastPairs(Request request,
+                                                      Collective collective,
+                                                      int rank, int size) {
   request.collective = collective;
   const size_t count = request.out.size();
   if (count == 0 || request.in.size() != count ||
@@ -52,7 +52,7 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool ArePlainPairs(Request request,
   size_t end = count;  // Those written come first.
   EvenCall call;
   for (size_t i = 0; i < count; ++i) {
-    if (!IsPlainPair(request, i, rank, size, call)) return false;
+    if (!IsFastPair(request, i, rank, size, call)) return false;
     const Range in = RangeOf(call.in);
     const Range out = RangeOf(call.out);
     if (Overlap(in, out)) {
@@ -68,12 +68,12 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool ArePlainPairs(Request request,
 
 }  // namespace
 
-bool IsPlainList(const Request& request, int rank, int size) {
+bool IsFastList(const Request& request, int rank, int size) {
   if (request.form != Form::kList) return false;
   // The list that training sends most gets a loop of its own.
   return request.collective == Collective::kAllReduce
-             ? ArePlainPairs(request, Collective::kAllReduce, rank, size)
-             : ArePlainPairs(request, request.collective, rank, size);
+             ? AreFastPairs(request, Collective::kAllReduce, rank, size)
+             : AreFastPairs(request, request.collective, rank, size);
 }
 
 }  // namespace weft

@@ -24,9 +24,9 @@ struct EvenCall {
 
 // Whether pair `index` of an even call or a list is plain, and if so its call.
 // Inlined where the collective is known, most of this folds away.
-ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool IsPlainPair(const Request& request,
-                                                     size_t index, int rank,
-                                                     int size, EvenCall& call) {
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool IsFastPair(const Request& request,
+                                                    size_t index, int rank,
+                                                    int size, EvenCall& call) {
   const Uses uses = UsesOf(request.collective, rank == request.root);
   // A side that is not used stands in for nothing, and passes as the other.
   const Tensor& in = (uses.in == Use::kNone ? request.out : request.in)[index];
@@ -73,19 +73,19 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool IsPlainPair(const Request& request,
   return true;
 }
 
-ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool IsPlain(const Request& request,
-                                                 int rank, int size,
-                                                 EvenCall& call) {
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool TakesFastPath(const Request& request,
+                                                       int rank, int size,
+                                                       EvenCall& call) {
   if (request.collective == Collective::kBarrier) {
     call = {};
     return true;
   }
   return request.form == Form::kEven &&
-         IsPlainPair(request, 0, rank, size, call);
+         IsFastPair(request, 0, rank, size, call);
 }
 
 // Whether it is a list of plain pairs, none of which writes to another.
-bool IsPlainList(const Request& request, int rank, int size);
+bool IsFastList(const Request& request, int rank, int size);
 
 }  // namespace weft
 

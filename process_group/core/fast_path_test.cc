@@ -11,7 +11,7 @@ namespace weft {
 namespace {
 
 // Makes calls that are right about as often as they are subtly wrong.
-class PlainTest : public ::testing::Test {
+class FastPathTest : public ::testing::Test {
  protected:
   int Below(int limit) { return static_cast<int>(random_() % limit); }
   bool Rarely() { return Below(20) == 0; }
@@ -59,7 +59,7 @@ class PlainTest : public ::testing::Test {
   std::vector<Tensor> out_;
 };
 
-TEST_F(PlainTest, APlainCallIsValidAndDescribedAsAnyOther) {
+TEST_F(FastPathTest, AFastCallIsValidAndDescribedAsAnyOther) {
   int valid = 0;
   int plain = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
@@ -67,7 +67,7 @@ TEST_F(PlainTest, APlainCallIsValidAndDescribedAsAnyOther) {
     const absl::Status status = Validate(request, rank_, size_);
     valid += status.ok();
     EvenCall call;
-    if (!IsPlain(request, rank_, size_, call)) continue;
+    if (!TakesFastPath(request, rank_, size_, call)) continue;
     ++plain;
     ASSERT_OK(status) << "trial " << trial;
     const Uses uses = UsesOf(request.collective, rank_ == request.root);
@@ -82,11 +82,11 @@ TEST_F(PlainTest, APlainCallIsValidAndDescribedAsAnyOther) {
   EXPECT_LT(valid, 15'000);
 }
 
-TEST_F(PlainTest, APlainListIsValid) {
+TEST_F(FastPathTest, AFastListIsValid) {
   int plain = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
     const Request request = Draw(Form::kList, 2 + Below(3));
-    if (!IsPlainList(request, rank_, size_)) continue;
+    if (!IsFastList(request, rank_, size_)) continue;
     ++plain;
     ASSERT_OK(Validate(request, rank_, size_)) << "trial " << trial;
   }

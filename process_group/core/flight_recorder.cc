@@ -10,7 +10,7 @@ static_assert(offsetof(Descriptor, collective) == 0 &&
               offsetof(Descriptor, count) == sizeof(uint64_t));
 
 template <typename T, int64_t kSize>
-int64_t Journal::Ring<T, kSize>::Start(T entry) {
+int64_t FlightRecorder::Ring<T, kSize>::Start(T entry) {
   if (std::ssize(entries) == kSize) {
     entries.pop_front();
     ++first;
@@ -21,7 +21,7 @@ int64_t Journal::Ring<T, kSize>::Start(T entry) {
 }
 
 template <typename T, int64_t kSize>
-T* Journal::Ring<T, kSize>::Finish(int64_t number, bool ok) {
+T* FlightRecorder::Ring<T, kSize>::Finish(int64_t number, bool ok) {
   if (number < first) return nullptr;
   T& entry = entries[number - first];
   entry.end = Time::clock::now();
@@ -29,33 +29,34 @@ T* Journal::Ring<T, kSize>::Finish(int64_t number, bool ok) {
   return &entry;
 }
 
-int64_t Journal::StartMessage(Message message) {
+int64_t FlightRecorder::StartMessage(Message message) {
   std::lock_guard lock(mutex_);
   return messages_.Start(message);
 }
 
-void Journal::FinishMessage(int64_t number, bool ok, int peer) {
+void FlightRecorder::FinishMessage(int64_t number, bool ok, int peer) {
   std::lock_guard lock(mutex_);
   if (Message* message = messages_.Finish(number, ok)) message->peer = peer;
 }
 
-int Journal::AddLane(std::string name) {
+int FlightRecorder::AddLane(std::string name) {
   std::lock_guard lock(mutex_);
   lanes_.push_back(std::move(name));
   return static_cast<int>(lanes_.size()) - 1;
 }
 
-int64_t Journal::StartStep(int lane, const char* name, int64_t chunk) {
+int64_t FlightRecorder::StartStep(int lane, const char* name, int64_t chunk) {
   std::lock_guard lock(mutex_);
   return steps_.Start({{}, name, lane, latest_.load(), chunk});
 }
 
-void Journal::FinishStep(int64_t number, bool ok) {
+void FlightRecorder::FinishStep(int64_t number, bool ok) {
   std::lock_guard lock(mutex_);
   steps_.Finish(number, ok);
 }
 
-std::optional<Journal::Call> Journal::ReadCall(int64_t sequence) const {
+std::optional<FlightRecorder::Call> FlightRecorder::ReadCall(
+    int64_t sequence) const {
   const Slot& slot = slots_[sequence % kCalls];
   if (slot.sequence.load() != sequence) return std::nullopt;
   Call call = {{slot.state.load(), slot.start.load(), slot.end.load()},
@@ -67,7 +68,7 @@ std::optional<Journal::Call> Journal::ReadCall(int64_t sequence) const {
   return call;
 }
 
-Journal::Snapshot Journal::Read() const {
+FlightRecorder::Snapshot FlightRecorder::Read() const {
   Snapshot snapshot;
   const auto last = latest_.load();
   Time latest;

@@ -23,7 +23,7 @@
 namespace weft {
 
 // Thread-safe, except that collectives come one at a time.
-class Journal {
+class FlightRecorder {
  public:
   using Time = Deadline;
 

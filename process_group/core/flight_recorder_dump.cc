@@ -13,24 +13,26 @@ namespace weft {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using State = Journal::State;
+using State = FlightRecorder::State;
 
 // Gives times in microseconds since 1970, so that ranks can be compared.
 class Clock {
  public:
-  int64_t start(const Journal::Span& span) const { return At(span.start); }
+  int64_t start(const FlightRecorder::Span& span) const {
+    return At(span.start);
+  }
 
   // So far, if it is still running.
-  int64_t duration(const Journal::Span& span) const {
+  int64_t duration(const FlightRecorder::Span& span) const {
     return At(span.state == State::kRunning ? now_ : span.end) - start(span);
   }
 
  private:
-  int64_t At(Journal::Time time) const {
+  int64_t At(FlightRecorder::Time time) const {
     return absl::ToUnixMicros(date_ + absl::FromChrono(time - now_));
   }
 
-  const Journal::Time now_ = Journal::Time::clock::now();
+  const FlightRecorder::Time now_ = FlightRecorder::Time::clock::now();
   const absl::Time date_ = absl::Now();
 };
 
@@ -40,7 +42,7 @@ const char* Word(State state) {
                                   : "failed";
 }
 
-Json Fields(const Journal::Call& call) {
+Json Fields(const FlightRecorder::Call& call) {
   constexpr const char* kForms[] = {"even",   "uneven", "list",
                                     "folded", "sliced", "refused"};
   using enum Collective;
@@ -60,7 +62,7 @@ Json Fields(const Journal::Call& call) {
   return json;
 }
 
-Json Fields(const Journal::Message& message) {
+Json Fields(const FlightRecorder::Message& message) {
   return {{"name", message.is_send ? "send" : "recv"},
           {"peer", message.peer < 0 ? Json() : Json(message.peer)},
           {"tag", message.tag},
@@ -68,7 +70,7 @@ Json Fields(const Journal::Message& message) {
           {"count", message.count}};
 }
 
-Json Fields(const Journal::Step& step) {
+Json Fields(const FlightRecorder::Step& step) {
   return {
       {"name", step.name}, {"sequence", step.sequence}, {"chunk", step.chunk}};
 }
@@ -102,9 +104,9 @@ std::string GroupHistory::ToJson() const {
                 {"pid", self.pid},
                 {"backend", backend},
                 {"error", status.ok() ? Json() : Json(status.message())},
-                {"collectives", list(journal.calls)},
-                {"messages", list(journal.messages)},
-                {"steps", list(journal.steps)}},
+                {"collectives", list(recorder.calls)},
+                {"messages", list(recorder.messages)},
+                {"steps", list(recorder.steps)}},
                /*indent=*/1);
 }
 
@@ -136,21 +138,22 @@ std::string GroupHistory::ToTrace() const {
   };
 
   // Thread ids must differ between processes too.
-  const size_t calls = pid * 2 * Journal::kMessages;
+  const size_t calls = pid * 2 * FlightRecorder::kMessages;
   name("process_name", calls, Describe(members, rank));
   name("thread_name", calls, absl::StrCat(group, ": collectives"));
-  for (const Journal::Call& call : journal.calls) add(calls, call);
+  for (const FlightRecorder::Call& call : recorder.calls) add(calls, call);
 
   const size_t lanes = calls + 1;
-  for (size_t lane = 0; lane < journal.lanes.size(); ++lane) {
-    name("thread_name", lanes + lane, journal.lanes[lane]);
+  for (size_t lane = 0; lane < recorder.lanes.size(); ++lane) {
+    name("thread_name", lanes + lane, recorder.lanes[lane]);
   }
-  for (const Journal::Step& step : journal.steps) add(lanes + step.lane, step);
+  for (const FlightRecorder::Step& step : recorder.steps)
+    add(lanes + step.lane, step);
 
   // Messages overlap, and each takes the first track that is free.
-  const size_t messages = lanes + journal.lanes.size();
+  const size_t messages = lanes + recorder.lanes.size();
   std::vector<int64_t> busy_until;
-  for (const Journal::Message& message : journal.messages) {
+  for (const FlightRecorder::Message& message : recorder.messages) {
     const int64_t start = clock.start(message);
     const size_t track =
         std::ranges::find_if(busy_until,

@@ -1,4 +1,4 @@
-// A group's journal as text. docs/diagnosis.md lists the fields.
+// A group's flight recorder as text. docs/diagnosis.md lists the fields.
 
 #ifndef WEFT_PROCESS_GROUP_CORE_FLIGHT_RECORDER_DUMP_H_
 #define WEFT_PROCESS_GROUP_CORE_FLIGHT_RECORDER_DUMP_H_
@@ -22,7 +22,7 @@ struct GroupHistory {
   absl::Span<const Member> members;
   int rank = 0;
   absl::Status status;
-  Journal::Snapshot journal;
+  FlightRecorder::Snapshot recorder;
 };
 
 }  // namespace weft

@@ -8,22 +8,22 @@
 namespace weft {
 namespace {
 
-using State = Journal::State;
+using State = FlightRecorder::State;
 
-Journal::Time At(int64_t nanoseconds) {
-  return Journal::Time(std::chrono::nanoseconds(nanoseconds));
+FlightRecorder::Time At(int64_t nanoseconds) {
+  return FlightRecorder::Time(std::chrono::nanoseconds(nanoseconds));
 }
 
 // Every field follows from the sequence number, so a torn entry shows.
-void Record(Journal& journal, int64_t sequence) {
-  journal.Start(sequence, Collective::kReduce, At(10 * sequence));
-  journal.Describe({.collective = Collective::kReduce,
-                    .root = static_cast<int>(sequence % 1000),
-                    .count = 3 * sequence});
-  journal.Finish(sequence % 2 == 0, At(10 * sequence + 5));
+void Record(FlightRecorder& recorder, int64_t sequence) {
+  recorder.Start(sequence, Collective::kReduce, At(10 * sequence));
+  recorder.Describe({.collective = Collective::kReduce,
+                     .root = static_cast<int>(sequence % 1000),
+                     .count = 3 * sequence});
+  recorder.Finish(sequence % 2 == 0, At(10 * sequence + 5));
 }
 
-void ExpectWhole(const Journal::Call& call) {
+void ExpectWhole(const FlightRecorder::Call& call) {
   EXPECT_EQ(call.start, At(10 * call.sequence));
   if (call.state == State::kRunning) return;
   EXPECT_EQ(call.end, At(10 * call.sequence + 5));
@@ -32,45 +32,46 @@ void ExpectWhole(const Journal::Call& call) {
   EXPECT_EQ(call.descriptor.count, 3 * call.sequence);
 }
 
-TEST(JournalTest, KeepsTheLatestCallsInOrder) {
-  Journal journal;
-  EXPECT_TRUE(journal.Read().calls.empty());
+TEST(FlightRecorderTest, KeepsTheLatestCallsInOrder) {
+  FlightRecorder recorder;
+  EXPECT_TRUE(recorder.Read().calls.empty());
   for (int64_t sequence = 1; sequence <= 1000; ++sequence) {
-    Record(journal, sequence);
+    Record(recorder, sequence);
   }
-  int64_t next = 1000 - Journal::kCalls;
-  for (const Journal::Call& call : journal.Read().calls) {
+  int64_t next = 1000 - FlightRecorder::kCalls;
+  for (const FlightRecorder::Call& call : recorder.Read().calls) {
     EXPECT_EQ(call.sequence, ++next);
     ExpectWhole(call);
   }
   EXPECT_EQ(next, 1000);
 }
 
-TEST(JournalTest, AReaderSeesNoTornEntryWhileTheRingTurns) {
-  Journal journal;
+TEST(FlightRecorderTest, AReaderSeesNoTornEntryWhileTheRingTurns) {
+  FlightRecorder recorder;
   const std::jthread writer([&](const std::stop_token& stop) {
     for (int64_t sequence = 1; !stop.stop_requested(); ++sequence) {
-      Record(journal, sequence);
+      Record(recorder, sequence);
     }
   });
   for (int seen = 0; seen < 20000 && !HasFailure();) {
-    for (const Journal::Call& call : journal.Read().calls) {
+    for (const FlightRecorder::Call& call : recorder.Read().calls) {
       ExpectWhole(call);
       ++seen;
     }
   }
 }
 
-TEST(JournalTest, AMessageThatWasOverwrittenFinishesNoOther) {
-  Journal journal;
-  const int64_t old = journal.StartMessage({});
+TEST(FlightRecorderTest, AMessageThatWasOverwrittenFinishesNoOther) {
+  FlightRecorder recorder;
+  const int64_t old = recorder.StartMessage({});
   int64_t last = 0;
-  for (int i = 0; i < Journal::kMessages; ++i) last = journal.StartMessage({});
-  journal.FinishMessage(old, true, 1);
-  journal.FinishMessage(last, true, 2);
+  for (int i = 0; i < FlightRecorder::kMessages; ++i)
+    last = recorder.StartMessage({});
+  recorder.FinishMessage(old, true, 1);
+  recorder.FinishMessage(last, true, 2);
 
-  const auto messages = journal.Read().messages;
-  ASSERT_EQ(messages.size(), Journal::kMessages);
+  const auto messages = recorder.Read().messages;
+  ASSERT_EQ(messages.size(), FlightRecorder::kMessages);
   EXPECT_EQ(messages.front().state, State::kRunning);
   EXPECT_EQ(messages.back().state, State::kDone);
   EXPECT_EQ(messages.back().peer, 2);

@@ -26,7 +26,7 @@ namespace weft {
 namespace {
 
 // Ample to empty a socket's buffer. Only a stopped peer takes this long.
-constexpr absl::Duration kLongestLinger = absl::Seconds(30);
+constexpr absl::Duration kLongestFlush = absl::Seconds(30);
 
 // So that what follows on the stream does not take them for messages.
 void Poison(absl::Span<const Message> receives, Stream* stream) {
@@ -41,37 +41,38 @@ void Poison(absl::Span<const Message> receives, Stream* stream) {
 }  // namespace
 
 // Wires the parts of a group together, and takes them apart in a safe order.
-class ProcessGroup::Parts final : public Liaison::Client {
+class ProcessGroup::Parts final : public ControlChannel::Client {
  public:
   Parts(std::string name, std::vector<Member> members,
         std::unique_ptr<Backend> new_backend, absl::Duration default_timeout,
-        std::shared_ptr<Liaison> new_liaison)
+        std::shared_ptr<ControlChannel> new_control)
       : timeout(default_timeout),
-        liaison(std::move(new_liaison)),
+        control(std::move(new_control)),
         backend(std::move(new_backend)),
-        health(std::move(name), std::move(members), *backend, liaison.get()),
-        sequencer(*backend, health, journal, alarm, callbacks),
-        device_calls(*backend, health, sequencer, reaper),
-        mailbox(*backend, health, journal, alarm, callbacks, reaper) {}
+        errors(std::move(name), std::move(members), *backend, control.get()),
+        sequencer(*backend, errors, recorder, alarm, callbacks),
+        device_calls(*backend, errors, sequencer, reaper),
+        point_to_point(*backend, errors, recorder, alarm, callbacks, reaper) {}
 
   absl::Status Start() {
-    backend->RecordSteps(journal);
-    WEFT_RETURN_IF_ERROR(mailbox.Start());
+    backend->RecordSteps(recorder);
+    WEFT_RETURN_IF_ERROR(point_to_point.Start());
     WEFT_RETURN_IF_ERROR(alarm.Start([this] {
-      for (const auto& call : {sequencer.FindLate(), mailbox.FindLate()}) {
-        if (!call || health.failed()) continue;
-        health.FailIfOverdue(*call);
+      for (const auto& call :
+           {sequencer.FindLate(), point_to_point.FindLate()}) {
+        if (!call || errors.failed()) continue;
+        errors.FailIfOverdue(*call);
         alarm.Set(call->deadline);
       }
     }));
-    if (liaison) liaison->Attach(this);
+    if (control) control->Attach(this);
     return absl::OkStatus();
   }
 
   void Leave() {
     // Callbacks may make more calls, so go on until a round adds none.
     int64_t collectives = sequencer.Drain();
-    const std::vector<int64_t> letters = mailbox.Close(timeout);
+    const std::vector<int64_t> letters = point_to_point.Close(timeout);
     for (int64_t before = -1; before != collectives;) {
       callbacks.Drain();
       before = collectives;
@@ -79,32 +80,32 @@ class ProcessGroup::Parts final : public Liaison::Client {
     }
 
     alarm.Stop();
-    if (!health.failed()) {
-      backend->Linger(DeadlineAfter(std::min(timeout, kLongestLinger)));
+    if (!errors.failed()) {
+      backend->Flush(DeadlineAfter(std::min(timeout, kLongestFlush)));
     }
-    if (liaison) {
-      liaison->Attach(nullptr);
-      if (!health.failed()) liaison->SayFarewell(collectives, letters);
+    if (control) {
+      control->Attach(nullptr);
+      if (!errors.failed()) control->SayFarewell(collectives, letters);
     }
     // After the farewell, since a library may wait here for its peers.
-    if (backend->device_backend() != nullptr && !health.failed()) {
-      backend->device_backend()->Linger();
+    if (backend->device_backend() != nullptr && !errors.failed()) {
+      backend->device_backend()->Flush();
     }
     backend->AbortAll();
   }
 
-  void OnFailure(const absl::Status& cause) override { health.Adopt(cause); }
+  void OnFailure(const absl::Status& cause) override { errors.Adopt(cause); }
 
   void OnFarewell(int rank, int64_t collectives, int64_t letters) override {
     sequencer.OnFarewell(rank, collectives);
-    mailbox.OnFarewell(rank, letters);
-    backend->Excuse(rank);
+    point_to_point.OnFarewell(rank, letters);
+    backend->OnPeerLeft(rank);
   }
 
   Progress progress() override { return sequencer.progress(); }
 
   std::vector<Waiting> waiting() override {
-    std::vector<Waiting> calls = mailbox.waiting();
+    std::vector<Waiting> calls = point_to_point.waiting();
     if (auto collective = sequencer.waiting()) {
       calls.insert(calls.begin(), *std::move(collective));
     }
@@ -118,38 +119,38 @@ class ProcessGroup::Parts final : public Liaison::Client {
   }
 
   GroupHistory History(const absl::Status& status) const {
-    return {health.group(),  BackendName(), health.members(),
-            backend->rank(), status,        journal.Read()};
+    return {errors.group(),  BackendName(), errors.members(),
+            backend->rank(), status,        recorder.Read()};
   }
 
   const net::ForkDetector origin;
   const absl::Duration timeout;
-  const std::shared_ptr<Liaison> liaison;
-  Journal journal;
+  const std::shared_ptr<ControlChannel> control;
+  FlightRecorder recorder;
   const std::unique_ptr<Backend> backend;
-  Health health;
+  ErrorState errors;
   Alarm alarm;
   SerialExecutor callbacks{"weft-callbacks"};
   SerialExecutor reaper{"weft-reaper"};
   Sequencer sequencer;
   DeviceCalls device_calls;
-  Mailbox mailbox;
+  PointToPoint point_to_point;
 };
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create(
     std::string name, std::vector<Member> members,
     std::unique_ptr<Backend> backend, absl::Duration timeout,
-    std::shared_ptr<Liaison> liaison) {
+    std::shared_ptr<ControlChannel> control) {
   if (backend == nullptr || std::ssize(members) != backend->size()) {
     return absl::InvalidArgumentError(
         "a group needs a backend, and a member for each of its ranks");
   }
   auto group = absl::WrapUnique(new ProcessGroup(std::make_unique<Parts>(
       std::move(name), std::move(members), std::move(backend), timeout,
-      std::move(liaison))));
+      std::move(control))));
   absl::Status started = group->parts_->Start();
   if (started.ok()) return group;
-  group->parts_->health.Fail("starting", started);
+  group->parts_->errors.Fail("starting", started);
   return started;
 }
 
@@ -160,7 +161,7 @@ ProcessGroup::ProcessGroup(std::unique_ptr<Parts> parts)
 
 ProcessGroup::~ProcessGroup() {
   // A forked child has none of the threads, and must not act for its parent.
-  // The parts keep the job's watchdog from being destroyed there too.
+  // The parts keep the job's membership from being destroyed there too.
   if (parts_->origin.inherited()) {
     net::Abandon(std::move(parts_));
   } else {
@@ -168,27 +169,27 @@ ProcessGroup::~ProcessGroup() {
   }
 }
 
-const std::string& ProcessGroup::name() const { return parts_->health.group(); }
+const std::string& ProcessGroup::name() const { return parts_->errors.group(); }
 
 absl::Duration ProcessGroup::timeout() const { return parts_->timeout; }
 
 absl::Span<const Member> ProcessGroup::members() const {
-  return parts_->health.members();
+  return parts_->errors.members();
 }
 
 std::string ProcessGroup::backend_name() const { return parts_->BackendName(); }
 
-const std::shared_ptr<Liaison>& ProcessGroup::liaison() const {
-  return parts_->liaison;
+const std::shared_ptr<ControlChannel>& ProcessGroup::control_channel() const {
+  return parts_->control;
 }
 
 bool ProcessGroup::idle() const {
   return parts_->origin.inherited() ||
-         (parts_->sequencer.idle() && parts_->mailbox.idle());
+         (parts_->sequencer.idle() && parts_->point_to_point.idle());
 }
 
 absl::Status ProcessGroup::status() const {
-  return parts_->origin.inherited() ? UsedAfterFork() : parts_->health.cause();
+  return parts_->origin.inherited() ? UsedAfterFork() : parts_->errors.cause();
 }
 
 absl::StatusOr<std::string> ProcessGroup::History(HistoryFormat format) const {
@@ -199,7 +200,7 @@ absl::StatusOr<std::string> ProcessGroup::History(HistoryFormat format) const {
 
 void ProcessGroup::DumpOnFailure(std::string path) {
   if (parts_->origin.inherited()) return;
-  parts_->health.OnFailure([parts = parts_.get(),
+  parts_->errors.OnFailure([parts = parts_.get(),
                             path = std::move(path)](const absl::Status& cause) {
     // A file that cannot be written must not hide the error that it is about.
     const GroupHistory history = parts->History(cause);
@@ -223,7 +224,7 @@ Work ProcessGroup::Refuse(const absl::Status& reason) {
 
 void ProcessGroup::Abort(std::string_view reason) {
   if (parts_->origin.inherited()) return;
-  parts_->health.Fail("abort",
+  parts_->errors.Fail("abort",
                       absl::AbortedError(absl::StrCat(
                           Describe(members(), rank_), " aborted: ", reason)),
                       rank_);
@@ -233,13 +234,14 @@ Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
                             absl::Span<const Message> receives,
                             const CallOptions& options) {
   if (parts_->origin.inherited()) return Work(UsedAfterFork());
-  Work work = parts_->mailbox.Post(sends, receives, options.stream,
-                                   options.timeout.value_or(parts_->timeout));
+  Work work =
+      parts_->point_to_point.Post(sends, receives, options.stream,
+                                  options.timeout.value_or(parts_->timeout));
   // The host matches messages, so only a finished one is in its stream's order.
   if (!options.async || options.run_on_stream) {
     work.Wait().IgnoreError();  // It stays in the work.
   }
-  if (options.run_on_stream && !work.Wait().ok() && parts_->health.failed()) {
+  if (options.run_on_stream && !work.Wait().ok() && parts_->errors.failed()) {
     Poison(receives, options.stream);
   }
   return work;
@@ -259,13 +261,13 @@ Work ProcessGroup::Recv(const Tensor& tensor, int peer,
       {options.async, options.timeout, options.stream, options.run_on_stream});
 }
 
-// Inlined into each collective, which is then known to IsPlain.
+// Inlined into each collective, which is then known to TakesFastPath.
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline Work ProcessGroup::Submit(
     const Request& request, const CallOptions& options) {
   if (parts_->origin.inherited()) return Work(UsedAfterFork());
   const absl::Duration timeout = options.timeout.value_or(parts_->timeout);
   if (EvenCall call; !options.async && options.packing == nullptr &&
-                     IsPlain(request, rank_, size_, call)) {
+                     TakesFastPath(request, rank_, size_, call)) {
     return Work(parts_->sequencer.Run(call, timeout));
   }
   if (AllOnHost(request)) {

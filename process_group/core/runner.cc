@@ -48,22 +48,22 @@ class PackingRoom {
 }  // namespace
 
 Runner::Runner(Backend& backend, absl::Span<const Member> members,
-               Journal& journal)
+               FlightRecorder& recorder)
     : backend_(backend),
       members_(members),
-      journal_(journal),
+      recorder_(recorder),
       rank_(backend.rank()),
       size_(backend.size()),
       inline_limit_(backend.inline_limit()),
-      greetings_(size_),
+      headers_(size_),
       pieces_(rank_, size_),
       inputs_(size_) {}
 
 absl::Status Runner::Check(const Descriptor& descriptor, Bytes payload) {
-  WEFT_RETURN_IF_ERROR(
-      backend_.Open({descriptor, payload}, absl::MakeSpan(greetings_)));
-  if (AreAllEvenAndEqual(greetings_)) return absl::OkStatus();
-  return CheckAgreement(greetings_, sizes_, members_, backend_, slice_noun_);
+  WEFT_RETURN_IF_ERROR(backend_.ExchangeHeaders({descriptor, payload},
+                                                absl::MakeSpan(headers_)));
+  if (AreAllEvenAndEqual(headers_)) return absl::OkStatus();
+  return CheckAgreement(headers_, sizes_, members_, backend_, slice_noun_);
 }
 
 inline absl::Status Runner::Agree(const Descriptor& descriptor, Bytes payload) {
@@ -141,8 +141,8 @@ absl::Status Runner::Run(const Request& request, Placement placement) {
 
   WEFT_RETURN_IF_ERROR(Agree(descriptor, {}));
   int64_t longest = 0;
-  for (const Greeting& greeting : greetings_) {
-    longest = std::max(longest, greeting.descriptor.count);
+  for (const CallHeader& header : headers_) {
+    longest = std::max(longest, header.descriptor.count);
   }
   return FinishOnBackend(descriptor, longest * SizeOf(descriptor.dtype));
 }
@@ -153,7 +153,7 @@ absl::Status Runner::Run(const EvenCall& call) {
   return RunEven(call);
 }
 
-inline bool Runner::Rides(const Descriptor& descriptor) const {
+inline bool Runner::IsInline(const Descriptor& descriptor) const {
   return descriptor.count * SizeOf(descriptor.dtype) *
              (SplitsInput(descriptor.collective) ? size_ : 1) <=
          inline_limit_;
@@ -161,10 +161,10 @@ inline bool Runner::Rides(const Descriptor& descriptor) const {
 
 absl::Status Runner::RunEven(const EvenCall& call) {
   const auto& [descriptor, in, out] = call;
-  const bool rides = Rides(descriptor);
-  WEFT_RETURN_IF_ERROR(Agree(descriptor, rides ? in : Bytes()));
-  if (rides) {
-    if (!out.empty()) FinishFromGreetings(call);
+  const bool is_inline = IsInline(descriptor);
+  WEFT_RETURN_IF_ERROR(Agree(descriptor, is_inline ? in : Bytes()));
+  if (is_inline) {
+    if (!out.empty()) FinishFromHeaders(call);
     return absl::OkStatus();
   }
   pieces_.Cut(descriptor, in, out, {});
@@ -172,14 +172,14 @@ absl::Status Runner::RunEven(const EvenCall& call) {
                          descriptor.count * SizeOf(descriptor.dtype));
 }
 
-inline void Runner::FinishFromGreetings(const EvenCall& call) {
+inline void Runner::FinishFromHeaders(const EvenCall& call) {
   const Descriptor& descriptor = call.descriptor;
   const MutableBytes out = call.out;
   const size_t piece = descriptor.count * SizeOf(descriptor.dtype);
   const size_t offset = SplitsInput(descriptor.collective) ? piece * rank_ : 0;
   // This rank's own piece is not copied at all if it is in place.
   const auto piece_of = [&](int rank) {
-    return (rank == rank_ ? call.in : greetings_[rank].payload).data() + offset;
+    return (rank == rank_ ? call.in : headers_[rank].payload).data() + offset;
   };
   if (Reduces(descriptor.collective)) {
     for (int rank = 0; rank < size_; ++rank) inputs_[rank] = piece_of(rank);
@@ -201,8 +201,8 @@ absl::Status Runner::FinishOnBackend(const Descriptor& descriptor,
       descriptor.place == Place::kDevice
           ? static_cast<Collectives&>(*backend_.device_backend())
           : backend_;
-  if (std::ranges::none_of(greetings_, [](const Greeting& greeting) {
-        return greeting.descriptor.place == Place::kStaged;
+  if (std::ranges::none_of(headers_, [](const CallHeader& header) {
+        return header.descriptor.place == Place::kStaged;
       })) {
     return pieces_.Move(carrier, descriptor, longest);
   }
@@ -241,13 +241,13 @@ absl::Status Runner::RunList(const Descriptor& list, const Request& request) {
 absl::Status Runner::RunBucket(Descriptor descriptor, const Request& request,
                                size_t first, size_t count) {
   const Uses uses = UsesOf(request.collective, rank_ == request.root);
-  // What rides with the descriptor must come to the host first.
-  if (count == 1 && (device_ == nullptr || !Rides(descriptor))) {
+  // What goes inline with the descriptor must come to the host first.
+  if (count == 1 && (device_ == nullptr || !IsInline(descriptor))) {
     return RunEven({descriptor, BytesIn(request.in, first, uses.in),
                     BytesIn(request.out, first, uses.out)});
   }
   if (device_ == nullptr && Reduces(request.collective) &&
-      !SplitsInput(request.collective) && !Rides(descriptor)) {
+      !SplitsInput(request.collective) && !IsInline(descriptor)) {
     return RunJoined(descriptor, request, first, count);
   }
 
@@ -314,8 +314,8 @@ absl::Status Runner::RunFolded(const Descriptor& descriptor,
                                const Request& request) {
   WEFT_RETURN_IF_ERROR(Agree(descriptor, {}));
   int64_t total_inputs = 0;
-  for (const Greeting& greeting : greetings_) {
-    total_inputs += static_cast<int64_t>(greeting.descriptor.digest);
+  for (const CallHeader& header : headers_) {
+    total_inputs += static_cast<int64_t>(header.descriptor.digest);
   }
 
   const MutableBytes out = BytesIn(request.out[0]);

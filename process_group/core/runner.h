@@ -30,7 +30,8 @@ struct Placement {
 // is the backend's.
 class Runner {
  public:
-  Runner(Backend& backend, absl::Span<const Member> members, Journal& journal);
+  Runner(Backend& backend, absl::Span<const Member> members,
+         FlightRecorder& recorder);
 
   // On an accelerator, the inputs must be ready.
   absl::Status Run(const Request& request, Placement placement = {});
@@ -39,11 +40,11 @@ class Runner {
   absl::Status Run(const EvenCall& call);
 
   // The agreement check alone, for a request that a Launcher carries. These two
-  // may come before the call's turn. Record notes it in the journal in its
-  // turn, and may run beside them.
+  // may come before the call's turn. Record notes it in the flight recorder in
+  // its turn, and may run beside them.
   Descriptor DescribeLaunch(const Request& request);
   absl::Status Check(const Descriptor& descriptor, Bytes payload = {});
-  void Record(const Descriptor& descriptor) { journal_.Describe(descriptor); }
+  void Record(const Descriptor& descriptor) { recorder_.Describe(descriptor); }
 
   // Takes part in a collective only to say why this rank cannot. Returns OK if
   // every other rank refused too.
@@ -68,14 +69,14 @@ class Runner {
   absl::Status RunJoined(const Descriptor& descriptor, const Request& request,
                          size_t first, size_t count);
 
-  void FinishFromGreetings(const EvenCall& call);
+  void FinishFromHeaders(const EvenCall& call);
   absl::Status FinishOnBackend(const Descriptor& descriptor, size_t longest);
 
-  bool Rides(const Descriptor& descriptor) const;
+  bool IsInline(const Descriptor& descriptor) const;
 
   Backend& backend_;
   const absl::Span<const Member> members_;
-  Journal& journal_;
+  FlightRecorder& recorder_;
   const int rank_;
   const int size_;
   const size_t inline_limit_;
@@ -85,7 +86,7 @@ class Runner {
   const char* slice_noun_ = nullptr;
 
   // Kept between calls, so that a call allocates nothing.
-  std::vector<Greeting> greetings_;
+  std::vector<CallHeader> headers_;
   Pieces pieces_;
   std::vector<int64_t> sizes_;  // See agreement.h.
   std::vector<const void*> inputs_;

@@ -75,16 +75,17 @@ class Refusal final : public Task {
 
 }  // namespace
 
-Sequencer::Sequencer(Backend& backend, Health& health, Journal& journal,
-                     Alarm& alarm, SerialExecutor& callbacks)
+Sequencer::Sequencer(Backend& backend, ErrorState& errors,
+                     FlightRecorder& recorder, Alarm& alarm,
+                     SerialExecutor& callbacks)
     : backend_(backend),
       rank_(backend.rank()),
       size_(backend.size()),
-      health_(health),
-      journal_(journal),
+      errors_(errors),
+      recorder_(recorder),
       alarm_(alarm),
       callbacks_(callbacks),
-      runner_(backend, health.members(), journal) {}
+      runner_(backend, errors.members(), recorder) {}
 
 template <typename Body>
 absl::Status Sequencer::RunInTurn(Ticket ticket, absl::Duration timeout,
@@ -95,17 +96,17 @@ absl::Status Sequencer::RunInTurn(Ticket ticket, absl::Duration timeout,
       std::clamp(timeout, absl::ZeroDuration(), kLongestTimeout)));
   const Deadline now = Now(brief);
   const Deadline deadline = now + kLongestTick + limit;
-  journal_.Start(ticket.sequence, ticket.collective, now);
+  recorder_.Start(ticket.sequence, ticket.collective, now);
   timeout_.store(limit, std::memory_order_release);
   deadline_.store(deadline, std::memory_order_release);
   started_.store(ticket);
-  alarm_.Set(deadline - RollLead(limit));
+  alarm_.Set(deadline - QueryLead(limit));
   if (ticket.sequence > last_possible_.load()) CheckQuorum();
 
-  absl::Status status = health_.failed() ? BackendAborted() : body();
+  absl::Status status = errors_.failed() ? BackendAborted() : body();
   if (!status.ok()) status = Fail(ticket, status);
 
-  journal_.Finish(status.ok(), Now(brief));
+  recorder_.Finish(status.ok(), Now(brief));
   finished_.store(ticket);
   if (issued_.load() != ticket.sequence) {
     std::lock_guard lock(mutex_);
@@ -117,7 +118,7 @@ absl::Status Sequencer::RunInTurn(Ticket ticket, absl::Duration timeout,
 template <typename Body>
 absl::Status Sequencer::RunHere(Collective collective, absl::Duration timeout,
                                 bool brief, Body body) {
-  if (health_.failed()) return health_.Error(Label(collective, issued_ + 1));
+  if (errors_.failed()) return errors_.Error(Label(collective, issued_ + 1));
   return RunInTurn({++issued_, collective}, timeout, brief, body);
 }
 
@@ -131,17 +132,17 @@ absl::Status Sequencer::Fail(Ticket ticket, const absl::Status& status) {
   if (last_success_.load().sequence < 0) last_success_ = finished_.load();
   const std::string label = Label(ticket.collective, ticket.sequence);
   if (absl::IsInvalidArgument(status)) {
-    health_.Fail(label, status);
+    errors_.Fail(label, status);
   } else {
-    health_.FailWithSymptom(label, status);
+    errors_.FailWithSymptom(label, status);
   }
-  return health_.Interrupt(label);
+  return errors_.Interrupt(label);
 }
 
 Work Sequencer::Submit(const Request& request, const CallOptions& options,
                        absl::Duration timeout) {
   const Collective collective = request.collective;
-  if (!IsPlainList(request, rank_, size_)) {
+  if (!IsFastList(request, rank_, size_)) {
     const absl::Status valid = Validate(request, rank_, size_);
     if (!valid.ok()) return Refuse(collective, valid, timeout);
   }
@@ -166,7 +167,7 @@ absl::Status Sequencer::Run(const EvenCall& call, absl::Duration timeout) {
 Work Sequencer::Refuse(Collective collective, const absl::Status& reason,
                        absl::Duration timeout) {
   const auto error = [=, this](int64_t sequence) {
-    return health_.Annotate(Label(collective, sequence), reason);
+    return errors_.Annotate(Label(collective, sequence), reason);
   };
   const Completion told;
   const auto refusal = std::make_shared<Refusal>(
@@ -184,7 +185,7 @@ Work Sequencer::Refuse(Collective collective, const absl::Status& reason,
 absl::Status Sequencer::Enqueue(Collective collective, absl::Duration timeout,
                                 std::shared_ptr<Task> task,
                                 Completion completion, int64_t* sequence) {
-  if (health_.failed()) return health_.Error(Label(collective, issued_ + 1));
+  if (errors_.failed()) return errors_.Error(Label(collective, issued_ + 1));
 
   std::unique_lock lock(queue_mutex_);
   const Ticket ticket = {++issued_, collective};
@@ -201,7 +202,7 @@ absl::Status Sequencer::Enqueue(Collective collective, absl::Duration timeout,
       });
   lock.unlock();
   if (posted.ok()) return posted;
-  health_.Fail(Label(collective, ticket.sequence), posted);
+  errors_.Fail(Label(collective, ticket.sequence), posted);
   return RunInTurn(ticket, timeout, /*brief=*/false, [&] { return posted; });
 }
 
@@ -213,7 +214,7 @@ absl::Status Sequencer::RunAhead(
            sequence - 1;
   });
   lock.unlock();
-  absl::Status status = health_.failed() ? BackendAborted() : check(runner_);
+  absl::Status status = errors_.failed() ? BackendAborted() : check(runner_);
   if (!status.ok()) return status;
   lock.lock();
   checked_ = sequence;
@@ -225,7 +226,7 @@ void Sequencer::CheckQuorum() {
   std::lock_guard lock(mutex_);
   const Ticket running = started_.load();
   if (running.sequence > last_possible_.load()) {
-    health_.FailWithout(Label(running.collective, running.sequence), leaver_);
+    errors_.FailWithout(Label(running.collective, running.sequence), leaver_);
   }
 }
 
@@ -258,7 +259,7 @@ std::optional<LateCall> Sequencer::FindLate() {
   // A later collective sets the alarm itself.
   std::optional<LateCall> call = Running();
   if (!call) return std::nullopt;
-  const Deadline late = call->deadline - RollLead(call->timeout);
+  const Deadline late = call->deadline - QueryLead(call->timeout);
   if (HasPassed(late)) return call;
   alarm_.Set(late);
   return std::nullopt;

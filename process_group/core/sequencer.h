@@ -48,8 +48,8 @@ class Task {
 // Thread-safe.
 class Sequencer {
  public:
-  Sequencer(Backend& backend, Health& health, Journal& journal, Alarm& alarm,
-            SerialExecutor& callbacks);
+  Sequencer(Backend& backend, ErrorState& errors, FlightRecorder& recorder,
+            Alarm& alarm, SerialExecutor& callbacks);
 
   // For a request in host memory.
   Work Submit(const Request& request, const CallOptions& options,
@@ -119,8 +119,8 @@ class Sequencer {
   Backend& backend_;
   const int rank_;
   const int size_;
-  Health& health_;
-  Journal& journal_;
+  ErrorState& errors_;
+  FlightRecorder& recorder_;
   Alarm& alarm_;
   SerialExecutor& callbacks_;
   Runner runner_;

@@ -24,10 +24,11 @@ namespace {
 using ::gloo::transport::Context;
 using Buffer = ::gloo::transport::UnboundBuffer;
 
-// Gloo's slots: one for each channel, one for Linger and one for Open.
+// Gloo's slots: one for each channel, one for Flush and one for
+// ExchangeHeaders.
 uint64_t SlotOf(Channel channel) { return static_cast<uint64_t>(channel); }
 constexpr uint64_t kEchoSlot = kChannels;
-constexpr uint64_t kGreetingSlot = kChannels + 1;
+constexpr uint64_t kHeaderSlot = kChannels + 1;
 
 // Gloo writes to its sockets without MSG_NOSIGNAL, on posting a receive too, so
 // a dead peer would kill this process. This holds the signal and discards it.
@@ -63,7 +64,7 @@ class GlooBackend final : public Backend {
     }
   }
 
-  // Leaves a send pending for each peer, which that peer's Linger collects.
+  // Leaves a send pending for each peer, which that peer's Flush collects.
   absl::Status OfferEchoes() {
     const SigpipeGuard guard;
     return Catching([&] {
@@ -87,15 +88,16 @@ class GlooBackend final : public Backend {
   }
 
   // Gloo sends nothing until it has heard that the receive is posted, which
-  // doubles the time of a short message. But every Open has the same receives,
-  // so each posts those of the next, into a second space.
-  absl::Status Open(const Greeting& mine, absl::Span<Greeting> all) override {
-    const size_t half = greeting_room() * size();
-    const MutableBytes both = greetings_.Get(2 * half);
+  // doubles the time of a short message. But every ExchangeHeaders has the same
+  // receives, so each posts those of the next, into a second space.
+  absl::Status ExchangeHeaders(const CallHeader& mine,
+                               absl::Span<CallHeader> all) override {
+    const size_t half = header_room() * size();
+    const MutableBytes both = headers_.Get(2 * half);
     const MutableBytes space = both.subspan(opened_ % 2 * half, half);
     std::byte* const next_space = &both[++opened_ % 2 * half];
     const SigpipeGuard guard;
-    return bruck_.Greet(
+    return bruck_.ExchangeHeaders(
         mine, space, all,
         [&](absl::Span<const Outgoing> sends,
             absl::Span<const Incoming> receives) {
@@ -105,17 +107,17 @@ class GlooBackend final : public Backend {
           for (const auto& [peer, room] : receives) {
             std::vector<Posted>& early = early_[peer];
             if (early.empty()) {
-              status.Update(Post(kGreetingSlot, {}, {{peer, room}}, early));
+              status.Update(Post(kHeaderSlot, {}, {{peer, room}}, early));
             }
             std::ranges::move(early, std::back_inserter(posted));
             early.clear();
-            // This fails if the peer has sent its last greeting and left.
+            // This fails if the peer has sent its last call header and left.
             const MutableBytes next(next_space + (room.data() - space.data()),
                                     room.size());
-            if (!Post(kGreetingSlot, {}, {{peer, next}}, early).ok())
+            if (!Post(kHeaderSlot, {}, {{peer, next}}, early).ok())
               early.clear();
           }
-          status.Update(Post(kGreetingSlot, sends, {}, posted));
+          status.Update(Post(kHeaderSlot, sends, {}, posted));
           return Finish(status, posted);
         });
   }
@@ -126,7 +128,7 @@ class GlooBackend final : public Backend {
       {
         const SigpipeGuard guard;
         WEFT_RETURN_IF_ERROR(Catching(
-            [&] { letter_buffer_->recv(peers_, SlotOf(Channel::kLetter)); }));
+            [&] { letter_buffer_->recv(peers_, SlotOf(Channel::kControl)); }));
       }
       WEFT_RETURN_IF_ERROR(Wait(*letter_buffer_, /*is_send=*/false, peer));
       WEFT_RETURN_IF_ERROR(handler(peer, letter_));
@@ -140,13 +142,13 @@ class GlooBackend final : public Backend {
       buffer->abortWaitSend();
       buffer->abortWaitRecv();
     }
-    for (const int peer : peers_) Excuse(peer);
+    for (const int peer : peers_) OnPeerLeft(peer);
   }
 
   // A send is complete once the kernel has it, and closing a socket can discard
   // that. The request for an echo travels behind everything sent before, and
   // the peer's I/O thread answers it unaided, so the echo proves arrival.
-  void Linger(Deadline deadline) override {
+  void Flush(Deadline deadline) override {
     const SigpipeGuard guard;
     std::vector<Buffer*> asked;
     for (auto& [peer, echo] : echoes_) {
@@ -165,7 +167,7 @@ class GlooBackend final : public Backend {
   }
 
   // A process that the peer has forked keeps its sockets open, and silent.
-  void Excuse(int peer) override {
+  void OnPeerLeft(int peer) override {
     const auto echo = echoes_.find(peer);
     if (echo != echoes_.end()) echo->second.answer->abortWaitRecv();
   }
@@ -267,12 +269,12 @@ class GlooBackend final : public Backend {
   std::vector<int> group_ranks_;
 
   // Stays posted after Abort, so that leaving need not close the connections.
-  std::array<std::byte, kMaxLetterSize> letter_ = {};
+  std::array<std::byte, kMaxControlSize> letter_ = {};
   const std::unique_ptr<Buffer> letter_buffer_;
   std::map<int, Echo> echoes_;  // By peer.
 
   Bruck bruck_{rank(), size()};
-  Scratch greetings_;
+  Scratch headers_;
   uint64_t opened_ = 0;
   std::map<int, std::vector<Posted>> early_;  // By peer: one receive, or none.
 

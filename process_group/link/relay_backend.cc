@@ -81,8 +81,8 @@ class RelayBackend final : public Backend {
   }
 
   absl::Status Listen(LetterHandler handler) override {
-    constexpr auto kIndex = static_cast<uint8_t>(Channel::kLetter);
-    std::array<std::byte, kMaxLetterSize> letter = {};
+    constexpr auto kIndex = static_cast<uint8_t>(Channel::kControl);
+    std::array<std::byte, kMaxControlSize> letter = {};
     while (true) {
       Lock lock(mutex_);
       changed_[kIndex].wait(lock,
@@ -102,7 +102,7 @@ class RelayBackend final : public Backend {
   }
 
   // Once the relay has read a frame, it delivers it whatever the sender does.
-  void Linger(Deadline deadline) override {
+  void Flush(Deadline deadline) override {
     connection_->Send(net::WireWriter().U8(kFlush).view(), deadline)
         .IgnoreError();
     Lock lock(mutex_);
@@ -233,7 +233,7 @@ class RelayBackend final : public Backend {
         flow.held += Cost(piece.data.size());
         if (flow.held > window_) return false;
         flow.arrived.push_back(std::move(piece));
-        if (static_cast<Channel>(channel) == Channel::kLetter) {
+        if (static_cast<Channel>(channel) == Channel::kControl) {
           writers_.push_back(static_cast<int>(peer));
         }
       }

@@ -11,7 +11,7 @@
 
 namespace weft::mpi {
 
-Depot::~Depot() {
+BounceBuffer::~BounceBuffer() {
   if (std::ranges::any_of(batches_, [](auto& each) { return !each.empty(); })) {
     Abandon(std::move(memory_));
   }
@@ -19,7 +19,7 @@ Depot::~Depot() {
 
 // Within a host, MPI has the kernel copy a message out of the sender's memory,
 // which first looks up and pins each page. A huge page makes that one step.
-absl::StatusOr<MutableBytes> Depot::Get(size_t size) {
+absl::StatusOr<MutableBytes> BounceBuffer::Get(size_t size) {
   constexpr size_t kHugePage = 2 << 20;
   if (kPageSkew + size > capacity_) {
     const size_t capacity =
@@ -36,7 +36,7 @@ absl::StatusOr<MutableBytes> Depot::Get(size_t size) {
   return MutableBytes(static_cast<std::byte*>(memory_.get()) + kPageSkew, size);
 }
 
-void Depot::Send(int batch, const Outgoing& message) {
+void BounceBuffer::Send(int batch, const Outgoing& message) {
   if (message.data.empty() || !status_.ok()) return;
   Posted& posted = batches_[batch].emplace_back();
   status_ = Check(
@@ -45,7 +45,7 @@ void Depot::Send(int batch, const Outgoing& message) {
       "MPI_Isend");
 }
 
-void Depot::Receive(int batch, const Incoming& message) {
+void BounceBuffer::Receive(int batch, const Incoming& message) {
   if (message.data.empty() || !status_.ok()) return;
   Posted& posted = batches_[batch].emplace_back(Posted{.is_receive = true});
   status_ = Check(
@@ -54,7 +54,7 @@ void Depot::Receive(int batch, const Incoming& message) {
       "MPI_Irecv");
 }
 
-absl::Status Depot::Wait(int batch) {
+absl::Status BounceBuffer::Wait(int batch) {
   std::vector<Posted>& posted = batches_[batch];
   Poll([&] {
     if (aborted_) status_.Update(BackendAborted());
@@ -71,7 +71,7 @@ absl::Status Depot::Wait(int batch) {
   return status_;
 }
 
-void Depot::CancelReceives() {
+void BounceBuffer::CancelReceives() {
   for (std::vector<Posted>& batch : batches_) {
     for (Posted& posted : batch) {
       if (posted.is_receive) CancelReceive(posted.request);

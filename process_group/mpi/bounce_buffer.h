@@ -20,17 +20,17 @@ namespace weft::mpi {
 
 // For one thread at a time. After an error it is only destroyed, and if MPI may
 // still use the memory then, that is abandoned.
-class Depot {
+class BounceBuffer {
  public:
   // Messages are posted in batches, which are numbered from 0 and awaited
   // apart.
   static constexpr int kBatches = 6;
 
-  Depot(MPI_Comm comm, int tag, const std::atomic<bool>& aborted)
+  BounceBuffer(MPI_Comm comm, int tag, const std::atomic<bool>& aborted)
       : comm_(comm), tag_(tag), aborted_(aborted) {}
-  Depot(const Depot&) = delete;
-  Depot& operator=(const Depot&) = delete;
-  ~Depot();
+  BounceBuffer(const BounceBuffer&) = delete;
+  BounceBuffer& operator=(const BounceBuffer&) = delete;
+  ~BounceBuffer();
 
   // Valid until the next call, which needs every batch to have been awaited.
   absl::StatusOr<MutableBytes> Get(size_t size);

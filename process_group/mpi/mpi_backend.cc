@@ -81,15 +81,15 @@ class MpiBackend final : public Backend {
   MpiBackend(int rank, int size, MPI_Comm comm)
       : Backend(rank, size),
         comm_(comm),
-        depot_(comm, /*tag=*/kChannels, aborted_),
+        bounce_buffer_(comm, /*tag=*/kChannels, aborted_),
         bruck_(rank, size),
-        reducer_(depot_, rank, size),
+        reducer_(bounce_buffer_, rank, size),
         sending_(static_cast<size_t>(kChannels) * size),
         receiving_(static_cast<size_t>(kChannels) * size) {}
 
   ~MpiBackend() override {
     letters_.Cancel();
-    depot_.CancelReceives();
+    bounce_buffer_.CancelReceives();
     for (Stage& stage : receiving_) stage.Cancel();
     if (left_healthy_) Retire(comm_);
   }
@@ -118,11 +118,11 @@ class MpiBackend final : public Backend {
   }
 
   absl::Status Listen(LetterHandler handler) override {
-    const MutableBytes letter = letters_.Get(kMaxLetterSize + 1);
+    const MutableBytes letter = letters_.Get(kMaxControlSize + 1);
     while (true) {
       absl::Status status =
           Check(MPI_Irecv(letter.data(), Count(letter), MPI_BYTE,
-                          MPI_ANY_SOURCE, static_cast<int>(Channel::kLetter),
+                          MPI_ANY_SOURCE, static_cast<int>(Channel::kControl),
                           comm_, letters_.request()),
                 "MPI_Irecv");
       MPI_Status result;
@@ -134,24 +134,27 @@ class MpiBackend final : public Backend {
 
   void Abort() override { aborted_ = true; }
 
-  void Linger(Deadline /*deadline*/) override { left_healthy_ = true; }
+  void Flush(Deadline /*deadline*/) override { left_healthy_ = true; }
 
-  absl::Status Open(const Greeting& mine, absl::Span<Greeting> all) override {
+  absl::Status ExchangeHeaders(const CallHeader& mine,
+                               absl::Span<CallHeader> all) override {
     WEFT_ASSIGN_OR_RETURN(const MutableBytes space,
-                          depot_.Get(greeting_room() * size()));
-    // Peers have these lines, so this beats the copy that Greet would make.
+                          bounce_buffer_.Get(header_room() * size()));
+    // Peers have these lines, so this beats the copy that ExchangeHeaders would
+    // make.
     const MutableBytes payload =
         space.subspan(EncodedSize(0), mine.payload.size());
     shm::CopyInVectors(mine.payload, payload.data());
-    WEFT_RETURN_IF_ERROR(bruck_.Greet({mine.descriptor, payload}, space, all,
-                                      [&](absl::Span<const Outgoing> sends,
-                                          absl::Span<const Incoming> receives) {
-                                        for (const Incoming& message : receives)
-                                          depot_.Receive(0, message);
-                                        for (const Outgoing& message : sends)
-                                          depot_.Send(0, message);
-                                        return depot_.Wait(0);
-                                      }));
+    WEFT_RETURN_IF_ERROR(
+        bruck_.ExchangeHeaders({mine.descriptor, payload}, space, all,
+                               [&](absl::Span<const Outgoing> sends,
+                                   absl::Span<const Incoming> receives) {
+                                 for (const Incoming& message : receives)
+                                   bounce_buffer_.Receive(0, message);
+                                 for (const Outgoing& message : sends)
+                                   bounce_buffer_.Send(0, message);
+                                 return bounce_buffer_.Wait(0);
+                               }));
     all[rank()] = mine;  // A peer that read the copy took it from this cache.
     return absl::OkStatus();
   }
@@ -332,7 +335,7 @@ class MpiBackend final : public Backend {
   MPI_Comm comm_;
   std::atomic<bool> aborted_ = false;
   bool left_healthy_ = false;
-  Depot depot_;
+  BounceBuffer bounce_buffer_;
   Bruck bruck_;
   Reducer reducer_;
   Stage collective_;
@@ -348,7 +351,7 @@ int NextTag(int rank, int size) {
   int found = 0;
   MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &highest, &found);
   static std::atomic<int64_t> turn = 0;
-  // Open MPI adds to the tag, so stay well below the limit.
+  // ExchangeHeaders MPI adds to the tag, so stay well below the limit.
   return static_cast<int>((turn++ * size + rank) % (*highest / 2));
 }
 

@@ -26,7 +26,7 @@ class Reducer::Call {
 
   Call(Reducer& reducer, MutableBytes memory, int root, Bytes in,
        MutableBytes out)
-      : depot_(reducer.depot_),
+      : bounce_buffer_(reducer.bounce_buffer_),
         inputs_(reducer.inputs_),
         rank_(reducer.rank_),
         size_(reducer.size_),
@@ -48,13 +48,13 @@ class Reducer::Call {
       if (step >= 2 && !is_pair()) WEFT_RETURN_IF_ERROR(Collect(step - 2));
     }
     for (size_t slot = 0; slot < kSlots; ++slot) {
-      WEFT_RETURN_IF_ERROR(depot_.Wait(Batch(slot, kDeparting)));
+      WEFT_RETURN_IF_ERROR(bounce_buffer_.Wait(Batch(slot, kDeparting)));
     }
     return absl::OkStatus();
   }
 
  private:
-  static_assert(kSlots * kCells <= Depot::kBatches);
+  static_assert(kSlots * kCells <= BounceBuffer::kBatches);
 
   bool is_pair() const { return size_ == 2; }
   bool Wants(int rank) const {
@@ -85,21 +85,21 @@ class Reducer::Call {
   }
 
   absl::Status Deal(size_t block) {
-    WEFT_RETURN_IF_ERROR(depot_.Wait(Batch(block, kDeparting)));
+    WEFT_RETURN_IF_ERROR(bounce_buffer_.Wait(Batch(block, kDeparting)));
     const size_t own_size = Part(in_, block, rank_).size();
     ForEachPeer([&](int peer) {
       const Bytes part = Part(in_, block, peer);
       const MutableBytes staged = At(block, kDeparting, peer, part.size());
       shm::CopyInVectors(part, staged.data());
-      depot_.Send(Batch(block, kDeparting), {peer, staged});
-      depot_.Receive(Batch(block, kArriving),
-                     {peer, At(block, kArriving, peer, own_size)});
+      bounce_buffer_.Send(Batch(block, kDeparting), {peer, staged});
+      bounce_buffer_.Receive(Batch(block, kArriving),
+                             {peer, At(block, kArriving, peer, own_size)});
     });
     return absl::OkStatus();
   }
 
   absl::Status Combine(size_t block, const Reduction& reduction) {
-    WEFT_RETURN_IF_ERROR(depot_.Wait(Batch(block, kArriving)));
+    WEFT_RETURN_IF_ERROR(bounce_buffer_.Wait(Batch(block, kArriving)));
     const Bytes own = Part(in_, block, rank_);
     ForEachPeer([&](int peer) {
       inputs_[peer] = At(block, kArriving, peer, own.size()).data();
@@ -125,15 +125,16 @@ class Reducer::Call {
     const Bytes result = reduce_into(At(block, kResult, rank_, own.size()));
     ForEachPeer([&](int peer) {
       const size_t size = Part(out_, block, peer).size();
-      if (Wants(peer)) depot_.Send(Batch(block, kResult), {peer, result});
-      depot_.Receive(Batch(block, kResult),
-                     {peer, At(block, kResult, peer, size)});
+      if (Wants(peer))
+        bounce_buffer_.Send(Batch(block, kResult), {peer, result});
+      bounce_buffer_.Receive(Batch(block, kResult),
+                             {peer, At(block, kResult, peer, size)});
     });
     return absl::OkStatus();
   }
 
   absl::Status Collect(size_t block) {
-    WEFT_RETURN_IF_ERROR(depot_.Wait(Batch(block, kResult)));
+    WEFT_RETURN_IF_ERROR(bounce_buffer_.Wait(Batch(block, kResult)));
     for (int rank = 0; rank < size_; ++rank) {
       const MutableBytes to = Part(out_, block, rank);
       writer_.Write(At(block, kResult, rank, to.size()), to.data());
@@ -141,7 +142,7 @@ class Reducer::Call {
     return absl::OkStatus();
   }
 
-  Depot& depot_;
+  BounceBuffer& bounce_buffer_;
   std::vector<const void*>& inputs_;
   const int rank_;
   const int size_;
@@ -156,9 +157,9 @@ class Reducer::Call {
 
 absl::Status Reducer::ReduceTo(int root, Bytes in, MutableBytes out,
                                const Reduction& reduction) {
-  WEFT_ASSIGN_OR_RETURN(
-      const MutableBytes memory,
-      depot_.Get(Call::kSlots * Call::kCells * size_ * CellSize(size_)));
+  WEFT_ASSIGN_OR_RETURN(const MutableBytes memory,
+                        bounce_buffer_.Get(Call::kSlots * Call::kCells * size_ *
+                                           CellSize(size_)));
   return Call(*this, memory, root, in, out).Run(reduction);
 }
 

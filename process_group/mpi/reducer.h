@@ -19,8 +19,11 @@ namespace weft::mpi {
 
 class Reducer {
  public:
-  Reducer(Depot& depot, int rank, int size)
-      : depot_(depot), rank_(rank), size_(size), inputs_(size) {}
+  Reducer(BounceBuffer& bounce_buffer, int rank, int size)
+      : bounce_buffer_(bounce_buffer),
+        rank_(rank),
+        size_(size),
+        inputs_(size) {}
 
   // As Backend::ReduceTo.
   absl::Status ReduceTo(int root, Bytes in, MutableBytes out,
@@ -29,7 +32,7 @@ class Reducer {
  private:
   class Call;
 
-  Depot& depot_;
+  BounceBuffer& bounce_buffer_;
   const int rank_;
   const int size_;
   std::vector<const void*> inputs_;

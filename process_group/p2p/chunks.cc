@@ -14,36 +14,36 @@ bool CanGoDirect(const Backend& backend, const Tensor& tensor, int peer) {
          tensor.nbytes() >= kSmallest && carrier->Reaches(peer);
 }
 
-absl::Status SendParcel(Backend& backend, int peer, Device& device, Bytes data,
-                        DeviceBackend::Reservation reservation) {
+absl::Status SendChunk(Backend& backend, int peer, Device& device, Bytes data,
+                       DeviceBackend::Reservation reservation) {
   if (reservation != nullptr) {
-    return backend.device_backend()->SendParcel(peer, data,
-                                                std::move(reservation));
+    return backend.device_backend()->SendChunk(peer, data,
+                                               std::move(reservation));
   }
   if (&device == &Device::Host()) {
-    return backend.Transfer(Channel::kParcel, {{peer, data}}, {});
+    return backend.Transfer(Channel::kChunk, {{peer, data}}, {});
   }
   WEFT_ASSIGN_OR_RETURN(StagingBuffer buffer,
                         StagingBuffer::Take(device, data.size()));
   buffer.Copy(data, buffer.bytes().data());
   WEFT_RETURN_IF_ERROR(buffer.Finish());
-  return backend.Transfer(Channel::kParcel, {{peer, buffer.bytes()}}, {});
+  return backend.Transfer(Channel::kChunk, {{peer, buffer.bytes()}}, {});
 }
 
-absl::Status ReceiveParcel(Backend& backend, int peer, Device& device,
-                           MutableBytes data,
-                           DeviceBackend::Reservation reservation) {
+absl::Status ReceiveChunk(Backend& backend, int peer, Device& device,
+                          MutableBytes data,
+                          DeviceBackend::Reservation reservation) {
   if (reservation != nullptr) {
-    return backend.device_backend()->ReceiveParcel(peer, data,
-                                                   std::move(reservation));
+    return backend.device_backend()->ReceiveChunk(peer, data,
+                                                  std::move(reservation));
   }
   if (&device == &Device::Host()) {
-    return backend.Transfer(Channel::kParcel, {}, {{peer, data}});
+    return backend.Transfer(Channel::kChunk, {}, {{peer, data}});
   }
   WEFT_ASSIGN_OR_RETURN(StagingBuffer buffer,
                         StagingBuffer::Take(device, data.size()));
   WEFT_RETURN_IF_ERROR(
-      backend.Transfer(Channel::kParcel, {}, {{peer, buffer.bytes()}}));
+      backend.Transfer(Channel::kChunk, {}, {{peer, buffer.bytes()}}));
   buffer.Copy(buffer.bytes(), data.data());
   return buffer.Finish();
 }

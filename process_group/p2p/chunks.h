@@ -1,4 +1,4 @@
-// Moves one parcel of a send, wherever its two ends have their memory.
+// Moves one chunk of a send, wherever its two ends have their memory.
 
 #ifndef WEFT_PROCESS_GROUP_P2P_CHUNKS_H_
 #define WEFT_PROCESS_GROUP_P2P_CHUNKS_H_
@@ -17,16 +17,16 @@ namespace weft {
 // and get their reservations; otherwise it crosses in host memory.
 bool CanGoDirect(const Backend& backend, const Tensor& tensor, int peer);
 
-// A large send goes in parcels of this size, taking turns with the others. One
+// A large send goes in chunks of this size, taking turns with the others. One
 // that is direct goes whole.
-constexpr size_t ParcelSize(bool direct) { return direct ? SIZE_MAX : 4 << 20; }
+constexpr size_t ChunkSize(bool direct) { return direct ? SIZE_MAX : 4 << 20; }
 
 // `data` is on `device`, and ready. It goes direct if there is a reservation.
-absl::Status SendParcel(Backend& backend, int peer, Device& device, Bytes data,
-                        DeviceBackend::Reservation reservation);
-absl::Status ReceiveParcel(Backend& backend, int peer, Device& device,
-                           MutableBytes data,
-                           DeviceBackend::Reservation reservation);
+absl::Status SendChunk(Backend& backend, int peer, Device& device, Bytes data,
+                       DeviceBackend::Reservation reservation);
+absl::Status ReceiveChunk(Backend& backend, int peer, Device& device,
+                          MutableBytes data,
+                          DeviceBackend::Reservation reservation);
 
 }  // namespace weft
 

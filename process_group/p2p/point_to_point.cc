@@ -15,7 +15,7 @@ namespace weft {
 namespace {
 
 // What fits in a letter beside its header travels with the offer.
-constexpr size_t kRidingSize = kMaxLetterSize - 32;
+constexpr size_t kRidingSize = kMaxControlSize - 32;
 
 // Between two tries for a reservation, and about what staging moves meanwhile.
 constexpr absl::Duration kPause = absl::Microseconds(200);
@@ -31,7 +31,7 @@ absl::Status Malformed(int peer) {
 
 }  // namespace
 
-std::string Mailbox::Pending::Label() const {
+std::string PointToPoint::Pending::Label() const {
   return absl::StrCat(is_send ? "send to " : "recv from ",
                       message.peer == kAnySource && !is_send
                           ? "any rank"
@@ -39,31 +39,31 @@ std::string Mailbox::Pending::Label() const {
                       " with tag ", message.tag);
 }
 
-bool Mailbox::Pending::Rides() const {
+bool PointToPoint::Pending::IsInline() const {
   return ready == nullptr && message.tensor.nbytes() <= kRidingSize;
 }
 
-Mailbox::Mailbox(Backend& backend, Health& health, Journal& journal,
-                 Alarm& alarm, SerialExecutor& callbacks,
-                 SerialExecutor& reaper)
+PointToPoint::PointToPoint(Backend& backend, ErrorState& errors,
+                           FlightRecorder& recorder, Alarm& alarm,
+                           SerialExecutor& callbacks, SerialExecutor& reaper)
     : backend_(backend),
-      health_(health),
-      journal_(journal),
+      errors_(errors),
+      recorder_(recorder),
       alarm_(alarm),
       callbacks_(callbacks),
       reaper_(reaper),
       peers_(backend.size()) {
-  static_assert(sizeof(Letter) + kRidingSize == kMaxLetterSize);
+  static_assert(sizeof(Letter) + kRidingSize == kMaxControlSize);
 }
 
-absl::Status Mailbox::Start() {
+absl::Status PointToPoint::Start() {
   WEFT_ASSIGN_OR_RETURN(listener_,
                         StartThread("weft-listener", [this] { Listen(); }));
   return absl::OkStatus();
 }
 
-absl::Status Mailbox::Prepare(Pending& pending, Stream* stream,
-                              absl::Duration timeout) const {
+absl::Status PointToPoint::Prepare(Pending& pending, Stream* stream,
+                                   absl::Duration timeout) const {
   auto& [tensor, peer, tag] = pending.message;
   if (peer < (pending.is_send ? 0 : kAnySource) || peer >= backend_.size()) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -91,7 +91,7 @@ absl::Status Mailbox::Prepare(Pending& pending, Stream* stream,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Mailbox::Pending>> Mailbox::Prepare(
+absl::StatusOr<std::vector<PointToPoint::Pending>> PointToPoint::Prepare(
     absl::Span<const Message> sends, absl::Span<const Message> receives,
     Stream* stream, absl::Duration timeout) const {
   std::vector<Pending> all;
@@ -102,31 +102,31 @@ absl::StatusOr<std::vector<Mailbox::Pending>> Mailbox::Prepare(
       Pending& pending = all.emplace_back(Pending{message, is_send});
       if (absl::Status status = Prepare(pending, stream, timeout);
           !status.ok()) {
-        return health_.Annotate(pending.Label(), status);
+        return errors_.Annotate(pending.Label(), status);
       }
       accesses.push_back({&message.tensor, !is_send, index++});
     }
   }
   const absl::Status status = CheckDisjoint(absl::MakeSpan(accesses));
-  if (!status.ok()) return health_.Annotate("send_recv", status);
+  if (!status.ok()) return errors_.Annotate("send_recv", status);
   return all;
 }
 
-Work Mailbox::Post(absl::Span<const Message> sends,
-                   absl::Span<const Message> receives, Stream* stream,
-                   absl::Duration timeout) {
+Work PointToPoint::Post(absl::Span<const Message> sends,
+                        absl::Span<const Message> receives, Stream* stream,
+                        absl::Duration timeout) {
   absl::StatusOr<std::vector<Pending>> all =
       Prepare(sends, receives, stream, timeout);
   std::lock_guard lock(mutex_);
-  if (health_.failed()) {
-    return Work(health_.Error(sends.size() + receives.size() != 1 ? "send_recv"
+  if (errors_.failed()) {
+    return Work(errors_.Error(sends.size() + receives.size() != 1 ? "send_recv"
                               : sends.empty()
                                   ? Pending{receives[0], false}.Label()
                                   : Pending{sends[0], true}.Label()));
   }
   if (!all.ok() || all->empty()) return Work(all.status());
   if (state_ != kOpen) {
-    return Work(health_.Annotate(
+    return Work(errors_.Annotate(
         "send_recv", absl::CancelledError("the group is being destroyed")));
   }
 
@@ -135,12 +135,12 @@ Work Mailbox::Post(absl::Span<const Message> sends,
   batch->timeout = absl::ToChronoNanoseconds(
       std::clamp(timeout, absl::ZeroDuration(), kLongestTimeout));
   batch->deadline = DeadlineAfter(timeout);
-  alarm_.Set(batch->deadline - RollLead(batch->timeout));
+  alarm_.Set(batch->deadline - QueryLead(batch->timeout));
   for (Pending& pending : *all) {
     const Id id = next_id_++;
     const bool is_send = pending.is_send;
     const auto& [tensor, peer, tag] = pending.message;
-    pending.entry = journal_.StartMessage(
+    pending.entry = recorder_.StartMessage(
         {{}, is_send, peer, tag, tensor.dtype(), tensor.numel()});
     pending.batch = batch;
     pending_[id] = std::move(pending);
@@ -149,7 +149,7 @@ Work Mailbox::Post(absl::Span<const Message> sends,
   return batch->completion.work();
 }
 
-void Mailbox::StartSend(Id id) {
+void PointToPoint::StartSend(Id id) {
   Pending& send = pending_[id];
   const Message& message = send.message;
   send.direct = CanGoDirect(backend_, message.tensor, message.peer);
@@ -157,7 +157,7 @@ void Mailbox::StartSend(Id id) {
   const bool to_self = message.peer == backend_.rank();
   const Letter offer = {.kind = Letter::kOffer,
                         .dtype = message.tensor.dtype(),
-                        .rides = to_self || send.Rides(),
+                        .is_inline = to_self || send.IsInline(),
                         .direct = send.direct,
                         .tag = message.tag,
                         .count = message.tensor.numel(),
@@ -165,14 +165,14 @@ void Mailbox::StartSend(Id id) {
   if (to_self) {
     // Copied if it has to wait, so that a thread can send, and then receive.
     OnOffer(message.peer, offer, payload);
-    if (!health_.failed()) Finish(id, absl::OkStatus());
+    if (!errors_.failed()) Finish(id, absl::OkStatus());
     return;
   }
   CheckPeerPresent(send);
-  Send(message.peer, offer, offer.rides ? payload : Bytes());
+  Send(message.peer, offer, offer.is_inline ? payload : Bytes());
 }
 
-void Mailbox::StartReceive(Id id) {
+void PointToPoint::StartReceive(Id id) {
   const Pending& receive = pending_[id];
   const Message& message = receive.message;
   if (const std::optional<Offer> offer =
@@ -184,7 +184,7 @@ void Mailbox::StartReceive(Id id) {
   }
 }
 
-void Mailbox::OnOffer(int peer, const Letter& letter, Bytes payload) {
+void PointToPoint::OnOffer(int peer, const Letter& letter, Bytes payload) {
   if (const std::optional<Id> id = receives_.Pop(letter.tag, peer)) {
     Match(*id, peer, letter, payload);
   } else if (state_ == kOpen) {
@@ -195,15 +195,15 @@ void Mailbox::OnOffer(int peer, const Letter& letter, Bytes payload) {
   }
 }
 
-void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
+void PointToPoint::Match(Id id, int peer, const Letter& letter, Bytes payload) {
   Pending& receive = pending_[id];
   receive.message.peer = peer;
   const Tensor& tensor = receive.message.tensor;
   if (letter.dtype != tensor.dtype() || letter.count != tensor.numel()) {
-    health_.Fail(
+    errors_.Fail(
         receive.Label(),
         absl::InvalidArgumentError(absl::StrCat(
-            Describe(health_.members(), peer), " sent ", Name(letter.dtype),
+            Describe(errors_.members(), peer), " sent ", Name(letter.dtype),
             "[", letter.count, "], rank ", backend_.rank(), " expected ",
             Name(tensor.dtype()), "[", tensor.numel(), "]")));
     return;
@@ -214,9 +214,9 @@ void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
                              .direct = receive.direct,
                              .send = letter.send,
                              .receive = id};
-  const auto accept = [this, peer, acceptance, rides = letter.rides] {
+  const auto accept = [this, peer, acceptance, is_inline = letter.is_inline] {
     if (peer != backend_.rank()) Send(peer, acceptance, {});
-    if (rides) Finish(acceptance.receive, absl::OkStatus());
+    if (is_inline) Finish(acceptance.receive, absl::OkStatus());
   };
   if (receive.ready == nullptr) {
     CopyBytes(payload, BytesIn(tensor).data());
@@ -234,23 +234,23 @@ void Mailbox::Match(Id id, int peer, const Letter& letter, Bytes payload) {
             });
 }
 
-void Mailbox::PostToPorter(absl::AnyInvocable<absl::Status()> then) {
-  if (health_.failed()) return;
+void PointToPoint::PostToPorter(absl::AnyInvocable<absl::Status()> then) {
+  if (errors_.failed()) return;
   const absl::Status posted =
       porter_.Post([this, then = std::move(then)]() mutable {
         const absl::Status status = then();
-        if (!status.ok()) health_.Fail(kWaiting, status);
+        if (!status.ok()) errors_.Fail(kWaiting, status);
         std::lock_guard lock(mutex_);
         --errands_;
         settled_.notify_all();
       });
-  if (!posted.ok()) return health_.Fail(kWaiting, posted);
+  if (!posted.ok()) return errors_.Fail(kWaiting, posted);
   ++errands_;
 }
 
 // Goes to the back of the queue until then, so that it holds up no other.
-void Mailbox::WhenReady(std::shared_ptr<Event> ready,
-                        absl::AnyInvocable<absl::Status()> then) {
+void PointToPoint::WhenReady(std::shared_ptr<Event> ready,
+                             absl::AnyInvocable<absl::Status()> then) {
   PostToPorter(
       [this, ready = std::move(ready), then = std::move(then)]() mutable {
         absl::Status status = ready->Wait(absl::Milliseconds(1));
@@ -262,7 +262,7 @@ void Mailbox::WhenReady(std::shared_ptr<Event> ready,
       });
 }
 
-Mailbox::Pending* Mailbox::Find(Id id, bool is_send, int peer) {
+PointToPoint::Pending* PointToPoint::Find(Id id, bool is_send, int peer) {
   const auto found = pending_.find(id);
   return found != pending_.end() && found->second.is_send == is_send &&
                  found->second.message.peer == peer
@@ -270,53 +270,53 @@ Mailbox::Pending* Mailbox::Find(Id id, bool is_send, int peer) {
              : nullptr;
 }
 
-absl::Status Mailbox::OnAccept(int peer, const Letter& letter) {
+absl::Status PointToPoint::OnAccept(int peer, const Letter& letter) {
   Pending* const send = Find(letter.send, /*is_send=*/true, peer);
   if (send == nullptr || send->matched || (letter.direct && !send->direct)) {
     return Malformed(peer);
   }
   send->matched = true;
-  if (send->Rides()) {
+  if (send->IsInline()) {
     Finish(letter.send, absl::OkStatus());
   } else if (send->ready == nullptr) {
-    StartParcels(peer, letter);
+    StartChunks(peer, letter);
   } else {
     WhenReady(send->ready, [=, this] {
       std::lock_guard lock(mutex_);
-      StartParcels(peer, letter);
+      StartChunks(peer, letter);
       return absl::OkStatus();
     });
   }
   return absl::OkStatus();
 }
 
-void Mailbox::StartParcels(int peer, Letter letter) {
+void PointToPoint::StartChunks(int peer, Letter letter) {
   Pending& send = pending_[letter.send];
-  if (!letter.direct) return SendParcels(peer, letter, 0);
+  if (!letter.direct) return SendChunks(peer, letter, 0);
   send.reservation = backend_.device_backend()->Reserve();
   if (send.reservation == nullptr) return OnNoReservation(peer, letter);
   letter.kind = Letter::kReserve;
   Send(peer, letter, {});
 }
 
-void Mailbox::OnNoReservation(int peer, const Letter& letter) {
+void PointToPoint::OnNoReservation(int peer, const Letter& letter) {
   Pending& send = pending_[letter.send];
   send.reservation = nullptr;
   if (++send.failed_reservations * kStagedPerPause >
       send.message.tensor.nbytes()) {
-    return SendParcels(peer, letter, 0);
+    return SendChunks(peer, letter, 0);
   }
   PostToPorter([this, peer, again = letter]() mutable {
     // Two messages that cross refuse each other, so one must come back first.
     absl::SleepFor(backend_.rank() < peer ? kPause / 4 : kPause);
     again.direct = true;
     std::lock_guard lock(mutex_);
-    StartParcels(peer, again);
+    StartChunks(peer, again);
     return absl::OkStatus();
   });
 }
 
-absl::Status Mailbox::OnReserve(int peer, Letter letter) {
+absl::Status PointToPoint::OnReserve(int peer, Letter letter) {
   Pending* const receive = Find(letter.receive, /*is_send=*/false, peer);
   if (receive == nullptr || !receive->direct || receive->reservation) {
     return Malformed(peer);
@@ -328,27 +328,27 @@ absl::Status Mailbox::OnReserve(int peer, Letter letter) {
   return absl::OkStatus();
 }
 
-absl::Status Mailbox::OnReserved(int peer, const Letter& letter) {
+absl::Status PointToPoint::OnReserved(int peer, const Letter& letter) {
   Pending* const send = Find(letter.send, /*is_send=*/true, peer);
   if (send == nullptr || send->reservation == nullptr) return Malformed(peer);
-  letter.direct ? SendParcels(peer, letter, 0) : OnNoReservation(peer, letter);
+  letter.direct ? SendChunks(peer, letter, 0) : OnNoReservation(peer, letter);
   return absl::OkStatus();
 }
 
-void Mailbox::SendParcels(int peer, Letter letter, size_t sent) {
+void PointToPoint::SendChunks(int peer, Letter letter, size_t sent) {
   Pending& send = pending_[letter.send];
-  letter.kind = Letter::kParcel;
+  letter.kind = Letter::kChunk;
   letter.direct = send.reservation != nullptr;
   Send(peer, letter, {},
        [=, this, &device = send.message.tensor.device(),
         all = BytesIn(send.message.tensor),
         reservation = std::move(send.reservation)]() mutable -> absl::Status {
-         const Bytes parcel = all.subspan(sent, ParcelSize(letter.direct));
-         WEFT_RETURN_IF_ERROR(SendParcel(backend_, peer, device, parcel,
-                                         std::move(reservation)));
+         const Bytes chunk = all.subspan(sent, ChunkSize(letter.direct));
+         WEFT_RETURN_IF_ERROR(
+             SendChunk(backend_, peer, device, chunk, std::move(reservation)));
          std::lock_guard lock(mutex_);
-         if (sent + parcel.size() < all.size()) {
-           SendParcels(peer, letter, sent + parcel.size());
+         if (sent + chunk.size() < all.size()) {
+           SendChunks(peer, letter, sent + chunk.size());
          } else {
            Finish(letter.send, absl::OkStatus());
          }
@@ -356,9 +356,9 @@ void Mailbox::SendParcels(int peer, Letter letter, size_t sent) {
        });
 }
 
-void Mailbox::Send(int peer, const Letter& letter, Bytes payload,
-                   absl::AnyInvocable<absl::Status()> then) {
-  if (health_.failed()) return;
+void PointToPoint::Send(int peer, const Letter& letter, Bytes payload,
+                        absl::AnyInvocable<absl::Status()> then) {
+  if (errors_.failed()) return;
   const auto operation = [peer] { return absl::StrCat("send to rank ", peer); };
   const absl::Status posted =
       sender_.Post([=, this, then = std::move(then)]() mutable {
@@ -372,23 +372,23 @@ void Mailbox::Send(int peer, const Letter& letter, Bytes payload,
           CopyBytes(payload, bytes.data() + sizeof(letter));
         }
         absl::Status status =
-            backend_.Transfer(Channel::kLetter, {{peer, bytes}}, {});
+            backend_.Transfer(Channel::kControl, {{peer, bytes}}, {});
         if (status.ok() && then) status = then();
-        if (!status.ok()) health_.FailWithSymptom(operation(), status);
+        if (!status.ok()) errors_.FailWithSymptom(operation(), status);
         std::lock_guard lock(mutex_);
         --errands_;
         settled_.notify_all();
       });
-  if (!posted.ok()) return health_.Fail(operation(), posted);
+  if (!posted.ok()) return errors_.Fail(operation(), posted);
   ++errands_;
   ++peers_[peer].letters_sent;
 }
 
-void Mailbox::Finish(Id id, const absl::Status& status) {
+void PointToPoint::Finish(Id id, const absl::Status& status) {
   auto node = pending_.extract(id);
   const std::shared_ptr<Batch> batch = std::move(node.mapped().batch);
-  journal_.FinishMessage(node.mapped().entry, status.ok(),
-                         node.mapped().message.peer);
+  recorder_.FinishMessage(node.mapped().entry, status.ok(),
+                          node.mapped().message.peer);
   if (!node.mapped().is_send) batch->source = node.mapped().message.peer;
   if (Tensor& tensor = node.mapped().message.tensor; !tensor.on_host()) {
     // Freeing device memory may wait for the whole device.
@@ -402,13 +402,13 @@ void Mailbox::Finish(Id id, const absl::Status& status) {
   settled_.notify_all();
 }
 
-void Mailbox::Listen() {
+void PointToPoint::Listen() {
   const absl::Status status =
       backend_.Listen([&](int peer, Bytes bytes) { return Read(peer, bytes); });
   std::unique_lock lock(mutex_);
   if (state_ == kClosed) return;
   lock.unlock();
-  health_.FailWithSymptom(kListening, status);
+  errors_.FailWithSymptom(kListening, status);
 
   // Whoever takes the lock after this sees the failure, and sends no more.
   lock.lock();
@@ -417,18 +417,18 @@ void Mailbox::Listen() {
   }
   while (!pending_.empty()) {
     const auto& [id, pending] = *pending_.begin();
-    Finish(id, health_.Interrupt(pending.Label()));
+    Finish(id, errors_.Interrupt(pending.Label()));
   }
 }
 
-absl::Status Mailbox::Read(int peer, Bytes bytes) {
+absl::Status PointToPoint::Read(int peer, Bytes bytes) {
   Letter letter;
   if (bytes.size() < sizeof(letter)) return Malformed(peer);
   std::memcpy(&letter, bytes.data(), sizeof(letter));
   bytes.remove_prefix(sizeof(letter));
   if (letter.kind > Letter::kReserved) return Malformed(peer);
-  if (letter.kind == Letter::kParcel) {
-    WEFT_RETURN_IF_ERROR(TakeParcel(peer, letter));
+  if (letter.kind == Letter::kChunk) {
+    WEFT_RETURN_IF_ERROR(TakeChunk(peer, letter));
   }
 
   std::lock_guard lock(mutex_);
@@ -436,8 +436,8 @@ absl::Status Mailbox::Read(int peer, Bytes bytes) {
   if (letter.kind == Letter::kOffer) {
     if (letter.dtype > kAllDTypes.back()) return Malformed(peer);
     const size_t size = letter.count * SizeOf(letter.dtype);
-    if (letter.rides && size > bytes.size()) return Malformed(peer);
-    OnOffer(peer, letter, letter.rides ? bytes.first(size) : Bytes());
+    if (letter.is_inline && size > bytes.size()) return Malformed(peer);
+    OnOffer(peer, letter, letter.is_inline ? bytes.first(size) : Bytes());
   } else if (letter.kind == Letter::kAccept) {
     WEFT_RETURN_IF_ERROR(OnAccept(peer, letter));
   } else if (letter.kind == Letter::kReserve) {
@@ -450,7 +450,7 @@ absl::Status Mailbox::Read(int peer, Bytes bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Mailbox::TakeParcel(int peer, const Letter& letter) {
+absl::Status PointToPoint::TakeChunk(int peer, const Letter& letter) {
   const Id id = letter.receive;
   std::unique_lock lock(mutex_);
   Pending* const found = Find(id, /*is_send=*/false, peer);
@@ -462,27 +462,27 @@ absl::Status Mailbox::TakeParcel(int peer, const Letter& letter) {
   receive.direct = false;
   DeviceBackend::Reservation reservation = std::move(receive.reservation);
   const MutableBytes all = BytesIn(receive.message.tensor);
-  const MutableBytes parcel =
-      all.subspan(receive.received, ParcelSize(letter.direct));
+  const MutableBytes chunk =
+      all.subspan(receive.received, ChunkSize(letter.direct));
   Device& device = receive.message.tensor.device();
 
   lock.unlock();
   WEFT_RETURN_IF_ERROR(
-      ReceiveParcel(backend_, peer, device, parcel, std::move(reservation)));
+      ReceiveChunk(backend_, peer, device, chunk, std::move(reservation)));
   lock.lock();
 
-  receive.received += parcel.size();
+  receive.received += chunk.size();
   if (receive.received == all.size()) Finish(id, absl::OkStatus());
   return absl::OkStatus();
 }
 
-void Mailbox::OnFarewell(int rank, int64_t letters) {
+void PointToPoint::OnFarewell(int rank, int64_t letters) {
   std::lock_guard lock(mutex_);
   peers_[rank].last_letter = letters;
   NoteIfGone(rank);
 }
 
-void Mailbox::NoteIfGone(int peer) {
+void PointToPoint::NoteIfGone(int peer) {
   Peer& state = peers_[peer];
   if (state.gone || state.last_letter != state.letters_received) return;
   state.gone = true;
@@ -490,37 +490,37 @@ void Mailbox::NoteIfGone(int peer) {
   for (const auto& [id, pending] : pending_) CheckPeerPresent(pending);
 }
 
-void Mailbox::CheckPeerPresent(const Pending& pending) {
+void PointToPoint::CheckPeerPresent(const Pending& pending) {
   // A rank finishes what was matched before it leaves.
   if (pending.matched) return;
   const int peer = pending.message.peer;
   if (peer != kAnySource) {
-    if (peers_[peer].gone) health_.FailWithout(pending.Label(), peer);
+    if (peers_[peer].gone) errors_.FailWithout(pending.Label(), peer);
   } else if (peers_gone_ > 0 && peers_gone_ == backend_.size() - 1) {
-    health_.Fail(pending.Label(), absl::FailedPreconditionError(
+    errors_.Fail(pending.Label(), absl::FailedPreconditionError(
                                       "every other rank has left the group"));
   }
 }
 
-void Mailbox::RefuseOffer(int peer, const Letter& letter) {
+void PointToPoint::RefuseOffer(int peer, const Letter& letter) {
   if (peer == backend_.rank()) return;
-  health_.FailWithout(Pending{{.peer = peer, .tag = letter.tag}}.Label(),
+  errors_.FailWithout(Pending{{.peer = peer, .tag = letter.tag}}.Label(),
                       backend_.rank());
 }
 
-bool Mailbox::idle() {
+bool PointToPoint::idle() {
   std::lock_guard lock(mutex_);
   return std::ranges::none_of(pending_, [](const auto& entry) {
     return entry.second.is_send || entry.second.matched;
   });
 }
 
-std::vector<int64_t> Mailbox::Close(absl::Duration timeout) {
+std::vector<int64_t> PointToPoint::Close(absl::Duration timeout) {
   std::unique_lock lock(mutex_);
   state_ = kClosing;
   while (const std::optional<Id> id = receives_.PopAny()) {
     Finish(*id,
-           health_.Annotate(pending_[*id].Label(),
+           errors_.Annotate(pending_[*id].Label(),
                             absl::CancelledError("the group was destroyed")));
   }
   while (const std::optional<Offer> offer = offers_.PopAny()) {
@@ -531,7 +531,7 @@ std::vector<int64_t> Mailbox::Close(absl::Duration timeout) {
   settled_.wait(lock, [&] { return pending_.empty(); });
   const auto sent = [&] { return errands_ == 0; };
   if (!settled_.wait_until(lock, DeadlineAfter(timeout), sent)) {
-    health_.Fail("leaving", absl::DeadlineExceededError(
+    errors_.Fail("leaving", absl::DeadlineExceededError(
                                 "a sender does not take its acknowledgement"));
     settled_.wait(lock, sent);
   }
@@ -543,13 +543,13 @@ std::vector<int64_t> Mailbox::Close(absl::Duration timeout) {
   return letters;
 }
 
-std::optional<LateCall> Mailbox::FindLate() {
+std::optional<LateCall> PointToPoint::FindLate() {
   std::lock_guard lock(mutex_);
   const Deadline now = Deadline::clock::now();
   std::optional<LateCall> first;
   for (const auto& [id, pending] : pending_) {
     const Batch& batch = *pending.batch;
-    const Deadline late = batch.deadline - RollLead(batch.timeout);
+    const Deadline late = batch.deadline - QueryLead(batch.timeout);
     if (late > now) {
       alarm_.Set(late);
     } else if (!first || batch.deadline < first->deadline) {
@@ -562,7 +562,7 @@ std::optional<LateCall> Mailbox::FindLate() {
   return first;
 }
 
-std::vector<Waiting> Mailbox::waiting() {
+std::vector<Waiting> PointToPoint::waiting() {
   constexpr size_t kMost = 16;
   std::vector<Waiting> oldest;
   std::lock_guard lock(mutex_);

@@ -1,9 +1,9 @@
-// Sends and receives, built once for every backend out of letters and parcels.
+// Sends and receives, built once for every backend out of letters and chunks.
 //
 //   sender                                     receiver
 //   offer: tag, dtype, count, small payload -> waits for a matching receive
 //                                           <- accept, if dtype and count fit
-//   parcel, parcel, ...                     -> straight into the tensor
+//   chunk, chunk, ...                     -> straight into the tensor
 //
 // A listener thread takes letters as they come and never waits for the program
 // or sends anything itself, so a letter is always delivered promptly. That is
@@ -11,8 +11,8 @@
 // holding up another, and why backends need to know nothing of tags.
 //
 // For a tensor on an accelerator, a third thread holds back the acceptance, or
-// the parcels, until the caller's stream has reached the call. If the vendor's
-// library may carry it, two more letters come before the parcels:
+// the chunks, until the caller's stream has reached the call. If the vendor's
+// library may carry it, two more letters come before the chunks:
 //
 //   reserve, once it has its own            -> tries to reserve its device
 //                                           <- reserved, or not
@@ -49,10 +49,10 @@
 namespace weft {
 
 // Thread-safe. Abort the backend before destroying it: that ends the listener.
-class Mailbox {
+class PointToPoint {
  public:
-  Mailbox(Backend& backend, Health& health, Journal& journal, Alarm& alarm,
-          SerialExecutor& callbacks, SerialExecutor& reaper);
+  PointToPoint(Backend& backend, ErrorState& errors, FlightRecorder& recorder,
+               Alarm& alarm, SerialExecutor& callbacks, SerialExecutor& reaper);
 
   absl::Status Start();
 
@@ -81,11 +81,11 @@ class Mailbox {
   using Id = uint64_t;
 
   struct Letter {
-    enum Kind : uint8_t { kOffer, kAccept, kParcel, kReserve, kReserved };
+    enum Kind : uint8_t { kOffer, kAccept, kChunk, kReserve, kReserved };
     Kind kind = kOffer;
     DType dtype = DType::kUint8;
-    uint8_t rides = 0;   // The payload follows this offer.
-    uint8_t direct = 0;  // See parcels.h. An offer speaks for the sender alone.
+    uint8_t is_inline = 0;  // The payload follows this offer.
+    uint8_t direct = 0;  // See chunks.h. An offer speaks for the sender alone.
     int32_t tag = 0;
     int64_t count = 0;
     Id send = 0;     // The sender's name for the message.
@@ -103,7 +103,7 @@ class Mailbox {
 
   struct Pending {
     std::string Label() const;
-    bool Rides() const;
+    bool IsInline() const;
 
     Message message;  // A receive's peer is the sender once it is matched.
     bool is_send = false;
@@ -113,7 +113,7 @@ class Mailbox {
     DeviceBackend::Reservation reservation;
     size_t failed_reservations = 0;
     size_t received = 0;
-    int64_t entry = 0;  // In the journal.
+    int64_t entry = 0;  // In the flight recorder.
     std::shared_ptr<Batch> batch;
   };
 
@@ -141,7 +141,7 @@ class Mailbox {
   // These run on the listener, without the lock.
   void Listen();
   absl::Status Read(int peer, Bytes bytes);
-  absl::Status TakeParcel(int peer, const Letter& letter);
+  absl::Status TakeChunk(int peer, const Letter& letter);
 
   // These need the lock.
   void StartSend(Id id);
@@ -154,10 +154,10 @@ class Mailbox {
   // Null unless it is a message to or from `peer`, as `is_send` says.
   Pending* Find(Id id, bool is_send, int peer);
   // Once the acceptance in `letter` has come, and the data is ready.
-  void StartParcels(int peer, Letter letter);
+  void StartChunks(int peer, Letter letter);
   // Starts them again after a pause, or stages them.
   void OnNoReservation(int peer, const Letter& letter);
-  void SendParcels(int peer, Letter letter, size_t sent);
+  void SendChunks(int peer, Letter letter, size_t sent);
   // These run `then` on the porter, without the lock.
   void PostToPorter(absl::AnyInvocable<absl::Status()> then);
   void WhenReady(std::shared_ptr<Event> ready,
@@ -170,8 +170,8 @@ class Mailbox {
   void RefuseOffer(int peer, const Letter& letter);
 
   Backend& backend_;
-  Health& health_;
-  Journal& journal_;
+  ErrorState& errors_;
+  FlightRecorder& recorder_;
   Alarm& alarm_;
   SerialExecutor& callbacks_;
   SerialExecutor& reaper_;

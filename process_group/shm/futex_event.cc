@@ -17,19 +17,20 @@ constexpr std::chrono::microseconds kYieldTime(500);
 
 }  // namespace
 
-void Bell::Wake() {
+void FutexEvent::Wake() {
   ++rings_;
   syscall(SYS_futex, &rings_, FUTEX_WAKE, INT_MAX);
 }
 
-void Bell::SleepUnless(absl::FunctionRef<bool()> ready) {
+void FutexEvent::SleepUnless(absl::FunctionRef<bool()> ready) {
   ++sleepers_;
   const uint32_t rings = rings_.load();
   if (!ready()) syscall(SYS_futex, &rings_, FUTEX_WAIT, rings, nullptr);
   --sleepers_;
 }
 
-bool Waiter::AwaitSlowly(Bell& bell, absl::FunctionRef<bool()> ready) const {
+bool Waiter::AwaitSlowly(FutexEvent& event,
+                         absl::FunctionRef<bool()> ready) const {
   if (ready()) return true;
   const auto bedtime = std::chrono::steady_clock::now() + kYieldTime;
   bool done = false;
@@ -38,7 +39,7 @@ bool Waiter::AwaitSlowly(Bell& bell, absl::FunctionRef<bool()> ready) const {
     if (std::chrono::steady_clock::now() < bedtime) {
       sched_yield();
     } else {
-      bell.SleepUnless(over);
+      event.SleepUnless(over);
     }
   } while (!done && !over());
   return done;

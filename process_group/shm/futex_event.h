@@ -18,7 +18,7 @@ inline constexpr size_t kApart = 128;
 // One side changes a word and rings; the other counts itself as a sleeper and
 // then looks at the word. All four accesses are sequentially consistent, so one
 // side always sees the other and no wake-up is lost.
-class alignas(kApart) Bell {
+class alignas(kApart) FutexEvent {
  public:
   // Costs one load of a line that rarely changes, unless someone sleeps.
   void Ring() {
@@ -44,22 +44,22 @@ class Waiter {
   bool crowded() const { return crowded_; }
 
   // Waits until `ready` returns true, which must be followed by a ring of
-  // `bell`. Returns false on Abort. Spinning would only hold up a rank that
-  // needs this core.
+  // `futex event`. Returns false on Abort. Spinning would only hold up a rank
+  // that needs this core.
   template <typename Ready>
-  bool Await(Bell& bell, Ready ready) const {
-    return Await(bell, ready, /*spin=*/!crowded_);
+  bool Await(FutexEvent& event, Ready ready) const {
+    return Await(event, ready, /*spin=*/!crowded_);
   }
   template <typename Ready>
-  bool Await(Bell& bell, Ready ready, bool spin) const {
+  bool Await(FutexEvent& event, Ready ready, bool spin) const {
     for (int left = spin ? kSpins : 0; left > 0; --left) {
       if (ready()) return true;
       Relax();
     }
-    return AwaitSlowly(bell, ready);
+    return AwaitSlowly(event, ready);
   }
 
-  // Then ring every bell that this rank may be sleeping on.
+  // Then ring every futex event that this rank may be sleeping on.
   void Abort() { aborted_ = true; }
   bool aborted() const { return aborted_.load(); }
 
@@ -74,7 +74,7 @@ class Waiter {
 #endif
   }
 
-  bool AwaitSlowly(Bell& bell, absl::FunctionRef<bool()> ready) const;
+  bool AwaitSlowly(FutexEvent& event, absl::FunctionRef<bool()> ready) const;
 
   const bool crowded_;
   std::atomic<bool> aborted_ = false;

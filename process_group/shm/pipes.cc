@@ -36,7 +36,7 @@ int Pipes::Arrived(int peer) const {
 void Pipes::Release(int peer, int slot) {
   ++received_[peer];
   areas_[peer].labels[slot].store(0);
-  areas_[peer].bell.Ring();
+  areas_[peer].event.Ring();
 }
 
 bool Pipes::Push(Outgoing& message, bool& moved) {
@@ -49,7 +49,7 @@ bool Pipes::Push(Outgoing& message, bool& moved) {
   own.sizes[slot] = static_cast<uint32_t>(part.size());
   own.ends_message[slot] = message.data.empty();
   own.labels[slot].store(Label(message.peer, sent_[message.peer]++));
-  areas_[message.peer].bell.Ring();
+  areas_[message.peer].event.Ring();
   moved = true;
   return message.data.empty();
 }
@@ -89,7 +89,7 @@ absl::Status Pipes::Transfer(absl::Span<const Outgoing> sends,
     return moved || finished();
   };
   while (!finished()) {
-    if (waiter_.aborted() || !waiter_.Await(own.bell, advance)) {
+    if (waiter_.aborted() || !waiter_.Await(own.event, advance)) {
       return BackendAborted();
     }
   }
@@ -97,10 +97,10 @@ absl::Status Pipes::Transfer(absl::Span<const Outgoing> sends,
 }
 
 absl::Status Pipes::Listen(Backend::LetterHandler handler) {
-  static_assert(kMaxLetterSize <= kSlotSize);
+  static_assert(kMaxControlSize <= kSlotSize);
   const int size = static_cast<int>(areas_.size());
   int peer = 0;
-  std::array<std::byte, kMaxLetterSize> letter = {};
+  std::array<std::byte, kMaxControlSize> letter = {};
   const auto find_next = [&] {
     for (int tried = 0; tried < size; ++tried) {
       peer = (peer + 1) % size;
@@ -108,8 +108,8 @@ absl::Status Pipes::Listen(Backend::LetterHandler handler) {
     }
     return false;
   };
-  while (!waiter_.aborted() && waiter_.Await(areas_[rank_].bell, find_next)) {
-    // The handler may wait for a parcel, which is sent once this slot is free.
+  while (!waiter_.aborted() && waiter_.Await(areas_[rank_].event, find_next)) {
+    // The handler may wait for a chunk, which is sent once this slot is free.
     Incoming message = {peer, absl::MakeSpan(letter)};
     bool moved = false;
     Pull(message, OutputWriter(letter.size(), /*in_place=*/false), moved);

@@ -29,7 +29,7 @@ class Pipes {
 
   // One rank's part of the shared memory.
   struct Area {
-    Bell bell;  // Rung when a slot is filled for this rank, or emptied.
+    FutexEvent event;  // Rung when a slot is filled for this rank, or emptied.
     std::atomic<uint64_t> labels[kSlots];  // Zero if the slot is free.
     uint32_t sizes[kSlots];
     bool ends_message[kSlots];
@@ -45,7 +45,7 @@ class Pipes {
 
   absl::Status Listen(Backend::LetterHandler handler);
 
-  void WakeAll() { areas_[rank_].bell.Ring(); }
+  void WakeAll() { areas_[rank_].event.Ring(); }
 
  private:
   // The slot of `area` that has `label`, or -1.

@@ -63,7 +63,8 @@ bool Rounds::Await() {
   return !waiter_.aborted();
 }
 
-bool Rounds::Greet(const Greeting& mine, absl::Span<Greeting> all) {
+bool Rounds::ExchangeHeaders(const CallHeader& mine,
+                             absl::Span<CallHeader> all) {
   const size_t size = mine.payload.size();
   Header& own = header(rank_, round_ + 1);
   CopyBytes(mine.payload, PayloadOf(own, size));

@@ -5,7 +5,7 @@
 // seen all of round r + 1 may overwrite round r. No other synchronisation is
 // needed. There are three places to write in:
 //
-//  - A rank's greeting and its notice are read by every peer. It has two of
+//  - A rank's call header and its notice are read by every peer. It has two of
 //    each, and uses them in turn.
 //  - Each pair of ranks has two cells, and a round swaps who holds which. So a
 //    rank writes where it has just read, in lines that its cache has already,
@@ -45,7 +45,7 @@ class Rounds {
 
   // One rank's part of the shared memory.
   struct Area {
-    Bell published;
+    FutexEvent published;
     alignas(kApart) std::atomic<int> core;  // Where it last ran, as a hint.
     Header headers[2];
     std::byte cells[kCapacity];
@@ -60,9 +60,10 @@ class Rounds {
 
   Rounds(absl::Span<Area> areas, int rank, const Waiter& waiter);
 
-  // A whole round, with nothing but greetings. Those of the peers stay valid
+  // A whole round, with nothing but call headers. Those of the peers stay valid
   // until the next round, and this rank's own is `mine`. False on abort.
-  [[nodiscard]] bool Greet(const Greeting& mine, absl::Span<Greeting> all);
+  [[nodiscard]] bool ExchangeHeaders(const CallHeader& mine,
+                                     absl::Span<CallHeader> all);
 
   // The two halves of a round. In between, a rank leaves its cargo alone.
   void Publish(Cargo cargo) {

@@ -59,7 +59,7 @@ class ShmBackend final : public Backend {
   }
 
   absl::Status Listen(LetterHandler handler) override {
-    return pipes_[static_cast<int>(Channel::kLetter)].Listen(handler);
+    return pipes_[static_cast<int>(Channel::kControl)].Listen(handler);
   }
 
   void Abort() override {
@@ -75,8 +75,10 @@ class ShmBackend final : public Backend {
     return std::clamp<size_t>((32 << 10) / size(), 1024, Rounds::kMaxPayload);
   }
 
-  absl::Status Open(const Greeting& mine, absl::Span<Greeting> all) override {
-    return rounds_.Greet(mine, all) ? absl::OkStatus() : BackendAborted();
+  absl::Status ExchangeHeaders(const CallHeader& mine,
+                               absl::Span<CallHeader> all) override {
+    return rounds_.ExchangeHeaders(mine, all) ? absl::OkStatus()
+                                              : BackendAborted();
   }
 
   absl::Status Broadcast(MutableBytes data, int root) override {

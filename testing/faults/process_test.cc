@@ -198,7 +198,7 @@ TEST(InAProcessTest, AReportHasOnlyTheMessagesThatAThreadWaitsFor) {
     const auto keys =
         JobKeys(TcpStore::Connect({*options.store, options.token}).value(), "");
     const auto waits = [&] {
-      return Inquire(*keys, {})
+      return QueryStatus(*keys, {})
           .value()
           .at(0)
           .report.value()
@@ -234,7 +234,7 @@ TEST_P(InAProcess, MakingAGroupSaysWhereTheAbsentRanksAre) {
   });
 }
 
-TEST(InAProcessTest, ARollThatEndsWellDoesNotMuddleTheNext) {
+TEST(InAProcessTest, AProgressQueryThatEndsWellDoesNotMuddleTheNext) {
   RunJob({"", AsProcesses, "aab"}, [](Job& job) {
     ProcessGroup& world = job.world();
     Meet(job, "start");

@@ -152,16 +152,16 @@ TEST(Fuzz, Variables) {
       });
 }
 
-TEST(Fuzz, Profiles) {
-  const Profile example = {
+TEST(Fuzz, RankInfos) {
+  const RankInfo example = {
       .member = {.pid = 77, .host = "a\tb\xff", .cluster = "east"},
       .world_size = 4};
   Fuzz(10000, {example.Encode()}, [](const std::string& input, Random&) {
-    const absl::StatusOr<Profile> profile = Profile::Decode(2, input);
-    if (!profile.ok()) return false;
-    const absl::StatusOr<Profile> again = Profile::Decode(2, profile->Encode());
-    EXPECT_TRUE(again.ok() && again->Encode() == profile->Encode() &&
-                again->Describe() == profile->Describe());
+    const absl::StatusOr<RankInfo> info = RankInfo::Decode(2, input);
+    if (!info.ok()) return false;
+    const absl::StatusOr<RankInfo> again = RankInfo::Decode(2, info->Encode());
+    EXPECT_TRUE(again.ok() && again->Encode() == info->Encode() &&
+                again->Describe() == info->Describe());
     return true;
   });
 }
@@ -197,17 +197,17 @@ void Meddle(Store& store, const std::map<std::string, std::string>& prefixes,
   }
 }
 
-// Profiles and notices, as they reach a job of two that is running. It may
+// RankInfos and notices, as they reach a job of two that is running. It may
 // fail for them, but it must not hang or give a wrong sum. It makes no further
 // group, so nothing in them is dialled.
 TEST(Fuzz, ARunningJobsKeys) {
-  const std::string card = Profile{.world_size = 2}.Encode();
+  const std::string card = RankInfo{.world_size = 2}.Encode();
   Fuzz(200,
        {"notices/roll/1=1|notices/here/0=3 2 1", "notices/failure/1=14 why",
         "notices/farewell/1=5 0 2",
         "notices/come/0=0 1|notices/close/1=0 1|notices/quit/0=",
-        "ranks/1=left\tbored", "ranks/2=" + card, "lobby/turn= " + card,
-        "lobby/conflict=twins", "lobby/inquiry=name 0 1"},
+        "ranks/1=left\tbored", "ranks/2=" + card, "lobby/epoch= " + card,
+        "lobby/conflict=twins", "lobby/query=name 0 1"},
        [](const std::string& input, Random&) {
          const auto server = TcpStoreServer::Start({}).value();
          const std::shared_ptr<Store> store =
@@ -245,7 +245,7 @@ TEST(Fuzz, ARunningJobsKeys) {
                  {"notices", key.substr(0, key.find("setup/"))}},
                 input);
          // It also makes sure that they have heard all of that.
-         EXPECT_OK(Inquire(*JobKeys(store, ""), {}));
+         EXPECT_OK(QueryStatus(*JobKeys(store, ""), {}));
 
          const auto add = [&](int rank) {
            int32_t sum = 20 + rank;

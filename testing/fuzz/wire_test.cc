@@ -472,7 +472,7 @@ class Unreachable final : public Backend {
   void Abort() override {}
 };
 
-std::string Encoded(const Greeting& greeting) {
+std::string Encoded(const CallHeader& greeting) {
   std::string message(EncodedSize(greeting.payload.size()), '?');
   Encode(greeting, reinterpret_cast<std::byte*>(message.data()));
   return message;
@@ -498,12 +498,12 @@ TEST(Fuzz, Greetings) {
          const auto* first = reinterpret_cast<const std::byte*>(input.data());
          const std::vector<std::byte> message(first, first + input.size());
          Bytes rest = message;
-         const absl::StatusOr<Greeting> theirs = Decode(rest);
+         const absl::StatusOr<CallHeader> theirs = Decode(rest);
          if (!theirs.ok()) return false;
          EXPECT_EQ(Encoded(*theirs),
                    input.substr(0, input.size() - rest.size()));
 
-         std::array<Greeting, 2> all = {Greeting{mine, payload}, *theirs};
+         std::array<CallHeader, 2> all = {CallHeader{mine, payload}, *theirs};
          if (random.Below(2) == 0) std::swap(all[0], all[1]);
          if (CheckAgreement(all, {}, members, backend, nullptr).ok()) {
            const Descriptor& agreed = theirs->descriptor;
@@ -531,8 +531,8 @@ class Correspondent final : public Backend {
   std::string name() const override { return "correspondent"; }
   absl::Status Transfer(Channel, absl::Span<const Outgoing>,
                         absl::Span<const Incoming> receives) override {
-    for (const Incoming& parcel : receives)
-      std::ranges::fill(parcel.data, std::byte{1});
+    for (const Incoming& chunk : receives)
+      std::ranges::fill(chunk.data, std::byte{1});
     return absl::OkStatus();
   }
   absl::Status Listen(LetterHandler handler) override {
@@ -565,7 +565,7 @@ TEST(Fuzz, Letters) {
         .U8(0);
     return out.U32(0).U64(count).U64(id).U64(id).Raw("payload!").Take();
   };
-  // Offers for receives 0 and 1, the parcel of the first, and send 2's
+  // Offers for receives 0 and 1, the chunk of the first, and send 2's
   // acceptance.
   const std::string offers = letter(0, false, kLong, 7) + letter(0, true, 8, 8);
   Fuzz(

@@ -572,7 +572,7 @@ TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
     // Rank 0 has left before, but a new group or a new world has been made
     // since.
     ASSERT_OK(store->Set(kLeavingKey, "0"));
-    ASSERT_OK(dies ? store->Set(kLeavingKey, "") : job->Set(kTurnKey, ""));
+    ASSERT_OK(dies ? store->Set(kLeavingKey, "") : job->Set(kEpochKey, ""));
     if (dies) {
       Notify(*job, absl::StrCat(kClaims, 1), "");
     } else {

@@ -36,9 +36,9 @@ absl::StatusOr<std::unique_ptr<Notices>> Notices::Watch(
       [self](auto key, auto value) { self->OnChange(key, value); },
       [self](const absl::Status&) { self->OnLost(); }};
   const std::pair<Store*, std::string_view> watched[] = {
-      {self->store_.get(), kOutcastKey},
+      {self->store_.get(), kEvictedKey},
       {self->store_.get(), kLeavingKey},
-      {self->job_.get(), kTurnKey},
+      {self->job_.get(), kEpochKey},
       {self->job_.get(), kClaims}};
   for (const auto& [keys, prefix] : watched) {
     WEFT_ASSIGN_OR_RETURN(self->subscriptions_.emplace_back(),
@@ -63,13 +63,13 @@ void Notices::OnChange(std::string_view key,
   if (!value) {
     // A rank's claim goes when it leaves the job, and when it dies.
     if (absl::ConsumePrefix(&key, kClaims)) place(key);
-  } else if (key == kTurnKey || (key == kLeavingKey && value->empty())) {
+  } else if (key == kEpochKey || (key == kLeavingKey && value->empty())) {
     places_.clear();
   } else if (key == kLeavingKey) {
     place(*value);
   } else if (int rank = 0;
-             key == kOutcastKey && absl::SimpleAtoi(*value, &rank)) {
-    outcasts_.push_back(rank);
+             key == kEvictedKey && absl::SimpleAtoi(*value, &rank)) {
+    evicted_.push_back(rank);
     eventfd_write(fd(), 1);
   }
 }
@@ -80,11 +80,11 @@ void Notices::OnLost() {
   changed_.notify_all();
 }
 
-std::vector<int> Notices::TakeOutcasts() {
+std::vector<int> Notices::TakeEvicted() {
   const std::lock_guard lock(mutex_);
   eventfd_t count = 0;
   eventfd_read(fd(), &count);
-  return std::exchange(outcasts_, {});
+  return std::exchange(evicted_, {});
 }
 
 int Notices::PlaceInLeaving(int rank) {

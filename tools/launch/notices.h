@@ -31,11 +31,11 @@ class Notices {
       const Endpoint& store, const std::string& token);
   ~Notices();
 
-  // Readable while there are outcasts to take.
+  // Readable while there are evicted ranks to take.
   int fd() const { return event_.get(); }
 
   // Does not wait.
-  std::vector<int> TakeOutcasts();
+  std::vector<int> TakeEvicted();
 
   // Failure::leaving for a rank that has ended. It may take a round trip to the
   // store, but a silent store holds up only the first call.
@@ -51,7 +51,7 @@ class Notices {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<int> outcasts_;
+  std::vector<int> evicted_;
   std::map<int, int> places_;  // By rank.
   int last_place_ = 0;
   bool silent_ = false;

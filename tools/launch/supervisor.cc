@@ -128,12 +128,12 @@ class Supervisor {
   // Waits until something happens or a deadline passes.
   void HandleEvents() {
     const FailureInbox* inbox = outcome_.failure ? nullptr : supervision_.inbox;
-    Notices* const outcasts =
+    Notices* const evicted =
         supervision_.keep_going ? supervision_.notices : nullptr;
     std::vector<pollfd> fds = {
         {interrupts_.fd(), POLLIN, 0},
         {console_.blocked_on(), POLLOUT, 0},
-        {outcasts != nullptr ? outcasts->fd() : -1, POLLIN, 0},
+        {evicted != nullptr ? evicted->fd() : -1, POLLIN, 0},
         {inbox != nullptr ? inbox->fd() : -1, POLLIN, 0}};
     const size_t first_of_ranks = fds.size();
     for (const Rank& rank : ranks_) {
@@ -148,7 +148,7 @@ class Supervisor {
     if (inbox != nullptr) {
       if (const std::optional<Failure> failure = inbox->Get()) Fail(*failure);
     }
-    if (outcasts != nullptr) KillOutcasts();
+    if (evicted != nullptr) KillEvicted();
     const pollfd* ready = fds.data() + first_of_ranks;
     for (Rank& rank : ranks_) {
       for (LineForwarder& output : rank.outputs) {
@@ -167,8 +167,8 @@ class Supervisor {
     }
   }
 
-  void KillOutcasts() {
-    for (const int number : supervision_.notices->TakeOutcasts()) {
+  void KillEvicted() {
+    for (const int number : supervision_.notices->TakeEvicted()) {
       const auto rank = std::ranges::find(ranks_, number, &Rank::number);
       if (rank == ranks_.end() || !rank->running) continue;
       console_.Say(absl::StrCat("the others have given up on rank ", number));
