@@ -23,7 +23,7 @@ load("//third_party:debian.bzl", "debian_repository")
 
 debian_repository(
     name = "hip_headers",
-    advice = "Only the tests on a stand-in for HIP need it.",
+    advice = "Only the tests on a fake for HIP need it.",
     build_file = "//third_party:hip_headers.BUILD",
     packages = ["libamdhip64-dev=5.2.3-8"],
 )

@@ -141,38 +141,38 @@ TEST(TrainMoeTest, MatchesOneProcessThroughARelay) {
 }
 
 // Weft's own CUDA and NCCL code, on the fakes of the driver and of NCCL.
-struct Cards {
+struct GpuCase {
   std::string variable;
   std::string ranks;
   std::string backend;
 };
-const Cards kCards[] = {
+const GpuCase kGpuCases[] = {
     {"CUDA_VISIBLE_DEVICES=0", "0 on cuda:0, 1 on cuda:0, 2 on cuda:0",
      "over heter(shm, gloo):"},
     {"CUDA_VISIBLE_DEVICES=0,1,2", "0 on cuda:0, 1 on cuda:1, 2 on cuda:2",
      "over heter(nccl, gloo), with"}};
 
-void ExpectGpusBesideACpu(const TestProcess& run, const Cards& cards) {
-  EXPECT_THAT(run.out(), HasSubstr(cards.backend));
-  EXPECT_THAT(run.out(), HasSubstr(": ranks " + cards.ranks + "\n"));
+void ExpectGpusBesideACpu(const TestProcess& run, const GpuCase& gpus) {
+  EXPECT_THAT(run.out(), HasSubstr(gpus.backend));
+  EXPECT_THAT(run.out(), HasSubstr(": ranks " + gpus.ranks + "\n"));
   EXPECT_THAT(run.out(), ContainsRegex("cluster 1, [^\n]*: rank 3\n"));
 }
 
-TEST(OnGpusTest, TrainMatchesOneProcessOnOneCardOrMany) {
-  for (const Cards& cards : kCards) {
-    TestProcess run({cards.variable, "examples/train_on_fake", "--steps=40",
+TEST(OnGpusTest, TrainMatchesOneProcessOnOneGpuOrMany) {
+  for (const GpuCase& gpus : kGpuCases) {
+    TestProcess run({gpus.variable, "examples/train_on_fake", "--steps=40",
                      "--device", " CUDA"});
     ExpectAllChecksPass(run, 4);
-    ExpectGpusBesideACpu(run, cards);
+    ExpectGpusBesideACpu(run, gpus);
   }
 }
 
-TEST(OnGpusTest, TrainMoeMatchesOneProcessOnOneCardOrMany) {
-  for (const Cards& cards : kCards) {
-    TestProcess run({cards.variable, "examples/train_moe_on_fake", "--steps=60",
+TEST(OnGpusTest, TrainMoeMatchesOneProcessOnOneGpuOrMany) {
+  for (const GpuCase& gpus : kGpuCases) {
+    TestProcess run({gpus.variable, "examples/train_moe_on_fake", "--steps=60",
                      "--device=cuda"});
     ExpectMatchesOneProcess(run);
-    ExpectGpusBesideACpu(run, cards);
+    ExpectGpusBesideACpu(run, gpus);
   }
 }
 

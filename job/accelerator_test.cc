@@ -21,16 +21,16 @@ std::shared_ptr<ccl::Vendor> Gpus(std::vector<int> gpus) {
   return std::make_shared<fake::Nvidia>(std::move(gpus));
 }
 
-// "device, backend" for each rank, when its host has the next `cards` GPUs.
+// "device, backend" for each rank, when its host has the next `count` GPUs.
 std::vector<std::string> Choices(
-    const Layout& layout, int cards,
+    const Layout& layout, int count,
     const std::function<void(JobOptions&)>& edit = [](JobOptions&) {}) {
   std::vector<std::string> choices(layout.size());
   AsThreads(layout, [&](JobOptions options) {
-    std::vector<int> gpus(cards);
+    std::vector<int> gpus(count);
     const int host = layout.hosts.empty() ? layout.clusters[options.rank] - 'a'
                                           : layout.hosts[options.rank] - '0';
-    std::iota(gpus.begin(), gpus.end(), host * cards);
+    std::iota(gpus.begin(), gpus.end(), host * count);
     options.vendor = Gpus(gpus);
     options.device = {};
     edit(options);
@@ -68,7 +68,7 @@ TEST(Accelerator, AClusterWithARankOnTheHostStagesAndAnotherNeedNot) {
 TEST(Accelerator, ABackendThatIsNamedIsTheOneUsed) {
   EXPECT_THAT(Choices({.clusters = "aa", .backends = {BackendKind::kGloo}}, 2),
               ElementsAre("cuda:0, gloo", "cuda:1, gloo"));
-  // So NCCL gets to say itself that it refuses two ranks on one card.
+  // So NCCL gets to say itself that it refuses two ranks on one GPU.
   AsThreads({.clusters = "aa", .backends = {BackendKind::kNccl}},
             [](JobOptions options) {
               options.vendor = Gpus({0});
@@ -78,8 +78,8 @@ TEST(Accelerator, ABackendThatIsNamedIsTheOneUsed) {
             });
 }
 
-// NCCL takes them for one card, though each has a UUID of its own.
-TEST(Accelerator, TheMigSlicesOfOneCardStage) {
+// NCCL takes them for one GPU, though each has a UUID of its own.
+TEST(Accelerator, TheMigSlicesOfOneGpuStage) {
   EXPECT_THAT(
       Choices({.clusters = "aa"}, 2,
               [](JobOptions& options) { options.vendor = Gpus({6, 7}); }),

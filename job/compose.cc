@@ -68,28 +68,29 @@ absl::Status CheckCluster(const RankInfo& first, const RankInfo& other) {
 }
 
 // The clusters that will use a vendor's library: those whose ranks have the
-// same one. A library refuses two ranks on one card, but one that was asked for
-// by name gets to say so itself.
+// same one. A library refuses two ranks on one device, but one that was asked
+// for by name gets to say so itself.
 absl::StatusOr<std::set<int>> FindCclClusters(
     const Accelerator& accelerator, const Rendezvous& rendezvous,
     absl::Span<const RankInfo> infos, const std::vector<int>& clusters) {
   if (std::ranges::none_of(infos, &RankInfo::has_accelerator))
     return std::set<int>();
   WEFT_ASSIGN_OR_RETURN(
-      const auto cards,
-      rendezvous.AllGather("card",
+      const auto devices,
+      rendezvous.AllGather("device",
                            accelerator.library
                                ? absl::StrCat(accelerator.library->name(), " ",
                                               accelerator.device->hardware_id())
                                : ""));
   const auto library_of = [&](int rank) {
-    return cards[rank].substr(0, cards[rank].find(' '));
+    return devices[rank].substr(0, devices[rank].find(' '));
   };
   std::set<int> found(clusters.begin(), clusters.end());
   std::set<std::pair<int, std::string_view>> seen;
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
-    const bool shared = !seen.emplace(clusters[rank], cards[rank]).second;
-    if (cards[rank].empty() || library_of(rank) != library_of(clusters[rank]) ||
+    const bool shared = !seen.emplace(clusters[rank], devices[rank]).second;
+    if (devices[rank].empty() ||
+        library_of(rank) != library_of(clusters[rank]) ||
         (shared && infos[rank].backend == BackendKind::kAuto)) {
       found.erase(clusters[rank]);
     }

@@ -101,7 +101,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
 // first try in haste, in case a rank stops, and if none has, again with time to
 // spare.
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
-    ProcessGroup& group, std::optional<absl::Duration> patience) {
+    ProcessGroup& group, std::optional<absl::Duration> timeout) {
   const std::shared_ptr<ControlChannel>& control = group.control_channel();
   if (control == nullptr) {
     return absl::InvalidArgumentError("it is not a group of this job");
@@ -116,10 +116,10 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
   std::vector<int> members;
   absl::StatusOr<std::unique_ptr<ProcessGroup>> made;
   while (true) {
-    WEFT_ASSIGN_OR_RETURN(const Survivors survivors,
-                          control->AgreeOnSurvivors(
-                              made.ok(), patience.value_or(options_.timeout),
-                              /*drop_absent=*/patience.has_value()));
+    WEFT_ASSIGN_OR_RETURN(
+        const Survivors survivors,
+        control->AgreeOnSurvivors(made.ok(), timeout.value_or(options_.timeout),
+                                  /*drop_absent=*/timeout.has_value()));
     dropped_some = dropped_some || survivors.dropped_some;
     if (survivors.ranks == members) {
       if (survivors.all_ready) break;
@@ -142,7 +142,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
         group.name(), job_ranks,
         {.is_main = is_main,
          .timeout = group.timeout(),
-         .haste = in_haste && patience ? *patience : absl::InfiniteDuration()});
+         .haste = in_haste && timeout ? *timeout : absl::InfiniteDuration()});
   }
   if (!is_main) return made;
   // Rank 0 must not keep its store up for a rank that may never leave.

@@ -48,7 +48,7 @@ class GroupFactory {
 
   // See Job.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Shrink(
-      ProcessGroup& group, std::optional<absl::Duration> patience);
+      ProcessGroup& group, std::optional<absl::Duration> timeout);
 
   const Membership& membership() const { return *membership_; }
 

@@ -126,10 +126,10 @@ const std::string& Job::meeting_point() const {
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::Shrink(
-    ProcessGroup& group, std::optional<absl::Duration> patience) {
+    ProcessGroup& group, std::optional<absl::Duration> timeout) {
   if (origin_.inherited()) return UsedAfterFork();
   return WithContext(absl::StrCat("shrinking group \"", group.name(), "\""),
-                     factory_->Shrink(group, patience));
+                     factory_->Shrink(group, timeout));
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> Job::NewGroup(

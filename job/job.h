@@ -74,11 +74,11 @@ class Job {
   // this aborts it.
   //
   // A member that is alive and does not call is an error at the job's timeout.
-  // With `patience`, it is left out after that long instead, and gets an error
+  // With `timeout`, it is left out after that long instead, and gets an error
   // if it calls later. The store must have survived: see docs/failures.md.
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Shrink(
       ProcessGroup& group,
-      std::optional<absl::Duration> patience = std::nullopt);
+      std::optional<absl::Duration> timeout = std::nullopt);
 
   // For logs, and to point weft_doctor at: "the store at 10.0.0.7:4000". Empty
   // for a job of one rank that has none.

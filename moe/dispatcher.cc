@@ -10,10 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/arguments.h"
+#include "weft/moe/call_signature.h"
+#include "weft/moe/dispatch_operation.h"
 #include "weft/moe/plan_data.h"
 #include "weft/moe/planner.h"
-#include "weft/moe/terms.h"
-#include "weft/moe/trip.h"
 #include "weft/moe/workspace.h"
 
 namespace weft::moe {
@@ -38,7 +38,7 @@ absl::Status CheckSummable(std::string_view name, const Tensor& tensor) {
   return Wrong(name, tensor, "sums take float32, float16 or bfloat16");
 }
 
-Terms TermsFor(Call call, const Plan& plan, const Tensor& rows) {
+CallSignature SignatureOf(Call call, const Plan& plan, const Tensor& rows) {
   return {.call = call,
           .plan = plan.data().number,
           .dtype = static_cast<int64_t>(rows.dtype()),
@@ -161,9 +161,10 @@ class Dispatcher::Impl {
 
   absl::StatusOr<Dispatched> Dispatch(const Tensor& tokens, const Plan& plan,
                                       const DispatchOptions& options) {
-    WEFT_ASSIGN_OR_RETURN(auto trip, NewTrip(plan, tokens, options.run));
-    Operands operands(plan, trip->workspace());
-    Terms terms = TermsFor(Call::kDispatch, plan, tokens);
+    WEFT_ASSIGN_OR_RETURN(auto operation,
+                          NewOperation(plan, tokens, options.run));
+    Operands operands(plan, operation->workspace());
+    CallSignature signature = SignatureOf(Call::kDispatch, plan, tokens);
     WEFT_ASSIGN_OR_RETURN(const Tensor in,
                           operands.In("tokens", tokens, Side::kTokens));
     Tensor scales_in;
@@ -174,20 +175,20 @@ class Dispatcher::Impl {
       WEFT_ASSIGN_OR_RETURN(
           scales, operands.Out("scales_out", options.scales_out, Side::kExperts,
                                scales_in));
-      terms.scale_dtype = static_cast<int64_t>(scales_in.dtype());
-      terms.scale_width = scales_in.shape()[1];
+      signature.scale_dtype = static_cast<int64_t>(scales_in.dtype());
+      signature.scale_width = scales_in.shape()[1];
     } else if (options.scales_out) {
       return Wrong("scales_out", *options.scales_out, "there are no scales");
     }
     WEFT_ASSIGN_OR_RETURN(const auto rows,
                           operands.Out("out", options.out, Side::kExperts, in));
 
-    WEFT_RETURN_IF_ERROR(Start(*trip, terms, options.run));
+    WEFT_RETURN_IF_ERROR(Start(*operation, signature, options.run));
     if (options.scales) {
-      WEFT_RETURN_IF_ERROR(trip->Deliver(scales_in, scales.working));
+      WEFT_RETURN_IF_ERROR(operation->Deliver(scales_in, scales.working));
     }
-    WEFT_RETURN_IF_ERROR(trip->Deliver(in, rows.working));
-    WEFT_RETURN_IF_ERROR(Finish(std::move(trip)));
+    WEFT_RETURN_IF_ERROR(operation->Deliver(in, rows.working));
+    WEFT_RETURN_IF_ERROR(Finish(std::move(operation)));
     return Dispatched{rows.result, scales.result, plan.counts(), plan};
   }
 
@@ -196,8 +197,9 @@ class Dispatcher::Impl {
                              const Plan& plan, const CombineOptions& options) {
     const std::string_view name = weights ? "expert_outputs" : "gradient";
     WEFT_RETURN_IF_ERROR(CheckSummable(name, rows));
-    WEFT_ASSIGN_OR_RETURN(auto trip, NewTrip(plan, rows, options.run));
-    Operands operands(plan, trip->workspace());
+    WEFT_ASSIGN_OR_RETURN(auto operation,
+                          NewOperation(plan, rows, options.run));
+    Operands operands(plan, operation->workspace());
     WEFT_ASSIGN_OR_RETURN(const Tensor in,
                           operands.In(name, rows, Side::kExperts));
     Tensor own_weights;
@@ -207,17 +209,17 @@ class Dispatcher::Impl {
     WEFT_ASSIGN_OR_RETURN(const auto sums,
                           operands.Out("out", options.out, Side::kTokens, in));
 
-    Terms terms = TermsFor(weights ? Call::kCombine : Call::kDispatchBackward,
-                           plan, rows);
-    terms.narrow_partials = options.narrow_partials ? 1 : 0;
-    WEFT_RETURN_IF_ERROR(Start(*trip, terms, options.run));
-    Trip::Staged staged;
+    CallSignature signature = SignatureOf(
+        weights ? Call::kCombine : Call::kDispatchBackward, plan, rows);
+    signature.narrow_partials = options.narrow_partials ? 1 : 0;
+    WEFT_RETURN_IF_ERROR(Start(*operation, signature, options.run));
+    DispatchOperation::Staged staged;
     if (weights) {
-      WEFT_ASSIGN_OR_RETURN(staged, trip->Spread(own_weights));
+      WEFT_ASSIGN_OR_RETURN(staged, operation->Spread(own_weights));
     }
     WEFT_RETURN_IF_ERROR(
-        trip->Collect(in, staged, sums.working, options.narrow_partials));
-    WEFT_RETURN_IF_ERROR(Finish(std::move(trip)));
+        operation->Collect(in, staged, sums.working, options.narrow_partials));
+    WEFT_RETURN_IF_ERROR(Finish(std::move(operation)));
     return sums.result;
   }
 
@@ -231,8 +233,9 @@ class Dispatcher::Impl {
                    absl::StrCat("it needs the dtype and width of gradient, ",
                                 gradient.ToString()));
     }
-    WEFT_ASSIGN_OR_RETURN(auto trip, NewTrip(plan, gradient, options.run));
-    Operands operands(plan, trip->workspace());
+    WEFT_ASSIGN_OR_RETURN(auto operation,
+                          NewOperation(plan, gradient, options.run));
+    Operands operands(plan, operation->workspace());
     WEFT_ASSIGN_OR_RETURN(const Tensor in,
                           operands.In("gradient", gradient, Side::kTokens));
     WEFT_ASSIGN_OR_RETURN(
@@ -245,18 +248,19 @@ class Dispatcher::Impl {
                           operands.Out("weights_out", options.weights_out,
                                        Side::kTokens, own_weights));
 
-    WEFT_RETURN_IF_ERROR(Start(
-        *trip, TermsFor(Call::kCombineBackward, plan, gradient), options.run));
-    WEFT_RETURN_IF_ERROR(trip->Differentiate(
+    WEFT_RETURN_IF_ERROR(
+        Start(*operation, SignatureOf(Call::kCombineBackward, plan, gradient),
+              options.run));
+    WEFT_RETURN_IF_ERROR(operation->Differentiate(
         in, outputs, own_weights, of_outputs.working, of_weights.working));
-    WEFT_RETURN_IF_ERROR(Finish(std::move(trip)));
+    WEFT_RETURN_IF_ERROR(Finish(std::move(operation)));
     return CombineGradients{of_outputs.result, of_weights.result};
   }
 
   absl::Status Wait() {
     absl::Status status;
-    for (const auto& trip : std::exchange(queued_, {})) {
-      status.Update(trip->Wait());
+    for (const auto& operation : std::exchange(queued_, {})) {
+      status.Update(operation->Wait());
     }
     return status;
   }
@@ -276,12 +280,13 @@ class Dispatcher::Impl {
     return options;
   }
 
-  // Lets go of the trips that are over.
+  // Lets go of the operations that are over.
   absl::Status Reap() {
     // Each holds its buffers, so the host must not run far ahead of the stream.
     constexpr size_t kMostQueued = 8;
     if (queued_.size() > kMostQueued) {
-      const std::unique_ptr<Trip> oldest = std::move(queued_.front());
+      const std::unique_ptr<DispatchOperation> oldest =
+          std::move(queued_.front());
       queued_.pop_front();
       WEFT_RETURN_IF_ERROR(oldest->Wait());
     }
@@ -294,9 +299,8 @@ class Dispatcher::Impl {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::unique_ptr<Trip>> NewTrip(const Plan& plan,
-                                                const Tensor& rows,
-                                                const RunOptions& options) {
+  absl::StatusOr<std::unique_ptr<DispatchOperation>> NewOperation(
+      const Plan& plan, const Tensor& rows, const RunOptions& options) {
     WEFT_RETURN_IF_ERROR(Reap());
     if (plan.data().maker != serial_) {
       return absl::InvalidArgumentError(
@@ -306,32 +310,34 @@ class Dispatcher::Impl {
     if (pool == nullptr) pool = BufferPool::Of(rows.device());
     WEFT_ASSIGN_OR_RETURN(
         auto workspace, Workspace::Create(rows.device(), Timed(options), pool));
-    return std::make_unique<Trip>(group_, plan, std::move(workspace),
-                                  options.timeout);
+    return std::make_unique<DispatchOperation>(
+        group_, plan, std::move(workspace), options.timeout);
   }
 
-  absl::Status Start(Trip& trip, Terms terms, const RunOptions& options) {
-    WEFT_RETURN_IF_ERROR(trip.Start());
-    terms.rounds =
-        trip.CountRounds(terms.width * SizeOf(static_cast<DType>(terms.dtype)));
-    WEFT_ASSIGN_OR_RETURN(
-        const auto all, Agree(group_, terms, {}, {.timeout = options.timeout}));
-    const auto [fewest, most] = std::ranges::minmax(all, {}, &Terms::rounds);
+  absl::Status Start(DispatchOperation& operation, CallSignature signature,
+                     const RunOptions& options) {
+    WEFT_RETURN_IF_ERROR(operation.Start());
+    signature.rounds = operation.CountRounds(
+        signature.width * SizeOf(static_cast<DType>(signature.dtype)));
+    WEFT_ASSIGN_OR_RETURN(const auto all, Agree(group_, signature, {},
+                                                {.timeout = options.timeout}));
+    const auto [fewest, most] =
+        std::ranges::minmax(all, {}, &CallSignature::rounds);
     const bool cuts = fewest.rounds > 0 && most.rounds > 1 &&
-                      terms.call != Call::kCombineBackward;
-    return cuts ? trip.CutIntoRounds(most.rounds) : absl::OkStatus();
+                      signature.call != Call::kCombineBackward;
+    return cuts ? operation.CutIntoRounds(most.rounds) : absl::OkStatus();
   }
 
-  absl::Status Finish(std::unique_ptr<Trip> trip) {
-    WEFT_RETURN_IF_ERROR(trip->workspace().Finish());
-    queued_.push_back(std::move(trip));
+  absl::Status Finish(std::unique_ptr<DispatchOperation> operation) {
+    WEFT_RETURN_IF_ERROR(operation->workspace().Finish());
+    queued_.push_back(std::move(operation));
     return Reap();
   }
 
   ProcessGroup& group_;
   const int64_t serial_ = NextSerial();
   std::map<const Device*, std::shared_ptr<BufferPool>> pools_;
-  std::deque<std::unique_ptr<Trip>> queued_;
+  std::deque<std::unique_ptr<DispatchOperation>> queued_;
 };
 
 Dispatcher::Dispatcher(ProcessGroup& group)

@@ -53,15 +53,15 @@ void StreamBytes(const uint8_t* from, uint8_t* to, int64_t bytes) {
 }
 
 void RunPermute(const Permutation& p) {
-  const Fan& fan = p.fan;
+  const IndexMap& map = p.map;
   const int64_t bytes = p.row_bytes;
   if (bytes == 0) return;
   const bool streams =
       bytes >= 8 * kLine &&
-      (p.in_rounds || fan.rows * fan.slots * bytes >= kStreamedBytes);
-  for (int64_t row = 0; row < fan.rows; ++row) {
-    for (int64_t slot = 0; slot < fan.slots; ++slot) {
-      const int32_t target = fan.targets[row * fan.slots + slot];
+      (p.in_rounds || map.rows * map.slots * bytes >= kStreamedBytes);
+  for (int64_t row = 0; row < map.rows; ++row) {
+    for (int64_t slot = 0; slot < map.slots; ++slot) {
+      const int32_t target = map.targets[row * map.slots + slot];
       if (target == kDropped || (target >= 0 && p.experts == nullptr)) continue;
       uint8_t* const to = target >= 0 ? RowOf(p.experts, target, bytes)
                                       : RowOf(p.onward, Onward(target), bytes);
@@ -191,15 +191,15 @@ void SumRow(const std::vector<Term>& terms, int64_t width, uint8_t* out,
 
 template <typename T>
 void Unpermute(const WeightedSum& s) {
-  const Fan& fan = s.fan;
+  const IndexMap& map = s.map;
   const auto row_bytes = [&](bool wide) -> int64_t {
     return s.width * (wide ? sizeof(float) : sizeof(T));
   };
   std::vector<Term> terms;
-  for (int64_t row = 0; row < fan.rows; ++row) {
+  for (int64_t row = 0; row < map.rows; ++row) {
     terms.clear();
-    for (int64_t at = row * fan.slots; at < (row + 1) * fan.slots; ++at) {
-      const int32_t target = fan.targets[at];
+    for (int64_t at = row * map.slots; at < (row + 1) * map.slots; ++at) {
+      const int32_t target = map.targets[at];
       if (target >= 0) {
         terms.push_back({RowOf(s.experts, target, row_bytes(false)),
                          s.weights ? ReadAt<float>(s.weights, at) : 1, false});
@@ -237,18 +237,18 @@ float ScaleAndDot(const uint8_t* in, const uint8_t* expert, float weight,
 
 template <typename T>
 void Differentiate(const SumGradient& g) {
-  const Fan& fan = g.fan;
+  const IndexMap& map = g.map;
   const int64_t bytes = g.width * sizeof(T);
-  for (int64_t at = 0; at < fan.rows * fan.slots; ++at) {
-    const int32_t target = fan.targets[at];
+  for (int64_t at = 0; at < map.rows * map.slots; ++at) {
+    const int32_t target = map.targets[at];
     if (target < 0) continue;
-    const float dot = ScaleAndDot<T>(RowOf(g.in, at / fan.slots, bytes),
+    const float dot = ScaleAndDot<T>(RowOf(g.in, at / map.slots, bytes),
                                      RowOf(g.experts, target, bytes),
                                      ReadAt<float>(g.weights, at), g.width,
                                      RowOf(g.expert_gradients, target, bytes));
-    for (int64_t slot = 0; slot < fan.slots; ++slot) {
-      WriteAt(g.weight_gradients, target * fan.slots + slot,
-              slot == at % fan.slots ? dot : 0.0f);
+    for (int64_t slot = 0; slot < map.slots; ++slot) {
+      WriteAt(g.weight_gradients, target * map.slots + slot,
+              slot == at % map.slots ? dot : 0.0f);
     }
   }
 }

@@ -30,7 +30,7 @@ constexpr int32_t Onward(int32_t row) { return -2 - row; }
 // of the experts' buffer if it is 0 or more, or kDropped, or else Onward(row):
 // a row of the buffer that is exchanged with other ranks. No two are the same
 // row.
-struct Fan {
+struct IndexMap {
   const int32_t* targets = nullptr;  // [rows, slots]
   int64_t rows = 0;
   int64_t slots = 0;
@@ -38,7 +38,7 @@ struct Fan {
 
 // Copies each row of `in` to all of its targets.
 struct Permutation {
-  Fan fan;
+  IndexMap map;
   int64_t row_bytes = 0;
   const void* in = nullptr;  // Null stands for rows of zeros.
   void* experts = nullptr;   // Null leaves out the targets there.
@@ -51,7 +51,7 @@ struct Permutation {
 // rows are weighted, and onward rows are sums already. Each product and each
 // addition rounds to float32, so that every device gives the same bits.
 struct WeightedSum {
-  Fan fan;
+  IndexMap map;
   int64_t width = 0;
   DType dtype = DType::kFloat32;  // Or float16, or bfloat16.
   const void* experts = nullptr;
@@ -65,7 +65,7 @@ struct WeightedSum {
 
 // The gradients of a WeightedSum, for its targets among the experts' rows.
 struct SumGradient {
-  Fan fan;
+  IndexMap map;
   int64_t width = 0;
   DType dtype = DType::kFloat32;
   const void* in = nullptr;  // The gradient of the sums.

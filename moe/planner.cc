@@ -11,11 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/arguments.h"
+#include "weft/moe/call_signature.h"
 #include "weft/moe/capacity.h"
 #include "weft/moe/kernels.h"
 #include "weft/moe/plan_data.h"
 #include "weft/moe/routes.h"
-#include "weft/moe/terms.h"
 
 namespace weft::moe {
 namespace {
@@ -100,22 +100,22 @@ absl::StatusOr<Plan> NegotiatePlan(ProcessGroup& group, const Tensor& ids,
   WEFT_ASSIGN_OR_RETURN(plan->ids, ReadIds(ids, experts.count, options));
 
   const CallOptions call = {.timeout = options.timeout};
-  const Terms terms = {
+  const CallSignature signature = {
       .call = Call::kMakePlan,
       .experts = experts.count,
       .top_k = plan->top_k,
-      .capacity = experts.capacity.value_or(Terms::kNone),
+      .capacity = experts.capacity.value_or(CallSignature::kNone),
       .capacity_rule = static_cast<int64_t>(experts.capacity_rule),
       .serial = NextSerial()};
   if (experts.capacity) {
-    WEFT_RETURN_IF_ERROR(Agree(group, terms, {}, call).status());
+    WEFT_RETURN_IF_ERROR(Agree(group, signature, {}, call).status());
     WEFT_RETURN_IF_ERROR(ApplyCapacity(group, experts, plan->ids, call));
   }
-  const Placement placement = {group.rank(), NumberClusters(group.members()),
+  const ExpertLayout layout = {group.rank(), NumberClusters(group.members()),
                                experts.count, plan->top_k};
-  Manifest told = Announce(placement, plan->ids);
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Terms> all,
-                        Agree(group, terms, told.tokens, call));
+  Manifest told = Announce(layout, plan->ids);
+  WEFT_ASSIGN_OR_RETURN(const std::vector<CallSignature> all,
+                        Agree(group, signature, told.tokens, call));
   plan->number = all[0].serial;
 
   Manifest heard;
@@ -130,8 +130,8 @@ absl::StatusOr<Plan> NegotiatePlan(ProcessGroup& group, const Tensor& ids,
   WEFT_RETURN_IF_ERROR(
       group.AllToAllV(View(told.ids), sends, View(heard.ids), receives, call)
           .Wait());
-  WEFT_ASSIGN_OR_RETURN(
-      plan->routes, FindRoutes(placement, plan->ids, heard, experts.pad_to));
+  WEFT_ASSIGN_OR_RETURN(plan->routes,
+                        FindRoutes(layout, plan->ids, heard, experts.pad_to));
   return Plan(std::move(plan));
 }
 

@@ -1,6 +1,6 @@
 // Cuts a plan of one hop into rounds, each with a run of every rank's tokens.
 //
-// Between ranks that share memory, an exchange costs little but its trips to
+// Between ranks that share memory, an exchange costs little but its accesses to
 // main memory. A round's rows are few enough to stay in cache from the kernel
 // that writes them to the one that reads them.
 

@@ -13,11 +13,11 @@ namespace {
 using Token = absl::Span<const int32_t>;  // Its ids.
 
 // The rank of each expert. A table, since a division for each slot shows.
-std::vector<int> Owners(const Placement& placement) {
+std::vector<int> Owners(const ExpertLayout& layout) {
   std::vector<int> owners;
-  owners.reserve(placement.experts);
-  for (int rank = 0; rank < placement.size(); ++rank) {
-    owners.insert(owners.end(), placement.experts / placement.size(), rank);
+  owners.reserve(layout.experts);
+  for (int rank = 0; rank < layout.size(); ++rank) {
+    owners.insert(owners.end(), layout.experts / layout.size(), rank);
   }
   return owners;
 }
@@ -46,11 +46,11 @@ int64_t ToOffsets(std::vector<int64_t>& counts) {
   return total;
 }
 
-int CountStages(const Placement& placement) {
-  if (placement.size() == 1) return 1;
-  const int clusters = std::ranges::max(placement.clusters) + 1;
+int CountStages(const ExpertLayout& layout) {
+  if (layout.size() == 1) return 1;
+  const int clusters = std::ranges::max(layout.clusters) + 1;
   const bool forwards =
-      placement.top_k > 1 && clusters > 1 && clusters < placement.size();
+      layout.top_k > 1 && clusters > 1 && clusters < layout.size();
   return forwards ? 3 : 2;
 }
 
@@ -59,25 +59,25 @@ int CountStages(const Placement& placement) {
 // follow from those counts, and writes the targets.
 class Walker {
  public:
-  Walker(const Placement& placement, absl::Span<const int32_t> ids,
+  Walker(const ExpertLayout& layout, absl::Span<const int32_t> ids,
          const Manifest& heard)
-      : expert_rows(placement.experts / placement.size()),
-        placement_(placement),
+      : expert_rows(layout.experts / layout.size()),
+        layout_(layout),
         ids_(ids),
         heard_(heard),
-        owners_(Owners(placement)),
-        home_(placement.clusters[placement.rank]),
-        reached_(2 * placement.size()) {
-    for (auto& cursors : arrived) cursors.resize(placement.size());
-    for (auto& cursors : onward) cursors.resize(placement.size());
+        owners_(Owners(layout)),
+        home_(layout.clusters[layout.rank]),
+        reached_(2 * layout.size()) {
+    for (auto& cursors : arrived) cursors.resize(layout.size());
+    for (auto& cursors : onward) cursors.resize(layout.size());
   }
 
   // With null, only counts.
   void Walk(Stage* stages) {
-    const int64_t top_k = placement_.top_k;
+    const int64_t top_k = layout_.top_k;
     const int32_t* next_heard = heard_.ids.data();
-    for (int source = 0; source < placement_.size(); ++source) {
-      if (source == placement_.rank) {
+    for (int source = 0; source < layout_.size(); ++source) {
+      if (source == layout_.rank) {
         for (size_t at = 0; at < ids_.size(); at += top_k) {
           Visit(source, ids_.subspan(at, top_k), stages);
         }
@@ -98,14 +98,14 @@ class Walker {
   int Gateway(Token token) const {
     for (const int32_t id : token) {
       if (id == kDropped) continue;
-      if (placement_.clusters[owners_[id]] == home_) return owners_[id];
+      if (layout_.clusters[owners_[id]] == home_) return owners_[id];
     }
-    return placement_.rank;
+    return layout_.rank;
   }
 
   void Visit(int source, Token token, Stage* stages) {
-    const int self = placement_.rank;
-    const bool foreign = placement_.clusters[source] != home_;
+    const int self = layout_.rank;
+    const bool foreign = layout_.clusters[source] != home_;
     const int gateway = foreign ? Gateway(token) : self;
     const int stage = source == self ? 0 : gateway == self ? 1 : 2;
     const int64_t row = arrived[stage][stage == 2 ? gateway : source]++;
@@ -116,14 +116,13 @@ class Walker {
     for (size_t slot = 0; slot < token.size(); ++slot) {
       if (token[slot] == kDropped) continue;
       const int owner = owners_[token[slot]];
-      const int cluster = placement_.clusters[owner];
+      const int cluster = layout_.clusters[owner];
       int64_t target = kDropped;
       if (owner == self) {
         target = expert_rows[token[slot] - first_expert]++;
       } else if (cluster == home_
                      ? (stage == 0 || forwards) && reached_.Add(owner)
-                     : stage == 0 &&
-                           reached_.Add(placement_.size() + cluster)) {
+                     : stage == 0 && reached_.Add(layout_.size() + cluster)) {
         target = Onward(static_cast<int32_t>(onward[stage][owner]++));
       }
       if (stages == nullptr) continue;
@@ -132,7 +131,7 @@ class Walker {
     }
   }
 
-  const Placement& placement_;
+  const ExpertLayout& layout_;
   const absl::Span<const int32_t> ids_;
   const Manifest& heard_;
   const std::vector<int> owners_;
@@ -148,22 +147,22 @@ absl::Status TooManyRows(int64_t rows) {
 
 }  // namespace
 
-Manifest Announce(const Placement& placement, absl::Span<const int32_t> ids) {
-  const std::vector<int> owners = Owners(placement);
-  const int64_t top_k = placement.top_k;
-  Marks told(placement.size());
+Manifest Announce(const ExpertLayout& layout, absl::Span<const int32_t> ids) {
+  const std::vector<int> owners = Owners(layout);
+  const int64_t top_k = layout.top_k;
+  Marks told(layout.size());
   const auto for_each_destination = [&](auto visit) {
     for (size_t at = 0; at < ids.size(); at += top_k) {
       const Token token = ids.subspan(at, top_k);
       told.Clear();
-      told.Add(placement.rank);
+      told.Add(layout.rank);
       for (const int32_t id : token) {
         if (id != kDropped && told.Add(owners[id])) visit(owners[id], token);
       }
     }
   };
 
-  Manifest manifest = {std::vector<int64_t>(placement.size()), {}};
+  Manifest manifest = {std::vector<int64_t>(layout.size()), {}};
   for_each_destination([&](int rank, Token) { ++manifest.tokens[rank]; });
   std::vector<int64_t> next = manifest.tokens;
   manifest.ids.resize(ToOffsets(next) * top_k);
@@ -173,7 +172,7 @@ Manifest Announce(const Placement& placement, absl::Span<const int32_t> ids) {
   return manifest;
 }
 
-absl::StatusOr<Routes> FindRoutes(const Placement& placement,
+absl::StatusOr<Routes> FindRoutes(const ExpertLayout& layout,
                                   absl::Span<const int32_t> ids,
                                   const Manifest& heard, int64_t pad_to) {
   // No stage has more rows than this, nor any hop.
@@ -181,10 +180,10 @@ absl::StatusOr<Routes> FindRoutes(const Placement& placement,
       slots > kMaxRows) {
     return TooManyRows(slots);
   }
-  Walker walker(placement, ids, heard);
+  Walker walker(layout, ids, heard);
   walker.Walk(nullptr);
 
-  Routes routes = {.stages = std::vector<Stage>(CountStages(placement)),
+  Routes routes = {.stages = std::vector<Stage>(CountStages(layout)),
                    .counts = walker.expert_rows,
                    .offsets = {0}};
   for (const int64_t count : routes.counts) {
@@ -209,7 +208,7 @@ absl::StatusOr<Routes> FindRoutes(const Placement& placement,
       stage.onward_rows = ToOffsets(walker.onward[i]);
     }
     stage.rows = ToOffsets(walker.arrived[i]);
-    stage.targets.assign(stage.rows * placement.top_k, kDropped);
+    stage.targets.assign(stage.rows * layout.top_k, kDropped);
   }
   walker.Walk(routes.stages.data());
   return routes;

@@ -25,7 +25,7 @@ namespace weft::moe {
 // Of any one buffer, so that a target is an int32.
 inline constexpr int64_t kMaxRows = INT32_MAX - 1;
 
-struct Placement {
+struct ExpertLayout {
   int size() const { return static_cast<int>(clusters.size()); }
 
   int rank = 0;
@@ -42,7 +42,7 @@ struct Manifest {
 
 struct Stage {
   int64_t rows = 0;
-  std::vector<int32_t> targets;  // [rows, top_k], as in a Fan.
+  std::vector<int32_t> targets;  // [rows, top_k], as in an IndexMap.
   // The hop to the next stage, in rows for each rank. Empty in the last stage.
   std::vector<int64_t> sends;
   std::vector<int64_t> receives;
@@ -57,10 +57,10 @@ struct Routes {
 };
 
 // What each other rank must be told of this one's tokens, whose ids are valid.
-Manifest Announce(const Placement& placement, absl::Span<const int32_t> ids);
+Manifest Announce(const ExpertLayout& layout, absl::Span<const int32_t> ids);
 
 // `heard` is what the others have told this rank.
-absl::StatusOr<Routes> FindRoutes(const Placement& placement,
+absl::StatusOr<Routes> FindRoutes(const ExpertLayout& layout,
                                   absl::Span<const int32_t> ids,
                                   const Manifest& heard, int64_t pad_to);
 

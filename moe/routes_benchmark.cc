@@ -13,24 +13,24 @@ namespace {
 
 void BM_Plan(benchmark::State& state) {
   const int ranks = static_cast<int>(state.range(1));
-  Placement placement = {0, {}, 256, 8};
+  ExpertLayout layout = {0, {}, 256, 8};
   for (int rank = 0; rank < ranks; ++rank) {
-    placement.clusters.push_back(2 * rank / ranks);
+    layout.clusters.push_back(2 * rank / ranks);
   }
   std::mt19937 random(1);
-  std::vector<int32_t> ids(state.range(0) * placement.top_k);
+  std::vector<int32_t> ids(state.range(0) * layout.top_k);
   Manifest heard = {std::vector<int64_t>(ranks), {}};
-  for (placement.rank = ranks - 1;; --placement.rank) {
+  for (layout.rank = ranks - 1;; --layout.rank) {
     for (int32_t& id : ids) id = static_cast<int32_t>(random() % 256);
-    if (placement.rank == 0) break;
-    const Manifest told = Announce(placement, ids);
-    heard.tokens[placement.rank] = told.tokens[0];
+    if (layout.rank == 0) break;
+    const Manifest told = Announce(layout, ids);
+    heard.tokens[layout.rank] = told.tokens[0];
     heard.ids.insert(heard.ids.begin(), told.ids.begin(),
-                     told.ids.begin() + told.tokens[0] * placement.top_k);
+                     told.ids.begin() + told.tokens[0] * layout.top_k);
   }
   while (state.KeepRunning()) {
-    benchmark::DoNotOptimize(Announce(placement, ids));
-    if (!FindRoutes(placement, ids, heard, 1).ok()) {
+    benchmark::DoNotOptimize(Announce(layout, ids));
+    if (!FindRoutes(layout, ids, heard, 1).ok()) {
       state.SkipWithError("no routes");
     }
   }

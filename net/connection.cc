@@ -37,12 +37,12 @@ absl::StatusOr<std::string_view> ReceiveMessage(const Socket& socket,
 
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
     const Protocol& protocol, const Endpoint& endpoint, std::string_view token,
-    absl::Duration timeout, std::optional<absl::Duration> patience) {
+    absl::Duration timeout, std::optional<absl::Duration> liveness_timeout) {
   WEFT_RETURN_IF_ERROR(CheckTokenSize(token));
   const std::string hello =
-      EncodeHello(protocol, token, patience.value_or(timeout));
+      EncodeHello(protocol, token, liveness_timeout.value_or(timeout));
   Inbox inbox;
-  const auto greet = [&](const Socket& socket, Deadline deadline) {
+  const auto handshake = [&](const Socket& socket, Deadline deadline) {
     WEFT_RETURN_IF_ERROR(
         socket.WriteAll(WireWriter().Bytes(hello).view(), deadline));
     inbox = Inbox();
@@ -54,8 +54,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
     return verdict.ok() ? DecodeVerdict(*verdict) : verdict.status();
   };
   WEFT_ASSIGN_OR_RETURN(Socket socket, Dial(absl::StrCat("the ", protocol.name),
-                                            endpoint, timeout, greet));
-  if (patience) socket.SetPatience(*patience);
+                                            endpoint, timeout, handshake));
+  if (liveness_timeout) socket.SetLivenessTimeout(*liveness_timeout);
   return absl::WrapUnique(new Connection(std::move(socket), std::move(inbox),
                                          protocol.max_message_bytes));
 }

@@ -39,12 +39,12 @@ class Connection {
   // PermissionDenied for the token, FailedPrecondition for the protocol, and
   // ResourceExhausted if either process is out of descriptors.
   //
-  // Each end bears with the other's host being out of reach for `patience`,
-  // which is by default the `timeout`.
+  // Each end bears with the other's host being out of reach for
+  // `liveness_timeout`, which is by default the `timeout`.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(
       const Protocol& protocol, const Endpoint& endpoint,
       std::string_view token, absl::Duration timeout,
-      std::optional<absl::Duration> patience = std::nullopt);
+      std::optional<absl::Duration> liveness_timeout = std::nullopt);
 
   // Returns once the kernel has the message. What is left of it at the deadline
   // stays queued and goes out ahead of the next one, so a deadline in the past

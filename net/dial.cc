@@ -30,7 +30,7 @@ bool IsOutOfDescriptors() {
 
 absl::StatusOr<Socket> Dial(
     std::string_view name, const Endpoint& endpoint, absl::Duration timeout,
-    absl::FunctionRef<absl::Status(const Socket&, Deadline)> greet) {
+    absl::FunctionRef<absl::Status(const Socket&, Deadline)> handshake) {
   const std::string what =
       absl::StrCat("cannot connect to ", name, " at ", endpoint.ToString());
   if (endpoint.host.empty() || endpoint.port == 0) {
@@ -65,8 +65,8 @@ absl::StatusOr<Socket> Dial(
             absl::StrCat(what, ": ", last.message()));
       }
       if (!socket.ok()) continue;
-      socket->SetPatience(timeout);
-      last = greet(*socket, deadline);
+      socket->SetLivenessTimeout(timeout);
+      last = handshake(*socket, deadline);
       if (last.ok()) return socket;
       if (absl::IsDeadlineExceeded(last)) {
         return absl::DeadlineExceededError(absl::StrCat(

@@ -15,13 +15,14 @@
 
 namespace weft::net {
 
-// Tries each address of `endpoint` until one connects and `greet` returns OK
-// for it. `timeout` covers all of that, and resolving. If `greet` gives
+// Tries each address of `endpoint` until one connects and `handshake` returns
+// OK for it. `timeout` covers all of that, and resolving. If `handshake` gives
 // Unavailable the attempts go on; its other errors end them. Errors call the
-// server `name`, such as "the store". The socket's patience is `timeout`.
+// server `name`, such as "the store". The socket's liveness timeout is
+// `timeout`.
 absl::StatusOr<Socket> Dial(
     std::string_view name, const Endpoint& endpoint, absl::Duration timeout,
-    absl::FunctionRef<absl::Status(const Socket&, Deadline)> greet);
+    absl::FunctionRef<absl::Status(const Socket&, Deadline)> handshake);
 
 }  // namespace weft::net
 

@@ -22,9 +22,9 @@ absl::Status CheckTokenSize(std::string_view token) {
 }
 
 std::string EncodeHello(const Protocol& protocol, std::string_view token,
-                        absl::Duration patience) {
+                        absl::Duration liveness_timeout) {
   const int64_t seconds =
-      absl::ToInt64Seconds(absl::Ceil(patience, absl::Seconds(1)));
+      absl::ToInt64Seconds(absl::Ceil(liveness_timeout, absl::Seconds(1)));
   return WireWriter()
       .Raw(kMagic)
       .Bytes(protocol.name)
@@ -34,10 +34,10 @@ std::string EncodeHello(const Protocol& protocol, std::string_view token,
       .Take();
 }
 
-std::optional<absl::Status> JudgeHello(std::string_view hello,
+std::optional<absl::Status> JudgeHello(std::string_view message,
                                        absl::Span<const Protocol> protocols,
-                                       std::string_view token, Terms& terms) {
-  WireReader reader(hello);
+                                       std::string_view token, Hello& hello) {
+  WireReader reader(message);
   const std::string_view magic = reader.Raw(kMagic.size());
   const std::string_view name = reader.Bytes();
   const uint32_t version = reader.U32();
@@ -68,7 +68,7 @@ std::optional<absl::Status> JudgeHello(std::string_view hello,
   }
   const uint32_t seconds = reader.U32();
   if (!reader.done() || seconds == 0) return std::nullopt;
-  terms = {.protocol = chosen, .patience = absl::Seconds(seconds)};
+  hello = {.protocol = chosen, .liveness_timeout = absl::Seconds(seconds)};
   return absl::OkStatus();
 }
 

@@ -1,8 +1,8 @@
 // The first message in each direction: the client's hello, which names a
 // protocol and carries the token, and the server's verdict on it.
 //
-//   hello:   "WEFT", bytes name, u32 version, bytes token, u32 patience in s
-//   verdict: "WEFT", u8 status code, bytes reason
+//   hello:   "WEFT", bytes name, u32 version, bytes token, u32 liveness timeout
+//   in s verdict: "WEFT", u8 status code, bytes reason
 //
 // Up to the token, the layout is the same for all versions, so that a mismatch
 // can be explained.
@@ -28,20 +28,20 @@ inline constexpr size_t kMaxHandshakeBytes = 1000;
 absl::Status CheckTokenSize(std::string_view token);
 
 // What a hello asks for.
-struct Terms {
+struct Hello {
   size_t protocol = 0;  // An index.
   // For how long the client's host may be out of reach. A second or more.
-  absl::Duration patience;
+  absl::Duration liveness_timeout;
 };
 
 std::string EncodeHello(const Protocol& protocol, std::string_view token,
-                        absl::Duration patience);
+                        absl::Duration liveness_timeout);
 
 // The verdict, or nullopt for a stranger, who is owed none. If it is OK,
-// `terms` are the client's.
-std::optional<absl::Status> JudgeHello(std::string_view hello,
+// `hello` are the client's.
+std::optional<absl::Status> JudgeHello(std::string_view message,
                                        absl::Span<const Protocol> protocols,
-                                       std::string_view token, Terms& terms);
+                                       std::string_view token, Hello& hello);
 
 std::string EncodeVerdict(const absl::Status& verdict);
 

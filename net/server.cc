@@ -158,7 +158,7 @@ class Server::Loop final : public Peers {
     using WatchedSocket::WatchedSocket;
 
     PeerId id = 0;
-    Terms terms;  // Once admitted.
+    Hello hello;  // Once admitted.
     Inbox inbox;
     Outbox outbox;
     bool admitted = false;
@@ -242,7 +242,8 @@ class Server::Loop final : public Peers {
   }
 
   void ScheduleCheckUp(Peer& peer) {
-    peer.timer.expires_at(DeadlineAfter(ProbeInterval(peer.terms.patience)));
+    peer.timer.expires_at(
+        DeadlineAfter(ProbeInterval(peer.hello.liveness_timeout)));
     peer.timer.async_wait(
         [this, peer = peer.shared_from_this()](asio::error_code) {
           if (peer->dropped) return;
@@ -254,14 +255,14 @@ class Server::Loop final : public Peers {
 
   // Returns whether to keep the peer.
   bool CheckUp(Peer& peer) const {
-    const absl::Duration patience = peer.terms.patience;
-    const absl::Duration interval = ProbeInterval(patience);
+    const absl::Duration liveness_timeout = peer.hello.liveness_timeout;
+    const absl::Duration interval = ProbeInterval(liveness_timeout);
     if (!peer.inbox.empty() && !peer.throttled) peer.slow_to_write += interval;
     if (peer.congested) peer.slow_to_read += interval;
     // Most of the first interval may have passed before the stall began.
     return std::max(peer.slow_to_write, peer.slow_to_read) - interval <
-               std::max(patience, options_.stall_timeout) &&
-           !peer.socket.IsCutOff(patience);
+               std::max(liveness_timeout, options_.stall_timeout) &&
+           !peer.socket.IsCutOff(liveness_timeout);
   }
 
   void Read(const PeerPtr& peer) {
@@ -291,13 +292,13 @@ class Server::Loop final : public Peers {
   bool Serve(Peer& peer) {
     while (!peer.dropped) {
       const auto next = peer.inbox.Next(
-          peer.admitted ? protocols_[peer.terms.protocol].max_message_bytes
+          peer.admitted ? protocols_[peer.hello.protocol].max_message_bytes
                         : kMaxHandshakeBytes);
       if (!next.ok()) return false;
       const std::optional<std::string_view> message = *next;
       if (!message.has_value()) return true;
       peer.slow_to_write = absl::ZeroDuration();
-      if (!(peer.admitted ? services_[peer.terms.protocol]->OnMessage(
+      if (!(peer.admitted ? services_[peer.hello.protocol]->OnMessage(
                                 peer.id, *message, *this)
                           : Admit(peer, *message))) {
         return false;
@@ -308,7 +309,7 @@ class Server::Loop final : public Peers {
 
   bool Admit(Peer& peer, std::string_view hello) {
     std::optional<absl::Status> verdict =
-        JudgeHello(hello, protocols_, options_.token, peer.terms);
+        JudgeHello(hello, protocols_, options_.token, peer.hello);
     if (!verdict.has_value()) return false;
     if (verdict->ok() && !HoldSpare()) {
       // With the strangers' descriptors, there is room when it dials again.
@@ -324,7 +325,7 @@ class Server::Loop final : public Peers {
     if (!verdict->ok()) return false;
     peer.admitted = true;
     strangers_.erase(peer.id);
-    peer.socket.SetPatience(peer.terms.patience);
+    peer.socket.SetLivenessTimeout(peer.hello.liveness_timeout);
     ScheduleCheckUp(peer);
     return true;
   }
@@ -384,7 +385,7 @@ class Server::Loop final : public Peers {
       peer->timer.cancel();
       peer->stream.release();
       if (peer->admitted)
-        services_[peer->terms.protocol]->OnClose(peer->id, *this);
+        services_[peer->hello.protocol]->OnClose(peer->id, *this);
     }
     scheduled_.clear();
   }

@@ -35,7 +35,8 @@ class Server {
     // Of more connections than this in their handshake, the oldest is dropped.
     size_t max_strangers = 256;
     // A peer that takes longer than this to finish a message, or to read any of
-    // what fills its socket, is dropped. Its own patience counts if longer.
+    // what fills its socket, is dropped. Its own liveness timeout counts if
+    // longer.
     absl::Duration stall_timeout = absl::Minutes(10);
     // The ports from which port 0 takes one. By default, any.
     std::optional<PortRange> ports;

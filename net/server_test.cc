@@ -44,8 +44,8 @@ using ::testing::ElementsAre;
 using ::weft::testing::ConnectTo;
 using ::weft::testing::FailsWith;
 using ::weft::testing::IsDropped;
-using ::weft::testing::kPatience;
-using ::weft::testing::Patiently;
+using ::weft::testing::kTestTimeout;
+using ::weft::testing::TestDeadline;
 
 constexpr Protocol kEcho = {
     .name = "echo", .version = 3, .max_message_bytes = 32 << 20};
@@ -56,7 +56,7 @@ class Echo final : public Service {
   // Waits for this many peers to go. They are numbered from 1, as they came.
   std::set<PeerId> AwaitClosed(size_t count) {
     std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, Patiently(),
+    changed_.wait_until(lock, TestDeadline(),
                         [&] { return closed_.size() >= count; });
     return closed_;
   }
@@ -90,7 +90,7 @@ absl::StatusOr<std::unique_ptr<Server>> Start(
 }
 
 absl::StatusOr<std::unique_ptr<Connection>> Open(
-    const Endpoint& endpoint, absl::Duration timeout = kPatience) {
+    const Endpoint& endpoint, absl::Duration timeout = kTestTimeout) {
   return Connection::Open(kEcho, endpoint, kToken, timeout);
 }
 
@@ -106,30 +106,30 @@ std::string Pattern(size_t size, uint32_t seed) {
 }
 
 void ExpectEcho(Connection& connection, const std::string& message = "hello") {
-  ASSERT_OK(connection.Send(message, Patiently()));
+  ASSERT_OK(connection.Send(message, TestDeadline()));
   ASSERT_OK_AND_ASSIGN(const std::string_view reply,
-                       connection.Receive(Patiently()));
+                       connection.Receive(TestDeadline()));
   EXPECT_TRUE(reply == message) << message.size() << " bytes";
 }
 
 // Passes the handshake by hand.
-Socket Enter(const Server& server, absl::Duration patience) {
+Socket Enter(const Server& server, absl::Duration liveness_timeout) {
   Socket socket = ConnectTo(server.endpoint());
   EXPECT_OK(socket.WriteAll(
-      WireWriter().Bytes(EncodeHello(kEcho, kToken, patience)).view(),
-      Patiently()));
+      WireWriter().Bytes(EncodeHello(kEcho, kToken, liveness_timeout)).view(),
+      TestDeadline()));
   std::string verdict = WireWriter().Bytes(EncodeVerdict({})).Take();
-  EXPECT_OK(socket.ReadAll(absl::MakeSpan(verdict), Patiently()));
+  EXPECT_OK(socket.ReadAll(absl::MakeSpan(verdict), TestDeadline()));
   return socket;
 }
 
 void Write(const Socket& socket, std::string_view bytes) {
-  EXPECT_OK(socket.WriteAll(bytes, Patiently()));
+  EXPECT_OK(socket.WriteAll(bytes, TestDeadline()));
 }
 
 void ExpectToRead(const Socket& socket, std::string_view expected) {
   std::string bytes(expected.size(), '\0');
-  EXPECT_OK(socket.ReadAll(absl::MakeSpan(bytes), Patiently()));
+  EXPECT_OK(socket.ReadAll(absl::MakeSpan(bytes), TestDeadline()));
   EXPECT_TRUE(bytes == expected);
 }
 
@@ -188,8 +188,9 @@ TEST(Server, CarriesMessagesOfEverySize) {
   for (int size : {0, 1, 1019, 1020, 1021, 70000, 32 << 20, 5}) {
     ExpectEcho(*connection, Pattern(size, size));
   }
-  EXPECT_THAT(connection->Send(std::string((32 << 20) + 1, 'x'), Patiently()),
-              FailsWith(StatusCode::kInvalidArgument, "over the limit"));
+  EXPECT_THAT(
+      connection->Send(std::string((32 << 20) + 1, 'x'), TestDeadline()),
+      FailsWith(StatusCode::kInvalidArgument, "over the limit"));
   ExpectEcho(*connection);
 }
 
@@ -246,7 +247,7 @@ TEST(Server, NeedsATokenBeyondLoopback) {
 TEST(Server, TellsAClientWhyItIsRefused) {
   ASSERT_OK_AND_ASSIGN(const auto server, Start());
   const auto open = [&](const Protocol& protocol, const std::string& token) {
-    return Connection::Open(protocol, server->endpoint(), token, kPatience);
+    return Connection::Open(protocol, server->endpoint(), token, kTestTimeout);
   };
   EXPECT_THAT(open(kEcho, "secreT"),
               FailsWith(StatusCode::kPermissionDenied, "token is wrong"));
@@ -271,7 +272,7 @@ TEST(Server, DropsAStrangerAlone) {
        {std::string("GET /health HTTP/1.1\r\n\r\n"), std::string(64, '\0'),
         WireWriter().U32(1 << 20).Take(), WireWriter().Bytes("WEFT").Take()}) {
     const Socket stranger = ConnectTo(server->endpoint());
-    ASSERT_OK(stranger.WriteAll(bytes, Patiently()));
+    ASSERT_OK(stranger.WriteAll(bytes, TestDeadline()));
     EXPECT_TRUE(IsDropped(stranger));
     ExpectEcho(*connection);
   }
@@ -284,7 +285,7 @@ TEST(Server, DropsOnlyThoseWhoNeverFinishTheHandshake) {
   ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
   const Socket silent = ConnectTo(server->endpoint());
   const Socket halting = ConnectTo(server->endpoint());
-  ASSERT_OK(halting.WriteAll("\x20", Patiently()));
+  ASSERT_OK(halting.WriteAll("\x20", TestDeadline()));
   EXPECT_TRUE(IsDropped(silent));
   EXPECT_TRUE(IsDropped(halting));
   ExpectEcho(*connection);
@@ -304,42 +305,42 @@ TEST(Server, MakesRoomInACrowdOfStrangers) {
   ExpectEcho(*late);
 }
 
-TEST(Server, DropsThoseWhoStallButNotTheIdleOrThePatient) {
+TEST(Server, DropsThoseWhoStallButNotTheIdleOrThoseWithLongTimeouts) {
   Server::Options options = OnLoopback();
   options.stall_timeout = absl::Seconds(1);
   const auto echo = std::make_shared<Echo>();
   ASSERT_OK_AND_ASSIGN(const auto server,
                        Server::Start(options, {{kEcho, echo}}));
   const Socket idle = Enter(*server, absl::Seconds(1));
-  const Socket patient = Enter(*server, absl::Minutes(1));
+  const Socket tolerant = Enter(*server, absl::Minutes(1));
   const Socket halting = Enter(*server, absl::Seconds(1));
   const Socket trickling = Enter(*server, absl::Seconds(1));
   const Socket deaf = Enter(*server, absl::Seconds(1));
 
   const std::string frame = WireWriter().Bytes(Pattern(8 << 20, 0)).Take();
-  for (const Socket* socket : {&patient, &halting, &trickling}) {
+  for (const Socket* socket : {&tolerant, &halting, &trickling}) {
     Write(*socket, frame.substr(0, 9));
   }
   Write(deaf, frame);
-  const Deadline deadline = Patiently();
+  const Deadline deadline = TestDeadline();
   while (trickling.WriteSome("x").ok()) {
     ASSERT_FALSE(HasPassed(deadline));
     absl::SleepFor(absl::Milliseconds(20));
   }
   EXPECT_THAT(echo->AwaitClosed(3), ElementsAre(3, 4, 5));
-  Write(patient, frame.substr(9));
-  ExpectToRead(patient, frame);
+  Write(tolerant, frame.substr(9));
+  ExpectToRead(tolerant, frame);
   Write(idle, frame);
   ExpectToRead(idle, frame);
 }
 
 // One test, since each part takes seconds.
-TEST(Server, BothEndsBearWithACutLinkForTheClientsPatience) {
+TEST(Server, BothEndsBearWithACutLinkForTheClientsTimeout) {
   const absl::Duration brief = absl::Seconds(1);
   const auto echo = std::make_shared<Echo>();
   ASSERT_OK_AND_ASSIGN(const auto server,
                        Server::Start(OnLoopback(), {{kEcho, echo}}));
-  const Socket patient = Enter(*server, absl::Minutes(1));
+  const Socket tolerant = Enter(*server, absl::Minutes(1));
   const Socket busy = Enter(*server, brief);
   const Socket sender = Enter(*server, brief);
   const Socket idle = Enter(*server, brief);
@@ -347,8 +348,8 @@ TEST(Server, BothEndsBearWithACutLinkForTheClientsPatience) {
 
   const Socket listener = testing::ListenOnLoopback();
   auto opening = std::async(std::launch::async, [&] {
-    return Connection::Open(kEcho, listener.local_endpoint(), kToken, kPatience,
-                            brief);
+    return Connection::Open(kEcho, listener.local_endpoint(), kToken,
+                            kTestTimeout, brief);
   });
   ASSERT_OK_AND_ASSIGN(const Socket far_server, testing::AwaitClient(listener));
   Write(far_server, WireWriter().Bytes(EncodeVerdict({})).view());
@@ -357,25 +358,25 @@ TEST(Server, BothEndsBearWithACutLinkForTheClientsPatience) {
   // A process that is stopped, with its buffers full and a message half sent.
   const std::string large = WireWriter().Bytes(Pattern(8 << 20, 0)).Take();
   Write(stopped, large + large.substr(0, 9));
-  for (const Socket* socket : {&patient, &idle, &busy, &far_server})
+  for (const Socket* socket : {&tolerant, &idle, &busy, &far_server})
     Cut(*socket);
   const std::string small =
       WireWriter().Bytes("to the earlier ones too").Take();
   Write(sender, small);
 
-  EXPECT_THAT(client->Receive(Patiently()),
+  EXPECT_THAT(client->Receive(TestDeadline()),
               FailsWith(StatusCode::kUnavailable, "timed out"));
   EXPECT_THAT(echo->AwaitClosed(2), ElementsAre(2, 4));
-  Mend(patient);
-  ExpectToRead(patient, small);
+  Mend(tolerant);
+  ExpectToRead(tolerant, small);
   ExpectToRead(stopped, large);
 }
 
-TEST(Socket, ProbesForNoLessThanItsPatience) {
+TEST(Socket, ProbesForNoLessThanItsTimeout) {
   const Socket listener = testing::ListenOnLoopback();
   for (const int seconds : {1, 7, 45, 600, 900, 901, 7200, 1000000}) {
     const Socket socket = ConnectTo(listener.local_endpoint());
-    socket.SetPatience(absl::Seconds(seconds));
+    socket.SetLivenessTimeout(absl::Seconds(seconds));
     const auto option = [&](int name) {
       int value = 0;
       socklen_t size = sizeof(value);
@@ -453,7 +454,7 @@ TEST_F(FewDescriptors, AServerSaysSoAndServesThoseItHas) {
   crowd.clear();
   clients.resize(1);
   // The server may hear of the newcomer before it hears that others have left.
-  for (const Deadline deadline = Patiently();
+  for (const Deadline deadline = TestDeadline();
        !next.ok() && !HasPassed(deadline);) {
     next = Open(port.endpoint());
   }
@@ -482,19 +483,20 @@ TEST(Server, DropsAPeerThatStopsReading) {
   const std::string message(64 << 10, 'x');
   absl::Status status;
   for (int i = 0; i < 4096 && status.ok(); ++i) {
-    status = deaf->Send(message, Patiently());
+    status = deaf->Send(message, TestDeadline());
   }
   EXPECT_EQ(status.code(), StatusCode::kUnavailable);
   // The second write to a broken connection is the one that raises SIGPIPE.
-  EXPECT_EQ(deaf->Send(message, Patiently()).code(), StatusCode::kUnavailable);
+  EXPECT_EQ(deaf->Send(message, TestDeadline()).code(),
+            StatusCode::kUnavailable);
   ExpectEcho(*other);
 }
 
 TEST(Server, DropsAPeerThatTheServiceRejects) {
   ASSERT_OK_AND_ASSIGN(const auto server, Start());
   ASSERT_OK_AND_ASSIGN(const auto connection, Open(server->endpoint()));
-  ASSERT_OK(connection->Send("drop me", Patiently()));
-  EXPECT_THAT(connection->Receive(Patiently()),
+  ASSERT_OK(connection->Send("drop me", TestDeadline()));
+  EXPECT_THAT(connection->Receive(TestDeadline()),
               FailsWith(StatusCode::kUnavailable, "closed"));
 }
 
@@ -504,20 +506,20 @@ TEST(Server, FlushesWhatIsQueuedWhenItStops) {
   // More than the kernel buffers while nobody reads.
   const std::string message = Pattern(8 << 20, 0);
   ASSERT_OK(client.WriteAll(WireWriter()
-                                .Bytes(EncodeHello(kEcho, kToken, kPatience))
+                                .Bytes(EncodeHello(kEcho, kToken, kTestTimeout))
                                 .Bytes(message)
                                 .view(),
-                            Patiently()));
+                            TestDeadline()));
   // The echo's header shows that all of the echo is queued.
   std::string head = WireWriter().Bytes(EncodeVerdict({})).U32(0).Take();
-  ASSERT_OK(client.ReadAll(absl::MakeSpan(head), Patiently()));
+  ASSERT_OK(client.ReadAll(absl::MakeSpan(head), TestDeadline()));
 
   std::string echo(message.size(), '\0');
   const std::jthread stop([&] { server.reset(); });
   absl::SleepFor(absl::Milliseconds(20));
   // Input that the server never reads turns its close into a reset.
-  ASSERT_OK(client.WriteAll("unread", Patiently()));
-  ASSERT_OK(client.ReadAll(absl::MakeSpan(echo), Patiently()));
+  ASSERT_OK(client.WriteAll("unread", TestDeadline()));
+  ASSERT_OK(client.ReadAll(absl::MakeSpan(echo), TestDeadline()));
   EXPECT_TRUE(echo == message);
 }
 
@@ -525,9 +527,9 @@ TEST(Server, StopsThoughAPeerNeverReads) {
   ASSERT_OK_AND_ASSIGN(auto server, Start());
   ASSERT_OK_AND_ASSIGN(const auto deaf, Open(server->endpoint()));
   for (int i = 0; i < 32; ++i) {
-    ASSERT_OK(deaf->Send(std::string(1 << 20, 'x'), Patiently()));
+    ASSERT_OK(deaf->Send(std::string(1 << 20, 'x'), TestDeadline()));
   }
-  const Deadline deadline = Patiently();
+  const Deadline deadline = TestDeadline();
   server.reset();
   EXPECT_FALSE(HasPassed(deadline));
 }
@@ -565,7 +567,7 @@ TEST(Connection, RetriesAfterAHangUpButNotAfterAnotherProtocol) {
                            [&] { return Open(listener.local_endpoint()); });
   ASSERT_OK(testing::AwaitClient(listener));
   ASSERT_OK_AND_ASSIGN(const Socket second, testing::AwaitClient(listener));
-  ASSERT_OK(second.WriteAll("HTTP/1.1 400 Bad Request\r\n", Patiently()));
+  ASSERT_OK(second.WriteAll("HTTP/1.1 400 Bad Request\r\n", TestDeadline()));
   EXPECT_THAT(client.get(),
               FailsWith(StatusCode::kFailedPrecondition, "not a Weft server"));
 }
@@ -577,9 +579,9 @@ TEST(Connection, FinishesAMessageThatMissedItsDeadline) {
   // A fast reader can let even this much through in one write.
   const absl::Status status = connection->Send(large, Deadline());
   EXPECT_TRUE(status.ok() || absl::IsDeadlineExceeded(status)) << status;
-  ASSERT_OK(connection->Send("next", Patiently()));
-  EXPECT_TRUE(connection->Receive(Patiently()).value_or("") == large);
-  EXPECT_EQ(connection->Receive(Patiently()).value_or(""), "next");
+  ASSERT_OK(connection->Send("next", TestDeadline()));
+  EXPECT_TRUE(connection->Receive(TestDeadline()).value_or("") == large);
+  EXPECT_EQ(connection->Receive(TestDeadline()).value_or(""), "next");
 }
 
 TEST(Socket, IsClosedOnExec) {

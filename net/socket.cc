@@ -29,7 +29,7 @@ constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 // Fewer unanswered probes than this may be mere packet loss.
 constexpr int kFewestProbes = 3;
 // Linux gives up on unacknowledged data a little after this, by default.
-constexpr absl::Duration kKernelPatience = absl::Minutes(15);
+constexpr absl::Duration kKernelTimeout = absl::Minutes(15);
 
 absl::Status Broken(int error) {
   return absl::UnavailableError(std::generic_category().message(error));
@@ -55,8 +55,8 @@ absl::Status Await(int fd, decltype(pollfd::events) events, Deadline deadline) {
 
 }  // namespace
 
-absl::Duration ProbeInterval(absl::Duration patience) {
-  return std::clamp(absl::Floor(patience / 10, absl::Seconds(1)),
+absl::Duration ProbeInterval(absl::Duration liveness_timeout) {
+  return std::clamp(absl::Floor(liveness_timeout / 10, absl::Seconds(1)),
                     absl::Seconds(1), absl::Seconds(10));
 }
 
@@ -199,25 +199,28 @@ absl::Status Socket::ReadAll(absl::Span<char> buffer, Deadline deadline) const {
   return absl::OkStatus();
 }
 
-void Socket::SetPatience(absl::Duration patience) const {
-  const absl::Duration interval = ProbeInterval(patience);
+void Socket::SetLivenessTimeout(absl::Duration liveness_timeout) const {
+  const absl::Duration interval = ProbeInterval(liveness_timeout);
   const auto seconds = static_cast<int>(absl::ToInt64Seconds(interval));
   const auto probes = static_cast<int>(
-      absl::Ceil(std::min(patience, kKernelPatience), interval) / interval);
+      absl::Ceil(std::min(liveness_timeout, kKernelTimeout), interval) /
+      interval);
   SetOption(fd(), IPPROTO_TCP, TCP_KEEPIDLE, seconds);
   SetOption(fd(), IPPROTO_TCP, TCP_KEEPINTVL, seconds);
   SetOption(fd(), IPPROTO_TCP, TCP_KEEPCNT, std::max(probes, kFewestProbes));
   SetOption(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
   // This overrides both the count and the kernel's own limit. It is no use for
-  // a short patience, since it also ends a connection whose reader is stopped.
-  if (patience > kKernelPatience) {
-    SetOption(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT,
-              static_cast<int>(std::min<int64_t>(
-                  absl::ToInt64Milliseconds(patience + interval), INT_MAX)));
+  // a short liveness timeout, since it also ends a connection whose reader is
+  // stopped.
+  if (liveness_timeout > kKernelTimeout) {
+    SetOption(
+        fd(), IPPROTO_TCP, TCP_USER_TIMEOUT,
+        static_cast<int>(std::min<int64_t>(
+            absl::ToInt64Milliseconds(liveness_timeout + interval), INT_MAX)));
   }
 }
 
-bool Socket::IsCutOff(absl::Duration patience) const {
+bool Socket::IsCutOff(absl::Duration liveness_timeout) const {
   tcp_info info = {};
   socklen_t size = sizeof(info);
   if (getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return false;
@@ -227,7 +230,7 @@ bool Socket::IsCutOff(absl::Duration patience) const {
                         info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
   // The link may have worked for an interval after the last answer.
   return ignored && absl::Milliseconds(info.tcpi_last_ack_recv) >=
-                        patience + ProbeInterval(patience);
+                        liveness_timeout + ProbeInterval(liveness_timeout);
 }
 
 bool Socket::Delivered() const {

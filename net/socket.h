@@ -24,8 +24,8 @@
 
 namespace weft::net {
 
-// How often a connection with this patience probes the other host.
-absl::Duration ProbeInterval(absl::Duration patience);
+// How often a connection with this liveness timeout probes the other host.
+absl::Duration ProbeInterval(absl::Duration liveness_timeout);
 
 // Says that this process has used up its descriptors, and how many it may have.
 absl::Status OutOfDescriptors(std::string_view who);
@@ -60,13 +60,14 @@ class Socket {
 
   // A host that loses power or its link closes nothing. This has the kernel
   // probe an idle connection, and break it once the other host has been out of
-  // reach for `patience`, and at most a few probes more. It is that host's
-  // kernel that answers, so a process may be slow or stopped for any time.
-  void SetPatience(absl::Duration patience) const;
+  // reach for `liveness_timeout`, and at most a few probes more. It is that
+  // host's kernel that answers, so a process may be slow or stopped for any
+  // time.
+  void SetLivenessTimeout(absl::Duration liveness_timeout) const;
 
   // The same verdict on a connection with data on its way, which the kernel
   // does not probe and would keep for a quarter of an hour.
-  bool IsCutOff(absl::Duration patience) const;
+  bool IsCutOff(absl::Duration liveness_timeout) const;
 
   // Whether the peer's kernel has acknowledged all that was written.
   bool Delivered() const;

@@ -20,12 +20,12 @@
 namespace weft::testing {
 
 // Far longer than anything that should happen takes, even on a busy machine.
-inline constexpr absl::Duration kPatience = absl::Seconds(30);
+inline constexpr absl::Duration kTestTimeout = absl::Seconds(30);
 
-inline Deadline Patiently() { return DeadlineAfter(kPatience); }
+inline Deadline TestDeadline() { return DeadlineAfter(kTestTimeout); }
 
 inline net::SocketAddress AddressOf(const Endpoint& endpoint) {
-  return net::Resolve(endpoint, Patiently()).value().front();
+  return net::Resolve(endpoint, TestDeadline()).value().front();
 }
 
 inline net::Socket ListenOnLoopback() {
@@ -33,11 +33,11 @@ inline net::Socket ListenOnLoopback() {
 }
 
 inline net::Socket ConnectTo(const Endpoint& endpoint) {
-  return net::Socket::Connect(AddressOf(endpoint), Patiently()).value();
+  return net::Socket::Connect(AddressOf(endpoint), TestDeadline()).value();
 }
 
 inline absl::StatusOr<net::Socket> AwaitClient(const net::Socket& listener) {
-  for (const Deadline deadline = Patiently();;) {
+  for (const Deadline deadline = TestDeadline();;) {
     absl::StatusOr<net::Socket> socket = listener.Accept();
     if (socket.ok() || HasPassed(deadline)) return socket;
     std::this_thread::yield();
@@ -49,7 +49,7 @@ inline bool IsDropped(const net::Socket& socket) {
   std::array<char, 4096> buffer;
   absl::Status status;
   while (status.ok()) {
-    status = socket.ReadSome(absl::MakeSpan(buffer), Patiently()).status();
+    status = socket.ReadSome(absl::MakeSpan(buffer), TestDeadline()).status();
   }
   return absl::IsUnavailable(status);
 }

@@ -31,7 +31,7 @@ namespace {
 using ::absl::StatusCode;
 using ::testing::ElementsAre;
 using ::weft::testing::FailsWith;
-using ::weft::testing::kPatience;
+using ::weft::testing::kTestTimeout;
 using ::weft::testing::Recorder;
 using Keys = std::vector<std::string>;
 using Value = std::optional<std::string_view>;
@@ -81,15 +81,15 @@ TEST_P(Conformance, KeepsAnyBytes) {
 
 TEST_P(Conformance, TakesEmptyBatches) {
   EXPECT_OK(store_->MultiSet({}, Lifetime::kStore));
-  EXPECT_OK(store_->Wait({}, kPatience));
-  EXPECT_EQ(store_->MultiGet({}, kPatience).value(), Keys());
+  EXPECT_OK(store_->Wait({}, kTestTimeout));
+  EXPECT_EQ(store_->MultiGet({}, kTestTimeout).value(), Keys());
   EXPECT_EQ(store_->MultiDelete({}).value(), 0);
 }
 
 TEST_P(Conformance, AWaitHoldsUpNoOtherCall) {
   std::vector<std::future<absl::StatusOr<std::string>>> gets;
   for (absl::Duration timeout :
-       {kPatience, absl::InfiniteDuration(), absl::Seconds(INT64_MAX),
+       {kTestTimeout, absl::InfiniteDuration(), absl::Seconds(INT64_MAX),
         absl::Nanoseconds(INT64_MAX)}) {
     gets.push_back(std::async(std::launch::async, [=, this, i = gets.size()] {
       return store_->Get(absl::StrCat("key", i), timeout);
@@ -119,7 +119,7 @@ TEST_P(Conformance, ATimeoutNamesTheMissingKeys) {
 TEST_P(Conformance, AWaitNeedsAllOfItsKeysAtOnce) {
   ASSERT_OK(store_->Set("a", "old"));
   auto get = std::async(std::launch::async, [this] {
-    return store_->MultiGet({"a", "b"}, kPatience);
+    return store_->MultiGet({"a", "b"}, kTestTimeout);
   });
   absl::SleepFor(kMoment);
   ASSERT_OK(store_->Delete("a"));
@@ -132,7 +132,7 @@ TEST_P(Conformance, AWaitNeedsAllOfItsKeysAtOnce) {
 TEST_P(Conformance, AWaitSeesAllOfABatch) {
   ASSERT_OK(store_->Set("b", "old"));
   auto get = std::async(std::launch::async, [this] {
-    return store_->MultiGet({"a", "b"}, kPatience);
+    return store_->MultiGet({"a", "b"}, kTestTimeout);
   });
   absl::SleepFor(kMoment);
   ASSERT_OK(store_->MultiSet({{"a", "1"}, {"b", "2"}}, Lifetime::kStore));
@@ -202,7 +202,7 @@ TEST_P(Conformance, AWatcherMayCallTheStoreAndEndItsOwnWatch) {
   const auto on_change = [&](std::string_view key, Value) {
     subscribed.get_future().wait();
     once.reset();
-    recorder.Note(store_->Get(key, kPatience).value_or("no value"));
+    recorder.Note(store_->Get(key, kTestTimeout).value_or("no value"));
     nested = store_->Watch("b", recorder.watcher()).value();
   };
   ASSERT_OK(store_->MultiSet({{"a1", "1"}, {"a2", "2"}, {"b", "3"}},
@@ -260,7 +260,7 @@ TEST_P(Conformance, ARequestOverALimitChangesNothing) {
   const std::string long_key(65, 'k');
   const std::string full(1000, 'v');
   EXPECT_THAT(store_->Set(long_key, ""), exhausted("max_key_bytes"));
-  EXPECT_THAT(store_->Get(long_key, kPatience), exhausted("max_key_bytes"));
+  EXPECT_THAT(store_->Get(long_key, kTestTimeout), exhausted("max_key_bytes"));
   EXPECT_THAT(
       store_->MultiSet({{"a", ""}, {"b", full + "v"}}, Lifetime::kStore),
       exhausted("max_value_bytes"));
@@ -447,7 +447,7 @@ Connector StartTcp(const StoreLimits& limits) {
   return [server] {
     return TcpStore::Connect({.endpoint = server->endpoint(),
                               .token = "secret",
-                              .timeout = kPatience})
+                              .timeout = kTestTimeout})
         .value();
   };
 }

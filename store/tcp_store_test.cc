@@ -37,9 +37,9 @@ using ::testing::StartsWith;
 using ::weft::net::WireWriter;
 using ::weft::store_internal::kProtocol;
 using ::weft::testing::FailsWith;
-using ::weft::testing::kPatience;
-using ::weft::testing::Patiently;
+using ::weft::testing::kTestTimeout;
 using ::weft::testing::Recorder;
+using ::weft::testing::TestDeadline;
 
 constexpr char kToken[] = "secret";
 // Long enough for another thread to start waiting, as a rule. No result depends
@@ -47,7 +47,7 @@ constexpr char kToken[] = "secret";
 constexpr absl::Duration kMoment = absl::Milliseconds(20);
 
 std::unique_ptr<TcpStore> Connect(const Endpoint& endpoint,
-                                  absl::Duration timeout = kPatience) {
+                                  absl::Duration timeout = kTestTimeout) {
   return TcpStore::Connect(
              {.endpoint = endpoint, .token = kToken, .timeout = timeout})
       .value();
@@ -104,7 +104,7 @@ TEST_F(TcpStoreTest, AHealthCheckIsDroppedAlone) {
   const std::unique_ptr<TcpStore> store = Connect(server->endpoint());
   for (const char* bytes : {"GET /health HTTP/1.1\r\n\r\n", "\x20\x01", ""}) {
     const net::Socket check = testing::ConnectTo(server->endpoint());
-    ASSERT_OK(check.WriteAll(bytes, Patiently()));
+    ASSERT_OK(check.WriteAll(bytes, TestDeadline()));
     EXPECT_TRUE(testing::IsDropped(check));
     EXPECT_EQ(store->Count("").value_or(-1), 0);
   }
@@ -120,7 +120,7 @@ TEST_F(TcpStoreTest, AKilledClientLosesItsKeysThoughItsChildLives) {
     const std::unique_ptr<TcpStore> store = Connect(endpoint_);
     Fork([&] { return read(lifeline[0], &byte, 1) == 0; });
     return store->Set("alive", "1", Lifetime::kConnection).ok() &&
-           store->Wait({"never"}, kPatience).ok();
+           store->Wait({"never"}, kTestTimeout).ok();
   });
   ASSERT_GT(rank, 0);
   ASSERT_OK_AND_ASSIGN(const auto watch,
@@ -192,7 +192,7 @@ TEST_F(TcpStoreTest, HandledSignalsChangeNothing) {
   ASSERT_EQ(sigaction(SIGUSR1, &action, nullptr), 0);
   const std::string value(4 << 20, 'v');
   std::thread waiter([&] {
-    EXPECT_TRUE(store_->Get("key", kPatience).value_or("") == value);
+    EXPECT_TRUE(store_->Get("key", kTestTimeout).value_or("") == value);
   });
   for (int i = 0; i < 50; ++i) {
     pthread_kill(waiter.native_handle(), SIGUSR1);
@@ -215,7 +215,7 @@ TEST_F(TcpStoreTest, HundredsOfClientsMeet) {
   keys.reserve(kClients);
   for (int i = 0; i < kClients; ++i) keys.push_back(absl::StrCat("rank/", i));
   auto all = std::async(std::launch::async,
-                        [&] { return store_->MultiGet(keys, kPatience); });
+                        [&] { return store_->MultiGet(keys, kTestTimeout); });
   std::vector<std::unique_ptr<TcpStore>> clients;
   for (const std::string& key : keys) {
     clients.push_back(Connect(endpoint_));
@@ -248,12 +248,12 @@ TEST_F(TcpStoreTest, AClientThatStopsReadingIsDisconnected) {
 
 // Spelled out from docs/store.md, so that changing the protocol fails a test.
 TEST_F(TcpStoreTest, SpeaksTheDocumentedProtocol) {
-  ASSERT_OK_AND_ASSIGN(
-      const auto raw,
-      net::Connection::Open({"store", 2, 1000}, endpoint_, kToken, kPatience));
+  ASSERT_OK_AND_ASSIGN(const auto raw,
+                       net::Connection::Open({"store", 2, 1000}, endpoint_,
+                                             kToken, kTestTimeout));
   const auto ask = [&raw](const WireWriter& request) {
-    EXPECT_OK(raw->Send(request.view(), Patiently()));
-    return raw->Receive(Patiently()).value_or("");
+    EXPECT_OK(raw->Send(request.view(), TestDeadline()));
+    return raw->Receive(TestDeadline()).value_or("");
   };
   EXPECT_EQ(ask(WireWriter().U8(1).U64(7).U8(0).U32(1).Bytes("k").Bytes("40")),
             WireWriter().U8(1).U64(7).view());
@@ -272,9 +272,9 @@ TEST_F(TcpStoreTest, AMalformedRequestDropsItsSenderAlone) {
         set().U32(1).Bytes("k").Bytes("v").U8(0).Take()}) {
     ASSERT_OK_AND_ASSIGN(
         const auto raw,
-        net::Connection::Open(kProtocol, endpoint_, kToken, kPatience));
-    ASSERT_OK(raw->Send(request, Patiently()));
-    EXPECT_THAT(raw->Receive(Patiently()),
+        net::Connection::Open(kProtocol, endpoint_, kToken, kTestTimeout));
+    ASSERT_OK(raw->Send(request, TestDeadline()));
+    EXPECT_THAT(raw->Receive(TestDeadline()),
                 FailsWith(StatusCode::kUnavailable, ""));
     EXPECT_EQ(store_->Count("").value_or(-1), 0);
   }
@@ -289,16 +289,16 @@ TEST_F(TcpStoreTest, AFloodOfWatchesOrWaitsCostsOnlyItsSender) {
   for (const bool watches : {false, true}) {
     ASSERT_OK_AND_ASSIGN(const auto greedy,
                          net::Connection::Open(kProtocol, server->endpoint(),
-                                               kToken, kPatience));
+                                               kToken, kTestTimeout));
     for (uint64_t id = 1; id <= 25000; ++id) {
       WireWriter request;
       watches ? request.U8(8).U64(id) : request.U8(2).U64(id).U8(1).U32(1);
-      ASSERT_OK(greedy->Send(request.Bytes("key").view(), Patiently()));
+      ASSERT_OK(greedy->Send(request.Bytes("key").view(), TestDeadline()));
     }
     ASSERT_OK(greedy->Send(
         WireWriter().U8(1).U64(0).U8(1).U32(1).Bytes("alive").Bytes("").view(),
-        Patiently()));
-    ASSERT_OK(store->Wait({"alive"}, kPatience));
+        TestDeadline()));
+    ASSERT_OK(store->Wait({"alive"}, kTestTimeout));
     ASSERT_OK(store->Set("key", std::string(16 << 20, 'v')));
     ASSERT_OK(store->Delete("key"));
     EXPECT_EQ(store->Count("alive").value_or(-1), 0);
@@ -343,7 +343,7 @@ struct FaultyServer {
 
 TEST(FaultyServer, AHungOneHoldsUpNoCallOrDestructor) {
   const FaultyServer faulty(WireWriter().U8(1).U64(1).Take());
-  const Deadline deadline = Patiently();
+  const Deadline deadline = TestDeadline();
   {
     const auto store = Connect(faulty.server->endpoint(), absl::Seconds(1));
     ASSERT_OK_AND_ASSIGN(const auto watch, store->Watch("", {}));
@@ -384,7 +384,7 @@ TEST(FaultyServer, AMalformedReplyIsAnError) {
         WireWriter().U8(2).U64(1).U8(0).Bytes("not an error").Take(),
         WireWriter().U8(3).U64(1).Bytes("no value").Take()}) {
     const FaultyServer faulty(reply);
-    EXPECT_THAT(Connect(faulty.server->endpoint())->Get("key", kPatience),
+    EXPECT_THAT(Connect(faulty.server->endpoint())->Get("key", kTestTimeout),
                 FailsWith(StatusCode::kDataLoss, "malformed"));
   }
 }

@@ -44,7 +44,7 @@ class Recorder {
   // Waits for the next note.
   std::string Next() {
     std::unique_lock lock(mutex_);
-    if (!noted_.wait_until(lock, Patiently(),
+    if (!noted_.wait_until(lock, TestDeadline(),
                            [this] { return !notes_.empty(); })) {
       return "nothing came";
     }

@@ -90,11 +90,11 @@ absl::StatusOr<std::optional<std::string>> Fetch(const Socket& socket,
 
 absl::StatusOr<std::unique_ptr<TorchStore>> TorchStore::Connect(
     const Endpoint& endpoint, absl::Duration timeout) {
-  const auto greet = [](const Socket& socket, Deadline deadline) {
+  const auto handshake = [](const Socket& socket, Deadline deadline) {
     return Tell(socket, WireWriter().U8(kValidate).U32(kMagic), deadline);
   };
-  WEFT_ASSIGN_OR_RETURN(Socket socket,
-                        net::Dial("PyTorch's store", endpoint, timeout, greet));
+  WEFT_ASSIGN_OR_RETURN(Socket socket, net::Dial("PyTorch's store", endpoint,
+                                                 timeout, handshake));
   return absl::WrapUnique(new TorchStore(std::move(socket), endpoint, timeout));
 }
 

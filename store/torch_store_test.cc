@@ -16,8 +16,8 @@ namespace {
 
 using ::absl::StatusCode;
 using ::weft::testing::FailsWith;
-using ::weft::testing::kPatience;
-using ::weft::testing::Patiently;
+using ::weft::testing::kTestTimeout;
+using ::weft::testing::TestDeadline;
 
 // What the server expects, and what it then sends, both in hexadecimal.
 struct Step {
@@ -25,7 +25,7 @@ struct Step {
   std::string reply;
 };
 
-const Step kGreeting = {"00cef7853c0d77656674", "77656674"};
+const Step kHandshake = {"00cef7853c0d77656674", "77656674"};
 const std::string kKey = "02000000000000002f6b";  // "/k"
 const std::string kCheck = "050100000000000000" + kKey;
 const Step kFetch = {"03" + kKey, "02000000000000006869"};  // "hi"
@@ -40,13 +40,13 @@ class TorchStoreTest : public ::testing::Test {
                            testing::AwaitClient(listener_));
       for (const Step& step : script) {
         std::string bytes(step.request.size() / 2, '\0');
-        ASSERT_OK(client.ReadAll(absl::MakeSpan(bytes), Patiently()));
+        ASSERT_OK(client.ReadAll(absl::MakeSpan(bytes), TestDeadline()));
         ASSERT_EQ(absl::BytesToHexString(bytes), step.request);
         ASSERT_TRUE(absl::HexStringToBytes(step.reply, &bytes));
-        ASSERT_OK(client.WriteAll(bytes, Patiently()));
+        ASSERT_OK(client.WriteAll(bytes, TestDeadline()));
       }
     });
-    return TorchStore::Connect(listener_.local_endpoint(), kPatience);
+    return TorchStore::Connect(listener_.local_endpoint(), kTestTimeout);
   }
 
   const net::Socket listener_ = testing::ListenOnLoopback();
@@ -56,7 +56,7 @@ class TorchStoreTest : public ::testing::Test {
 TEST_F(TorchStoreTest, SetsFindsAndAdds) {
   ASSERT_OK_AND_ASSIGN(
       const auto store,
-      Play({kGreeting,
+      Play({kHandshake,
             {"01" + kKey + "02000000000000006869" + "0d77656674", "77656674"},
             {kCheck, "00"},
             kFetch,
@@ -68,7 +68,7 @@ TEST_F(TorchStoreTest, SetsFindsAndAdds) {
 
 TEST_F(TorchStoreTest, TellsAMissingKeyFromAnEmptyValue) {
   ASSERT_OK_AND_ASSIGN(const auto store,
-                       Play({kGreeting,
+                       Play({kHandshake,
                              {kCheck, "01"},
                              {kCheck, "00"},
                              {kFetch.request, "0000000000000000"}}));
@@ -79,7 +79,8 @@ TEST_F(TorchStoreTest, TellsAMissingKeyFromAnEmptyValue) {
 TEST_F(TorchStoreTest, ASetThatIsNotConfirmedFails) {
   ASSERT_OK_AND_ASSIGN(
       const auto store,
-      Play({kGreeting, {"01" + kKey + "0000000000000000" + "0d77656674", ""}}));
+      Play(
+          {kHandshake, {"01" + kKey + "0000000000000000" + "0d77656674", ""}}));
   const auto lost = FailsWith(StatusCode::kUnavailable,
                               listener_.local_endpoint().ToString());
   EXPECT_THAT(store->Set("k", ""), lost);
@@ -89,7 +90,7 @@ TEST_F(TorchStoreTest, ASetThatIsNotConfirmedFails) {
 TEST_F(TorchStoreTest, RefusesSizesOverTheLimits) {
   ASSERT_OK_AND_ASSIGN(
       const auto store,
-      Play({kGreeting, {kCheck, "00"}, {kFetch.request, "ffffffffffffff7f"}}));
+      Play({kHandshake, {kCheck, "00"}, {kFetch.request, "ffffffffffffff7f"}}));
   EXPECT_THAT(store->Set(std::string(8192, 'k'), ""),
               FailsWith(StatusCode::kResourceExhausted, "8191"));
   EXPECT_THAT(store->Find("k"),
@@ -97,7 +98,7 @@ TEST_F(TorchStoreTest, RefusesSizesOverTheLimits) {
 }
 
 TEST_F(TorchStoreTest, RefusesAnotherProtocol) {
-  EXPECT_THAT(Play({{kGreeting.request, "48545450"}}),
+  EXPECT_THAT(Play({{kHandshake.request, "48545450"}}),
               FailsWith(StatusCode::kFailedPrecondition, "MASTER_PORT"));
 }
 

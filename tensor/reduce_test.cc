@@ -59,7 +59,7 @@ std::vector<Reduction> AllReductions(int64_t divisor) {
   return all;
 }
 
-struct Placement {
+struct BufferLayout {
   size_t misalignment = 0;  // Of the output; each input's is one more.
   int in_place = -1;        // The input that is also the output, if any.
 };
@@ -67,21 +67,20 @@ struct Placement {
 // Reduces into poison, between guard bytes that must survive. Each input ends
 // where its allocation does, so that AddressSanitizer sees a read beyond it.
 Bytes Reduced(const Reduction& reduction, const std::vector<Bytes>& inputs,
-              Placement placement = {}) {
+              BufferLayout layout = {}) {
   constexpr size_t kGuard = 256;
   const size_t count = inputs[0].size() / SizeOf(reduction.from);
   const size_t size = count * SizeOf(reduction.to);
-  Bytes buffer(kGuard + placement.misalignment + size + kGuard, kPoison);
-  std::byte* const out = &buffer[kGuard + placement.misalignment];
+  Bytes buffer(kGuard + layout.misalignment + size + kGuard, kPoison);
+  std::byte* const out = &buffer[kGuard + layout.misalignment];
 
   std::vector<Bytes> moved(inputs.size());
   std::vector<const void*> pointers(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const size_t offset = (placement.misalignment + 1 + i) % 64;
+    const size_t offset = (layout.misalignment + 1 + i) % 64;
     moved[i].resize(offset + inputs[i].size());
-    std::byte* const input = static_cast<int>(i) == placement.in_place
-                                 ? out
-                                 : moved[i].data() + offset;
+    std::byte* const input =
+        static_cast<int>(i) == layout.in_place ? out : moved[i].data() + offset;
     std::ranges::copy(inputs[i], input);
     pointers[i] = input;
   }
@@ -98,9 +97,9 @@ Bytes Reduced(const Reduction& reduction, const std::vector<Bytes>& inputs,
 
 ::testing::AssertionResult MatchesReference(const Reduction& reduction,
                                             const std::vector<Bytes>& inputs,
-                                            Placement placement = {}) {
+                                            BufferLayout layout = {}) {
   const Bytes expected = ReferenceReduce(reduction, inputs);
-  const Bytes actual = Reduced(reduction, inputs, placement);
+  const Bytes actual = Reduced(reduction, inputs, layout);
   if (actual == expected) return ::testing::AssertionSuccess();
 
   const size_t size = SizeOf(reduction.to);
@@ -154,13 +153,13 @@ TEST_P(ReduceTest, MatchesTheReferenceOnRandomCases) {
     for (Reduction reduction : AllReductions(1)) {
       const size_t number = 1 + random() % 6;
       reduction.divisor = 1 + static_cast<int64_t>(random() % 7);
-      Placement placement = {.misalignment = random() % 64};
+      BufferLayout layout = {.misalignment = random() % 64};
       if (reduction.from == reduction.to && random() % 2 == 0) {
-        placement.in_place = static_cast<int>(random() % number);
+        layout.in_place = static_cast<int>(random() % number);
       }
       ASSERT_TRUE(MatchesReference(
           reduction, RandomInputs(reduction.from, number, count, random()),
-          placement));
+          layout));
     }
   }
 }

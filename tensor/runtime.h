@@ -64,7 +64,7 @@ class Runtime {
   virtual absl::Status RunAsCurrent(int index,
                                     absl::FunctionRef<absl::Status()> body);
 
-  // Tells the cards of one host apart, however a process numbers them.
+  // Tells the devices of one host apart, however a process numbers them.
   virtual absl::StatusOr<std::string> BusId(int index) = 0;
 
   virtual absl::Status Allocate(void** data, size_t bytes) = 0;

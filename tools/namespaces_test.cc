@@ -231,21 +231,21 @@ TEST_F(TwoHosts, ThoseWhoServeWaitForTheirOwnNameToResolve) {
   const std::string names = launch::WriteTempFile("127.0.0.1 localhost\n");
   ASSERT_EQ(unshare(CLONE_NEWNS), 0);
   ASSERT_EQ(mount(names.c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr), 0);
-  TestProcess& impatient = StartRank(
+  TestProcess& hasty = StartRank(
       hosts_[0], 0, 2,
       {"WEFT_STORE=zero.test:4002", "WEFT_TIMEOUT=1s", "examples/hello"});
   const auto nodes = StartNodes({}, "zero.test:4000");
-  std::vector<TestProcess*> patient(nodes.begin(), nodes.end());
+  std::vector<TestProcess*> waiting(nodes.begin(), nodes.end());
   for (int rank = 0; rank < 2; ++rank) {
-    patient.push_back(
+    waiting.push_back(
         &StartRank(hosts_[rank], rank, 2,
                    {"WEFT_STORE=zero.test:4001", "examples/hello"}));
   }
-  EXPECT_EQ(impatient.Wait(), 1);
-  EXPECT_THAT(impatient.err(),
+  EXPECT_EQ(hasty.Wait(), 1);
+  EXPECT_THAT(hasty.err(),
               ContainsRegex("DEADLINE_EXCEEDED.*cannot resolve \"zero.test\""));
   std::ofstream(names, std::ios::app) << "10.1.0.1 zero.test\n";
-  for (TestProcess* process : patient)
+  for (TestProcess* process : waiting)
     EXPECT_EQ(process->Wait(), 0) << process->err();
   EXPECT_EQ(umount("/etc/hosts"), 0);
 }

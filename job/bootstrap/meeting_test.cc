@@ -93,9 +93,9 @@ TEST_F(MeetingTest, RanksThatWaitGoOverToARankZeroThatHasStartedAgain) {
 
 TEST_F(MeetingTest, WhoeverTimesOutFirstAllNameTheMissingRanks) {
   EXPECT_THAT(Hold({{0, 2}, {1, 2}}), Each(Answer("0 1")));
-  for (const int impatient : {0, 1}) {
+  for (const int hasty : {0, 1}) {
     std::vector<Attendee> all = {{0, 4}, {2, 4}};
-    all[impatient].timeout = absl::Seconds(1);
+    all[hasty].timeout = absl::Seconds(1);
     EXPECT_THAT(
         Hold(all),
         Each(FailsWith(

@@ -198,14 +198,15 @@ void Membership::OnLobby(std::string_view key,
   } else if (key == kStatusQueryKey && value) {
     Answer(*value);
   } else if (key == kEpochKey) {
-    const auto [epoch, card] = std::pair<std::string_view, std::string_view>(
-        absl::StrSplit(value.value_or(""), absl::MaxSplits(' ', 1)));
+    const auto [epoch, encoded_info] =
+        std::pair<std::string_view, std::string_view>(
+            absl::StrSplit(value.value_or(""), absl::MaxSplits(' ', 1)));
     open_epoch_ = epoch;
     // A rank that has no place in a running job need not wait for the next.
-    const absl::StatusOr<RankInfo> leader = RankInfo::Decode(0, card);
+    const absl::StatusOr<RankInfo> leader = RankInfo::Decode(0, encoded_info);
     if (value && epoch.empty() && leader.ok() &&
         leader->world_size <= self_.member.job_rank) {
-      obstacle_.Update(Admit(0, card));
+      obstacle_.Update(Admit(0, encoded_info));
     }
   }
   changed_.notify_all();
@@ -292,8 +293,8 @@ void Membership::OnRank(std::string_view key,
   changed_.notify_all();
 }
 
-absl::Status Membership::Admit(int rank, std::string_view card) {
-  WEFT_ASSIGN_OR_RETURN(RankInfo info, RankInfo::Decode(rank, card));
+absl::Status Membership::Admit(int rank, std::string_view encoded_info) {
+  WEFT_ASSIGN_OR_RETURN(RankInfo info, RankInfo::Decode(rank, encoded_info));
   if (info.world_size != self_.world_size || rank >= self_.world_size) {
     return absl::InvalidArgumentError(
         absl::StrCat(info.Describe(), " has world size ", info.world_size, ", ",

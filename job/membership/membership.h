@@ -123,7 +123,7 @@ class Membership {
   void OnLost(const absl::Status& why);
 
   // These need the lock.
-  absl::Status Admit(int rank, std::string_view card);
+  absl::Status Admit(int rank, std::string_view encoded_info);
   absl::Status CheckClusterLabels() const;
   void PostGoodbye();
   bool MayDisconnect() const;

@@ -147,13 +147,13 @@ class StoreControlChannel final : public ControlChannel,
     // A round that ended without this rank is over for it too.
     const size_t round = consensus_.verdicts().size();
     const auto await = [&](std::string_view kind, bool flag,
-                           absl::Duration patience) {
+                           absl::Duration wait_timeout) {
       const auto over = [&] {
         return consensus_.verdicts().size() > round ||
                consensus_.is_gone(rank_) || !store_lost_.ok();
       };
       if (!over()) Post(kind, absl::StrCat(round, " ", flag ? 1 : 0));
-      return changed_.wait_until(lock, DeadlineAfter(patience), over);
+      return changed_.wait_until(lock, DeadlineAfter(wait_timeout), over);
     };
     if (!await(kCome, ready, timeout) &&
         !await(kClose, drop_absent, kAnswerTime)) {

@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "weft/moe/conformance/desk.h"
+#include "weft/moe/conformance/fixture.h"
 
 namespace weft::testing {
 

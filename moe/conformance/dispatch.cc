@@ -28,7 +28,7 @@ struct Choices {
 // Takes the layer forward and backward with one plan.
 void Check(Seat& seat, moe::Dispatcher& dispatcher, const DenseLayer& layer,
            const Choices& choices = {}) {
-  Desk& desk = seat.desk;
+  Fixture& fixture = seat.fixture;
   const auto [experts, top_k, hidden, width, capacity, fair] = layer.shape();
   const int rank = seat.rank;
   const int64_t count = layer.count(rank);
@@ -39,44 +39,44 @@ void Check(Seat& seat, moe::Dispatcher& dispatcher, const DenseLayer& layer,
   ASSERT_OK_AND_ASSIGN(
       const moe::Dispatched in,
       dispatcher.Dispatch(
-          desk.Put(choices.tokens, layer.tokens(rank), {count, hidden},
-                   choices.skew),
-          desk.Put(choices.ids, layer.ids(rank), {count, top_k}),
+          fixture.Put(choices.tokens, layer.tokens(rank), {count, hidden},
+                      choices.skew),
+          fixture.Put(choices.ids, layer.ids(rank), {count, top_k}),
           {experts, capacity, choices.pad_to,
            fair ? moe::CapacityRule::kFair : moe::CapacityRule::kRankOrder},
-          {.scales = desk.Put(kFloat32, layer.scales(rank),
-                              {count, DenseLayer::kScales}),
+          {.scales = fixture.Put(kFloat32, layer.scales(rank),
+                                 {count, DenseLayer::kScales}),
            .run = seat.run}));
   EXPECT_THAT(in.counts, ElementsAreArray(there.counts));
   EXPECT_THAT(in.plan.offsets(), ElementsAreArray(there.offsets));
   EXPECT_EQ(Floats(in.plan.ids().begin(), in.plan.ids().end()), back.kept_ids);
   EXPECT_THAT(in.rows.shape(), ElementsAre(rows, hidden));
   EXPECT_EQ(&in.rows.device(), &seat.job.device());
-  EXPECT_EQ(desk.Get(in.rows), there.tokens);
-  EXPECT_EQ(desk.Get(in.scales), there.scales);
+  EXPECT_EQ(fixture.Get(in.rows), there.tokens);
+  EXPECT_EQ(fixture.Get(in.scales), there.scales);
 
   const DType dtype = choices.outputs;
   const Tensor outputs =
-      desk.Put(dtype, there.outputs, {rows, width}, choices.skew);
+      fixture.Put(dtype, there.outputs, {rows, width}, choices.skew);
   const Tensor weights =
-      desk.Put(kFloat32, layer.weights(rank), {count, top_k});
+      fixture.Put(kFloat32, layer.weights(rank), {count, top_k});
   ASSERT_OK_AND_ASSIGN(
       const Tensor sums,
       dispatcher.Combine(outputs, weights, in.plan, {.run = seat.run}));
   ASSERT_OK_AND_ASSIGN(
       const moe::CombineGradients gradients,
       dispatcher.CombineBackward(
-          desk.Put(dtype, layer.gradient(rank), {count, width}), outputs,
+          fixture.Put(dtype, layer.gradient(rank), {count, width}), outputs,
           weights, in.plan, {.run = seat.run}));
   ASSERT_OK_AND_ASSIGN(
       const Tensor plain,
       dispatcher.DispatchBackward(outputs, in.plan, {.run = seat.run}));
   EXPECT_THAT(sums.shape(), ElementsAre(count, width));
-  EXPECT_EQ(desk.Get(sums), Rounded(dtype, back.weighted_sums));
-  EXPECT_EQ(desk.Get(gradients.expert_outputs),
+  EXPECT_EQ(fixture.Get(sums), Rounded(dtype, back.weighted_sums));
+  EXPECT_EQ(fixture.Get(gradients.expert_outputs),
             Rounded(dtype, there.output_gradient));
-  EXPECT_EQ(desk.Get(gradients.weights), back.weight_gradient);
-  EXPECT_EQ(desk.Get(plain), Rounded(dtype, back.plain_sums));
+  EXPECT_EQ(fixture.Get(gradients.weights), back.weight_gradient);
+  EXPECT_EQ(fixture.Get(plain), Rounded(dtype, back.plain_sums));
   EXPECT_OK(dispatcher.Wait());
 }
 
@@ -156,7 +156,7 @@ TEST_P(Moe, AFairCapacityFavoursNoRank) {
     ASSERT_OK_AND_ASSIGN(
         const moe::Plan plan,
         moe::Dispatcher(seat.world)
-            .MakePlan(seat.desk.Put(kInt32, ids, {std::ssize(ids), 1}),
+            .MakePlan(seat.fixture.Put(kInt32, ids, {std::ssize(ids), 1}),
                       {.count = seat.size,
                        .capacity = seat.size + 1,
                        .capacity_rule = moe::CapacityRule::kFair},
@@ -200,50 +200,52 @@ TEST_P(Moe, ManyRowsMayHaveNarrowPartials) {
       tokens.insert(tokens.end(), kHidden, token + 1);
       ids.insert(ids.end(), {0, 1});
     }
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     moe::Dispatcher dispatcher(seat.world);
     ASSERT_OK_AND_ASSIGN(
         const moe::Dispatched in,
-        dispatcher.Dispatch(desk.Put(kBFloat16, tokens, {count, kHidden}),
-                            desk.Put(kInt32, ids, {count, 2}), {3},
+        dispatcher.Dispatch(fixture.Put(kBFloat16, tokens, {count, kHidden}),
+                            fixture.Put(kInt32, ids, {count, 2}), {3},
                             {.run = seat.run}));
     ASSERT_OK_AND_ASSIGN(
         const Tensor sums,
         dispatcher.Combine(
-            in.rows, desk.Put(kFloat32, Floats(2 * count, 0.5), {count, 2}),
+            in.rows, fixture.Put(kFloat32, Floats(2 * count, 0.5), {count, 2}),
             in.plan, {.narrow_partials = true, .run = seat.run}));
-    EXPECT_TRUE(desk.Get(sums) == tokens);
+    EXPECT_TRUE(fixture.Get(sums) == tokens);
   });
 }
 
 TEST_P(Moe, ScalesAndGradientsGoToSuppliedBuffers) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     moe::Dispatcher dispatcher(seat.world);
     const DenseLayer layer = RandomLayer(seat.size, 5, 8, 2);
     const DenseLayer::OnExperts there = layer.Dispatched(seat.rank, 1);
     const int64_t rows = there.offsets.back();
-    const Tensor scales = desk.Poisoned(kFloat32, {rows, DenseLayer::kScales});
-    const Tensor of_outputs = desk.Poisoned(kFloat32, {rows, 8});
-    const Tensor of_weights = desk.Poisoned(kFloat32, {5, 4});
+    const Tensor scales =
+        fixture.Poisoned(kFloat32, {rows, DenseLayer::kScales});
+    const Tensor of_outputs = fixture.Poisoned(kFloat32, {rows, 8});
+    const Tensor of_weights = fixture.Poisoned(kFloat32, {5, 4});
     ASSERT_OK_AND_ASSIGN(
         const moe::Dispatched in,
         dispatcher.Dispatch(
-            desk.Put(kFloat32, layer.tokens(seat.rank), {5, 8}),
-            desk.Put(kInt32, layer.ids(seat.rank), {5, 4}),
+            fixture.Put(kFloat32, layer.tokens(seat.rank), {5, 8}),
+            fixture.Put(kInt32, layer.ids(seat.rank), {5, 4}),
             {layer.shape().experts},
-            {.scales = desk.Put(kFloat32, layer.scales(seat.rank),
-                                {5, DenseLayer::kScales}),
+            {.scales = fixture.Put(kFloat32, layer.scales(seat.rank),
+                                   {5, DenseLayer::kScales}),
              .scales_out = scales,
              .run = seat.run}));
     ASSERT_OK(dispatcher.CombineBackward(
-        desk.Put(kFloat32, layer.gradient(seat.rank), {5, 8}),
-        desk.Put(kFloat32, there.outputs, {rows, 8}),
-        desk.Put(kFloat32, layer.weights(seat.rank), {5, 4}), in.plan,
+        fixture.Put(kFloat32, layer.gradient(seat.rank), {5, 8}),
+        fixture.Put(kFloat32, there.outputs, {rows, 8}),
+        fixture.Put(kFloat32, layer.weights(seat.rank), {5, 4}), in.plan,
         {.out = of_outputs, .weights_out = of_weights, .run = seat.run}));
-    EXPECT_EQ(desk.Get(scales), there.scales);
-    EXPECT_EQ(desk.Get(of_outputs), there.output_gradient);
-    EXPECT_EQ(desk.Get(of_weights), layer.Combined(seat.rank).weight_gradient);
+    EXPECT_EQ(fixture.Get(scales), there.scales);
+    EXPECT_EQ(fixture.Get(of_outputs), there.output_gradient);
+    EXPECT_EQ(fixture.Get(of_weights),
+              layer.Combined(seat.rank).weight_gradient);
   });
 }
 
@@ -261,44 +263,44 @@ TEST_P(Moe, RanksAndExpertsMayHaveNoTokens) {
 
 TEST_P(Moe, DroppedSlotsAddNothingAndRepeatedOnesAddTwice) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     moe::Dispatcher dispatcher(seat.world);
     ASSERT_OK_AND_ASSIGN(
         const moe::Dispatched in,
-        dispatcher.Dispatch(desk.Put(kFloat32, {1, 10, 100}, {3, 1}),
-                            desk.Put(kInt64, {-1, 3, -1, -1, 2, 2}, {3, 2}),
+        dispatcher.Dispatch(fixture.Put(kFloat32, {1, 10, 100}, {3, 1}),
+                            fixture.Put(kInt64, {-1, 3, -1, -1, 2, 2}, {3, 2}),
                             {.count = 4 * seat.size}, {.run = seat.run}));
     ASSERT_OK_AND_ASSIGN(
         const Tensor sums,
         dispatcher.Combine(in.rows,
-                           desk.Put(kFloat32, {1, 2, 3, 4, 5, 6}, {3, 2}),
+                           fixture.Put(kFloat32, {1, 2, 3, 4, 5, 6}, {3, 2}),
                            in.plan, {.run = seat.run}));
-    EXPECT_THAT(desk.Get(sums), ElementsAre(2, 0, 1100));
+    EXPECT_THAT(fixture.Get(sums), ElementsAre(2, 0, 1100));
   });
 }
 
 TEST_P(Moe, TakesBatchesOfSequencesAndFlatIdsOnTheHost) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     moe::Dispatcher dispatcher(seat.world);
     const std::vector<int32_t> ids = {seat.size - 1, 0, -1, 0};
     ASSERT_OK_AND_ASSIGN(
         const moe::Dispatched in,
         dispatcher.Dispatch(
-            desk.Put(kFloat16, {1, 2, 3, 4, 5, 6, 7, 8}, {2, 2, 2}),
+            fixture.Put(kFloat16, {1, 2, 3, 4, 5, 6, 7, 8}, {2, 2, 2}),
             Tensor::Borrow(absl::MakeSpan(ids)), {.count = seat.size},
             {.run = seat.run}));
     ASSERT_OK_AND_ASSIGN(
         const Tensor sums,
-        dispatcher.Combine(in.rows, desk.Put(kFloat32, {1, 2, 3, 4}, {4}),
+        dispatcher.Combine(in.rows, fixture.Put(kFloat32, {1, 2, 3, 4}, {4}),
                            in.plan, {.run = seat.run}));
-    EXPECT_THAT(desk.Get(sums), ElementsAre(1, 2, 6, 8, 0, 0, 28, 32));
+    EXPECT_THAT(fixture.Get(sums), ElementsAre(1, 2, 6, 8, 0, 0, 28, 32));
   });
 }
 
 TEST_P(Moe, PlansAndBuffersAreReused) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     moe::Dispatcher dispatcher(seat.world);
     std::vector<DenseLayer> layers;
     std::vector<moe::Plan> plans;
@@ -307,28 +309,28 @@ TEST_P(Moe, PlansAndBuffersAreReused) {
           layers.emplace_back(RandomLayer(seat.size, 9, 6, seed));
       ASSERT_OK_AND_ASSIGN(
           plans.emplace_back(),
-          dispatcher.MakePlan(desk.Put(kInt32, layer.ids(seat.rank), {9, 4}),
+          dispatcher.MakePlan(fixture.Put(kInt32, layer.ids(seat.rank), {9, 4}),
                               {layer.shape().experts}, seat.run));
     }
-    const Tensor rows = desk.Poisoned(kFloat32, {36 * seat.size + 1, 6});
-    const Tensor sums = desk.Poisoned(kFloat32, {9 * 6});
-    const float poison = desk.Get(rows).back();
+    const Tensor rows = fixture.Poisoned(kFloat32, {36 * seat.size + 1, 6});
+    const Tensor sums = fixture.Poisoned(kFloat32, {9 * 6});
+    const float poison = fixture.Get(rows).back();
     for (const int which : {0, 1, 1, 0}) {
       const DenseLayer& layer = layers[which];
       const DenseLayer::OnExperts there = layer.Dispatched(seat.rank, 1);
       ASSERT_OK_AND_ASSIGN(
           const moe::Dispatched in,
           dispatcher.Dispatch(
-              desk.Put(kFloat32, layer.tokens(seat.rank), {9, 6}), plans[which],
-              {.out = rows, .run = seat.run}));
+              fixture.Put(kFloat32, layer.tokens(seat.rank), {9, 6}),
+              plans[which], {.out = rows, .run = seat.run}));
       EXPECT_EQ(in.rows.data(), rows.data());
-      EXPECT_EQ(desk.Get(in.rows), there.tokens);
-      EXPECT_EQ(desk.Get(rows).back(), poison);
+      EXPECT_EQ(fixture.Get(in.rows), there.tokens);
+      EXPECT_EQ(fixture.Get(rows).back(), poison);
       ASSERT_OK(dispatcher.Combine(
-          desk.Put(kFloat32, there.outputs, in.rows.shape()),
-          desk.Put(kFloat32, layer.weights(seat.rank), {9, 4}), plans[which],
+          fixture.Put(kFloat32, there.outputs, in.rows.shape()),
+          fixture.Put(kFloat32, layer.weights(seat.rank), {9, 4}), plans[which],
           {.out = sums, .run = seat.run}));
-      EXPECT_EQ(desk.Get(sums), layer.Combined(seat.rank).weighted_sums);
+      EXPECT_EQ(fixture.Get(sums), layer.Combined(seat.rank).weighted_sums);
     }
   });
 }
@@ -336,7 +338,7 @@ TEST_P(Moe, PlansAndBuffersAreReused) {
 // With these weights, the order of a sum shows in its bits.
 TEST_P(Moe, SumsHaveTheSameBitsOnEveryRun) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     const DenseLayer layer = RandomLayer(seat.size, 40, 24, 3);
     Floats weights = layer.weights(seat.rank);
     for (float& weight : weights) weight /= 3;
@@ -348,14 +350,16 @@ TEST_P(Moe, SumsHaveTheSameBitsOnEveryRun) {
       moe::Dispatcher dispatcher(seat.world);
       ASSERT_OK_AND_ASSIGN(
           const moe::Plan plan,
-          dispatcher.MakePlan(desk.Put(kInt32, layer.ids(seat.rank), {40, 4}),
-                              {layer.shape().experts}, seat.run));
+          dispatcher.MakePlan(
+              fixture.Put(kInt32, layer.ids(seat.rank), {40, 4}),
+              {layer.shape().experts}, seat.run));
       ASSERT_OK_AND_ASSIGN(
           const Tensor sums,
           dispatcher.Combine(
-              desk.Put(kFloat32, there.outputs, {plan.rows(), 24}),
-              desk.Put(kFloat32, weights, {40, 4}), plan, {.run = seat.run}));
-      runs.push_back(desk.Get(sums));
+              fixture.Put(kFloat32, there.outputs, {plan.rows(), 24}),
+              fixture.Put(kFloat32, weights, {40, 4}), plan,
+              {.run = seat.run}));
+      runs.push_back(fixture.Get(sums));
       EXPECT_EQ(runs.back(), runs.front());
     }
     EXPECT_THAT(runs.front(), Pointwise(FloatNear(1e-4), near));
@@ -365,15 +369,15 @@ TEST_P(Moe, SumsHaveTheSameBitsOnEveryRun) {
 // The last rank's two terms add up to 257, which bfloat16 cannot hold.
 TEST_P(Moe, OnlyNarrowPartialsRoundOnTheWay) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     moe::Dispatcher dispatcher(seat.world);
     const float last = seat.size - 1;
     ASSERT_OK_AND_ASSIGN(
         const moe::Dispatched in,
-        dispatcher.Dispatch(desk.Put(kBFloat16, {1}, {1, 1}),
-                            desk.Put(kInt32, {last, last, 0}, {1, 3}),
+        dispatcher.Dispatch(fixture.Put(kBFloat16, {1}, {1, 1}),
+                            fixture.Put(kInt32, {last, last, 0}, {1, 3}),
                             {.count = seat.size}, {.run = seat.run}));
-    const Tensor weights = desk.Put(kFloat32, {256, 1, -256}, {1, 3});
+    const Tensor weights = fixture.Put(kFloat32, {256, 1, -256}, {1, 3});
     // That sum does not travel if the token is the last rank's own, or if that
     // rank is its gateway to rank 0, and so adds the third term first.
     const auto members = seat.world.members();
@@ -385,7 +389,7 @@ TEST_P(Moe, OnlyNarrowPartialsRoundOnTheWay) {
           const Tensor sums,
           dispatcher.Combine(in.rows, weights, in.plan,
                              {.narrow_partials = narrow, .run = seat.run}));
-      EXPECT_THAT(desk.Get(sums), ElementsAre(narrow && travels ? 0 : 1));
+      EXPECT_THAT(fixture.Get(sums), ElementsAre(narrow && travels ? 0 : 1));
     }
   });
 }

@@ -22,10 +22,10 @@ constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 // A right dispatch and combine of two tokens, for a case to spoil.
 struct Calls {
   explicit Calls(Seat& seat)
-      : desk(seat.desk),
-        tokens(desk.Poisoned(kFloat16, {2, 4})),
-        ids(desk.Put(kInt32, {0, 1, 1, 0}, {2, 2})),
-        weights(desk.Poisoned(kFloat32, {2, 2})),
+      : fixture(seat.fixture),
+        tokens(fixture.Poisoned(kFloat16, {2, 4})),
+        ids(fixture.Put(kInt32, {0, 1, 1, 0}, {2, 2})),
+        weights(fixture.Poisoned(kFloat32, {2, 2})),
         experts{2 * seat.size},
         dispatch{.run = seat.run},
         combine{.run = seat.run} {}
@@ -33,7 +33,7 @@ struct Calls {
   absl::Status Run(moe::Dispatcher& dispatcher) {
     WEFT_ASSIGN_OR_RETURN(const moe::Dispatched in,
                           dispatcher.Dispatch(tokens, ids, experts, dispatch));
-    const Tensor outputs = desk.Poisoned(
+    const Tensor outputs = fixture.Poisoned(
         output_dtype, {in.plan.rows() + extra_rows, output_width});
     WEFT_RETURN_IF_ERROR(
         (backward ? dispatcher.DispatchBackward(outputs, in.plan, combine)
@@ -42,7 +42,7 @@ struct Calls {
     return dispatcher.Wait();
   }
 
-  Desk& desk;
+  Fixture& fixture;
   Tensor tokens;
   Tensor ids;
   Tensor weights;
@@ -64,15 +64,15 @@ TEST_P(MoeErrors, RanksThatDisagreeAllHearBothSides) {
   const std::vector<Mistake> mistakes = {
       {[](Calls& c) { c.experts.count *= 2; },
        "passed [0-9]+ experts, rank 0 passed [0-9]+ experts"},
-      {[](Calls& c) { c.ids = c.desk.Put(kInt32, {0, 1}, {2, 1}); },
+      {[](Calls& c) { c.ids = c.fixture.Put(kInt32, {0, 1}, {2, 1}); },
        "passed top-1 ids, rank 0 passed top-2 ids"},
       {[](Calls& c) { c.experts.capacity = 5; },
        "passed capacity 5, rank 0 passed no capacity"},
       {[](Calls& c) { c.experts.capacity_rule = moe::CapacityRule::kFair; },
        "passed the fair capacity rule, rank 0 passed the rank-order"},
-      {[](Calls& c) { c.tokens = c.desk.Poisoned(kBFloat16, {2, 4}); },
+      {[](Calls& c) { c.tokens = c.fixture.Poisoned(kBFloat16, {2, 4}); },
        "passed bfloat16, rank 0 passed float16"},
-      {[](Calls& c) { c.tokens = c.desk.Poisoned(kFloat16, {2, 8}); },
+      {[](Calls& c) { c.tokens = c.fixture.Poisoned(kFloat16, {2, 8}); },
        "passed hidden size 8, rank 0 passed hidden size 4"},
       {[](Calls& c) { c.dispatch.scales = c.weights; },
        "passed scales of float32.2. a row, rank 0 passed no scales"},
@@ -109,10 +109,10 @@ TEST_P(MoeErrors, RanksThatUseDifferentPlansAllHear) {
         dispatcher.MakePlan(calls.ids, calls.experts, seat.run));
     ASSERT_OK_AND_ASSIGN(
         const moe::Plan second,
-        dispatcher.MakePlan(seat.desk.Put(kInt32, {1, 0, 0, 1}, {2, 2}),
+        dispatcher.MakePlan(seat.fixture.Put(kInt32, {1, 0, 0, 1}, {2, 2}),
                             calls.experts, seat.run));
     const moe::Plan& plan = seat.rank == 1 ? second : first;
-    const Tensor outputs = seat.desk.Poisoned(kFloat16, {plan.rows(), 4});
+    const Tensor outputs = seat.fixture.Poisoned(kFloat16, {plan.rows(), 4});
     const auto differ = AllOf(FailsWith(kInvalid, ") passed plan #"),
                               FailsWith(kInvalid, "rank 0 passed plan #"));
     EXPECT_THAT(dispatcher.Dispatch(calls.tokens, plan, calls.dispatch),
@@ -133,48 +133,49 @@ TEST_P(MoeErrors, RanksThatUseDifferentPlansAllHear) {
 }
 
 std::vector<Mistake> WrongArguments() {
-  return {{[](Calls& c) { c.ids = c.desk.Put(kInt64, {0, 1, -2, 0}, {2, 2}); },
-           "token 1 has the expert id -2 in slot 0"},
-          {[](Calls& c) { c.dispatch.out = c.desk.Poisoned(kInt32, {999}); },
-           "it must have room for float16["},
-          {[](Calls& c) { c.extra_rows = 1; }, "rows for this rank's experts"},
-          {[](Calls& c) {
-             c.ids = c.desk.Put(kInt32, Floats(4, c.experts.count), {2, 2});
-           },
-           "in slot 0; ids go from 0 to"},
-          {[](Calls& c) { c.ids = c.weights; }, "ids must be int32 or int64"},
-          {[](Calls& c) { c.ids = c.desk.Poisoned(kInt32, {2, 0}); },
-           "top_k 1 or more"},
-          {[](Calls& c) { c.experts.count = 0; }, "the number of experts is 0"},
-          {[](Calls& c) { ++c.experts.count; }, "cannot be shared equally"},
-          {[](Calls& c) { c.experts.capacity = -1; }, "capacity is -1"},
-          {[](Calls& c) { c.experts.capacity_rule = moe::CapacityRule{7}; },
-           "capacity_rule is 7"},
-          {[](Calls& c) { c.output_dtype = kFloat8E5M2; },
-           "sums take float32, float16 or bfloat16"},
-          {[](Calls& c) { c.experts.pad_to = 0; }, "pad_to is 0"},
-          {[](Calls& c) { c.tokens = c.desk.Poisoned(kFloat16, {8}); },
-           "the plan has 2 tokens on this rank"},
-          {[](Calls& c) { c.dispatch.scales = c.desk.Poisoned(kFloat32, {3}); },
-           "scales is float32[3]"},
-          {[](Calls& c) { c.dispatch.scales_out = c.weights; }, "no scales"},
-          {[](Calls& c) { c.output_dtype = kInt8; }, "sums take float32"},
-          {[](Calls& c) { c.weights = c.desk.Poisoned(kFloat16, {2, 2}); },
-           "the plan needs float32[2, 2]"},
-          {[](Calls& c) { c.combine.out = c.desk.Poisoned(kFloat16, {7}); },
-           "it must have room for float16[2, 4]"},
-          {[](Calls& c) {
-             c.output_dtype = kFloat32;
-             c.output_width = 2;
-             c.combine.out = c.weights;
-           },
-           "it overlaps weights"},
-          {[](Calls& c) {
-             c.combine.out = *Tensor::Wrap(
-                 c.tokens.data(), kFloat16, {8},
-                 {.device = &c.tokens.device(), .read_only = true});
-           },
-           "it is read-only"}};
+  return {
+      {[](Calls& c) { c.ids = c.fixture.Put(kInt64, {0, 1, -2, 0}, {2, 2}); },
+       "token 1 has the expert id -2 in slot 0"},
+      {[](Calls& c) { c.dispatch.out = c.fixture.Poisoned(kInt32, {999}); },
+       "it must have room for float16["},
+      {[](Calls& c) { c.extra_rows = 1; }, "rows for this rank's experts"},
+      {[](Calls& c) {
+         c.ids = c.fixture.Put(kInt32, Floats(4, c.experts.count), {2, 2});
+       },
+       "in slot 0; ids go from 0 to"},
+      {[](Calls& c) { c.ids = c.weights; }, "ids must be int32 or int64"},
+      {[](Calls& c) { c.ids = c.fixture.Poisoned(kInt32, {2, 0}); },
+       "top_k 1 or more"},
+      {[](Calls& c) { c.experts.count = 0; }, "the number of experts is 0"},
+      {[](Calls& c) { ++c.experts.count; }, "cannot be shared equally"},
+      {[](Calls& c) { c.experts.capacity = -1; }, "capacity is -1"},
+      {[](Calls& c) { c.experts.capacity_rule = moe::CapacityRule{7}; },
+       "capacity_rule is 7"},
+      {[](Calls& c) { c.output_dtype = kFloat8E5M2; },
+       "sums take float32, float16 or bfloat16"},
+      {[](Calls& c) { c.experts.pad_to = 0; }, "pad_to is 0"},
+      {[](Calls& c) { c.tokens = c.fixture.Poisoned(kFloat16, {8}); },
+       "the plan has 2 tokens on this rank"},
+      {[](Calls& c) { c.dispatch.scales = c.fixture.Poisoned(kFloat32, {3}); },
+       "scales is float32[3]"},
+      {[](Calls& c) { c.dispatch.scales_out = c.weights; }, "no scales"},
+      {[](Calls& c) { c.output_dtype = kInt8; }, "sums take float32"},
+      {[](Calls& c) { c.weights = c.fixture.Poisoned(kFloat16, {2, 2}); },
+       "the plan needs float32[2, 2]"},
+      {[](Calls& c) { c.combine.out = c.fixture.Poisoned(kFloat16, {7}); },
+       "it must have room for float16[2, 4]"},
+      {[](Calls& c) {
+         c.output_dtype = kFloat32;
+         c.output_width = 2;
+         c.combine.out = c.weights;
+       },
+       "it overlaps weights"},
+      {[](Calls& c) {
+         c.combine.out =
+             *Tensor::Wrap(c.tokens.data(), kFloat16, {8},
+                           {.device = &c.tokens.device(), .read_only = true});
+       },
+       "it is read-only"}};
 }
 
 TEST_P(MoeErrors, AGroupOutlivesAMistakeThatEveryRankMakes) {
@@ -211,22 +212,22 @@ TEST_P(MoeErrors, TheOthersHearWhyOneRankRefused) {
 // A right scatter of one row to each of two experts on every rank.
 struct Scatter {
   explicit Scatter(Seat& seat)
-      : desk(seat.desk),
+      : fixture(seat.fixture),
         options{.stream = seat.run.stream},
-        in(desk.Poisoned(kFloat32, {2 * seat.size, 3})),
+        in(fixture.Poisoned(kFloat32, {2 * seat.size, 3})),
         local(2 * seat.size, 1),
         global(local) {}
 
   absl::Status Run(ProcessGroup& group) {
     Tensor created;
     return moe::GlobalScatter(group, in,
-                              local_count.value_or(desk.Counts(local)),
-                              desk.Counts(global),
+                              local_count.value_or(fixture.Counts(local)),
+                              fixture.Counts(global),
                               out ? moe::OutputRef(*out) : &created, options)
         .Wait();
   }
 
-  Desk& desk;
+  Fixture& fixture;
   CallOptions options;
   Tensor in;
   Integers local;
@@ -238,7 +239,7 @@ struct Scatter {
 TEST_P(MoeErrors, CountsAreChecked) {
   const std::pair<std::function<void(Scatter&)>, const char*> mistakes[] = {
       {[](Scatter& s) {
-         s.local_count = s.desk.Poisoned(kInt32, {std::ssize(s.local)});
+         s.local_count = s.fixture.Poisoned(kInt32, {std::ssize(s.local)});
        },
        "must be int64"},
       {[](Scatter& s) { s.local.pop_back(); }, "a count for each expert"},
@@ -248,9 +249,9 @@ TEST_P(MoeErrors, CountsAreChecked) {
        "the sum of local_count overflows"},
       {[](Scatter& s) { s.global[1] = INT64_MAX / 2; }, "2^63 bytes"},
       {[](Scatter& s) { ++s.local[0]; }, "local_count adds up to"},
-      {[](Scatter& s) { s.out = s.desk.Poisoned(kFloat32, {1, 3}); },
+      {[](Scatter& s) { s.out = s.fixture.Poisoned(kFloat32, {1, 3}); },
        "global_count adds up to"},
-      {[](Scatter& s) { s.out = s.desk.Poisoned(kInt32, s.in.shape()); },
+      {[](Scatter& s) { s.out = s.fixture.Poisoned(kInt32, s.in.shape()); },
        "one dtype"},
       {[](Scatter& s) { s.out = s.in; }, "overlap"}};
   Run([&](Seat& seat) {
@@ -285,7 +286,7 @@ TEST_P(MoeErrors, CountsThatDisagreeAreNamedThoughTheTotalsMatch) {
 
     Scatter wider(seat);
     if (seat.rank == 1) {
-      wider.in = seat.desk.Poisoned(kFloat32, {2 * seat.size, 6});
+      wider.in = seat.fixture.Poisoned(kFloat32, {2 * seat.size, 6});
     }
     EXPECT_EQ(wider.Run(*seat.NewGroup()).code(), kInvalid);
   });

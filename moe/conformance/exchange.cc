@@ -28,22 +28,24 @@ TEST_P(Moe, ExchangeGivesPaddlesDocumentedResults) {
     if (pair == nullptr) return;
     ccl::CommRegistry rings;
     ASSERT_OK(rings.AddGroup(7, pair));
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     const bool first = seat.rank == 0;
     const Tensor x =
-        desk.Put(kFloat32, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {5, 2});
+        fixture.Put(kFloat32, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {5, 2});
     const Tensor counts =
-        desk.Counts(first ? Integers{2, 1, 1, 1} : Integers{1, 1, 2, 1});
+        fixture.Counts(first ? Integers{2, 1, 1, 1} : Integers{1, 1, 2, 1});
     const CallOptions options = {.stream = seat.run.stream};
     Tensor out;
     ASSERT_OK(
         moe::GlobalScatter(*pair, x, counts, counts, &out, options).Wait());
-    EXPECT_EQ(desk.Get(out), (first ? Floats{1, 2, 3, 4, 1, 2, 5, 6, 3, 4}
-                                    : Floats{7, 8, 5, 6, 7, 8, 9, 10, 9, 10}));
+    EXPECT_EQ(fixture.Get(out),
+              (first ? Floats{1, 2, 3, 4, 1, 2, 5, 6, 3, 4}
+                     : Floats{7, 8, 5, 6, 7, 8, 9, 10, 9, 10}));
     ASSERT_OK(
         moe::GlobalGather({rings, 7}, x, counts, counts, &out, options).Wait());
-    EXPECT_EQ(desk.Get(out), (first ? Floats{1, 2, 3, 4, 7, 8, 1, 2, 7, 8}
-                                    : Floats{5, 6, 9, 10, 3, 4, 5, 6, 9, 10}));
+    EXPECT_EQ(fixture.Get(out),
+              (first ? Floats{1, 2, 3, 4, 7, 8, 1, 2, 7, 8}
+                     : Floats{5, 6, 9, 10, 3, 4, 5, 6, 9, 10}));
     EXPECT_FALSE(
         moe::GlobalGather({rings, 8}, x, counts, counts, &out).Wait().ok());
   });
@@ -85,7 +87,7 @@ Exchange RandomExchange(int rank, int size, int experts, int width, int seed) {
 
 TEST_P(Moe, UnevenCountsScatterAndGatherBack) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     for (int seed = 0; seed < std::ssize(kAllDTypes); ++seed) {
       SCOPED_TRACE(absl::StrCat("seed ", seed));
       const DType dtype = kAllDTypes[seed];
@@ -96,33 +98,33 @@ TEST_P(Moe, UnevenCountsScatterAndGatherBack) {
                                    .stream = seat.run.stream,
                                    .run_on_stream = seed % 3 == 0};
       const Tensor local = seed % 2 == 0
-                               ? desk.Counts(mine.local)
+                               ? fixture.Counts(mine.local)
                                : Tensor::Borrow(absl::MakeSpan(mine.local));
       ASSERT_OK_AND_ASSIGN(const Tensor global,
                            moe::GlobalCount(seat.world, local, options));
       EXPECT_EQ(&global.device(), &local.device());
-      EXPECT_EQ(desk.Get(global),
+      EXPECT_EQ(fixture.Get(global),
                 Floats(mine.global.begin(), mine.global.end()));
 
       const Integers shape = {std::reduce(mine.local.begin(), mine.local.end()),
                               3, depth};
       Tensor arrived;
       ASSERT_OK(moe::GlobalScatter(seat.world,
-                                   desk.Put(dtype, mine.sent, shape), local,
+                                   fixture.Put(dtype, mine.sent, shape), local,
                                    global, &arrived, options)
                     .Wait());
       EXPECT_THAT(arrived.shape(), ElementsAre(std::reduce(mine.global.begin(),
                                                            mine.global.end()),
                                                3, depth));
-      EXPECT_EQ(desk.Get(arrived), mine.arrived);
+      EXPECT_EQ(fixture.Get(arrived), mine.arrived);
 
-      const Tensor back = desk.Poisoned(dtype, shape);
+      const Tensor back = fixture.Poisoned(dtype, shape);
       const Work work =
           moe::GlobalGather(seat.world, arrived, local, global, back, options);
       if (!options.run_on_stream || back.on_host()) {
         ASSERT_OK(work.Wait());
       }
-      EXPECT_EQ(desk.Get(back), mine.sent);
+      EXPECT_EQ(fixture.Get(back), mine.sent);
       ASSERT_OK(work.Wait());
     }
   });
@@ -130,37 +132,37 @@ TEST_P(Moe, UnevenCountsScatterAndGatherBack) {
 
 TEST_P(Moe, RoutingGivesPaddlesDocumentedResults) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     const auto read = [&](const absl::StatusOr<Tensor>& result) {
       EXPECT_OK(result);
       if (!result.ok()) return Floats();
       EXPECT_EQ(&result->device(), &seat.job.device());
-      return desk.Get(*result);
+      return fixture.Get(*result);
     };
     for (const DType dtype : {kInt32, kInt64}) {
-      const Tensor ids = desk.Put(dtype, {0, 2, 0, 2}, {2, 2});
+      const Tensor ids = fixture.Put(dtype, {0, 2, 0, 2}, {2, 2});
       EXPECT_THAT(read(moe::CountByExpert(ids, 6, seat.run)),
                   ElementsAre(2, 0, 2, 0, 0, 0));
       EXPECT_THAT(read(moe::PositionsByExpert(ids, 6, seat.run)),
                   ElementsAre(0, 2, 1, 3));
       EXPECT_THAT(read(moe::PruneByCapacity(
-                      desk.Put(dtype, {1, 3, 3, 3, 3, 2, 1, 1}, {8}),
-                      desk.Counts({0, 3, 1, 3, 0, 0, 0, 0}), seat.run)),
+                      fixture.Put(dtype, {1, 3, 3, 3, 3, 2, 1, 1}, {8}),
+                      fixture.Counts({0, 3, 1, 3, 0, 0, 0, 0}), seat.run)),
                   ElementsAre(1, 3, 3, 3, -1, 2, 1, 1));
 
-      const Tensor some = desk.Put(dtype, {-1, 3, -1, -1, 2, 2}, {3, 2});
+      const Tensor some = fixture.Put(dtype, {-1, 3, -1, -1, 2, 2}, {3, 2});
       EXPECT_THAT(read(moe::CountByExpert(some, 4, seat.run)),
                   ElementsAre(0, 0, 2, 1));
       EXPECT_THAT(read(moe::PositionsByExpert(some, 4, seat.run)),
                   ElementsAre(4, 5, 1));
       EXPECT_THAT(moe::PositionsByExpert(some, 3, seat.run),
                   FailsWith(kInvalid, "token 0 has the expert id 3 in slot 1"));
-      EXPECT_THAT(read(moe::PositionsByExpert(desk.Put(dtype, {}, {0, 2}), 4,
+      EXPECT_THAT(read(moe::PositionsByExpert(fixture.Put(dtype, {}, {0, 2}), 4,
                                               seat.run)),
                   ElementsAre());
     }
-    EXPECT_THAT(read(moe::LimitByCapacity(desk.Counts({1, 2, 2, 8, 3, 6}),
-                                          desk.Counts({5, 5, 5}), seat.run)),
+    EXPECT_THAT(read(moe::LimitByCapacity(fixture.Counts({1, 2, 2, 8, 3, 6}),
+                                          fixture.Counts({5, 5, 5}), seat.run)),
                 ElementsAre(1, 2, 2, 4, 3, 3));
   });
 }

@@ -119,15 +119,15 @@ class GatedKernels final : public FakeKernels {
 
 TEST_P(OnDevice, DispatchWaitsForTheStreamOnceAndCombineNever) {
   Run([](Seat& seat) {
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     WatchedStream stream(*seat.run.stream);
     moe::Dispatcher dispatcher(seat.world);
-    const Tensor tokens = desk.Put(kFloat32, {1, 2, 3, 4}, {2, 2});
-    const Tensor weights = desk.Put(kFloat32, {1, 2, 3, 4}, {2, 2});
+    const Tensor tokens = fixture.Put(kFloat32, {1, 2, 3, 4}, {2, 2});
+    const Tensor weights = fixture.Put(kFloat32, {1, 2, 3, 4}, {2, 2});
 
     GatedKernels first;
     const auto in =
-        dispatcher.Dispatch(tokens, desk.Put(kInt32, {0, 1, 2, 0}, {2, 2}),
+        dispatcher.Dispatch(tokens, fixture.Put(kInt32, {0, 1, 2, 0}, {2, 2}),
                             {.count = 3, .capacity = 99, .pad_to = 4},
                             {.scales = weights, .run = {&stream, &first}});
     EXPECT_EQ(std::exchange(WatchedStream::waits, 0), 1);
@@ -140,7 +140,7 @@ TEST_P(OnDevice, DispatchWaitsForTheStreamOnceAndCombineNever) {
     EXPECT_EQ(WatchedStream::waits, 0);
     second.Open();
     ASSERT_OK(sums);
-    EXPECT_THAT(desk.Get(*sums), ElementsAre(3, 6, 21, 28));
+    EXPECT_THAT(fixture.Get(*sums), ElementsAre(3, 6, 21, 28));
   });
 }
 
@@ -151,25 +151,25 @@ TEST_P(OnDevice, InputsAndPlansMayBeDroppedWhileTheWorkIsQueued) {
     Tensor rows;
     // Freeing waits for the GPU, and so would for the gate.
     Stream& other = seat.job.device().default_stream();
-    const Tensor ids = Desk(other).Put(kInt32, {0, 1, 2}, {3});
+    const Tensor ids = Fixture(other).Put(kInt32, {0, 1, 2}, {3});
     {
-      const Tensor tokens = Desk(other).Put(kFloat32, {1, 2, 3}, {3, 1});
+      const Tensor tokens = Fixture(other).Put(kFloat32, {1, 2, 3}, {3, 1});
       rows = dispatcher
                  .Dispatch(tokens, ids, {.count = 3},
                            {.run = {seat.run.stream, &kernels}})
                  ->rows;
     }
     kernels.Open();
-    EXPECT_EQ(seat.desk.Get(rows), Floats(3, seat.rank + 1));
+    EXPECT_EQ(seat.fixture.Get(rows), Floats(3, seat.rank + 1));
   });
 }
 
 TEST_P(OnDevice, ASteadyLoopTakesNoMoreMemoryAndTrimFreesIt) {
   Run([](Seat& seat) {
     Device& device = seat.job.device();
-    const Tensor tokens = seat.desk.Poisoned(kFloat32, {3, 8192});
-    const Tensor ids = seat.desk.Put(kInt32, {0, 1, 2}, {3});
-    const Tensor weights = seat.desk.Put(kFloat32, {1, 1, 1}, {3});
+    const Tensor tokens = seat.fixture.Poisoned(kFloat32, {3, 8192});
+    const Tensor ids = seat.fixture.Put(kInt32, {0, 1, 2}, {3});
+    const Tensor weights = seat.fixture.Put(kFloat32, {1, 1, 1}, {3});
     const size_t at_start = fake::AllocatedBytes(device);
     moe::Dispatcher dispatcher(seat.world);
     for (int step = 0; step < 20; ++step) {
@@ -193,11 +193,11 @@ TEST_P(OnDevice, TheHostRunsOnlyAFewCallsAhead) {
     ASSERT_OK_AND_ASSIGN(const auto alone,
                          seat.job.Split(seat.world, "alone", seat.rank));
     Device& device = seat.job.device();
-    const Tensor tokens = seat.desk.Poisoned(kFloat32, {1, 1 << 16});
+    const Tensor tokens = seat.fixture.Poisoned(kFloat32, {1, 1 << 16});
     moe::Dispatcher dispatcher(*alone);
     ASSERT_OK_AND_ASSIGN(
         const moe::Plan plan,
-        dispatcher.MakePlan(seat.desk.Put(kInt32, {0}, {1}), {1}, seat.run));
+        dispatcher.MakePlan(seat.fixture.Put(kInt32, {0}, {1}), {1}, seat.run));
     ASSERT_OK(fake::Launch(*seat.run.stream, [] {
       absl::SleepFor(absl::Milliseconds(200));
       return absl::OkStatus();
@@ -212,8 +212,8 @@ TEST_P(OnDevice, TheHostRunsOnlyAFewCallsAhead) {
 TEST_P(OnDevice, ACallDuringCaptureIsRefused) {
   Run([](Seat& seat) {
     moe::Dispatcher dispatcher(seat.world);
-    const Tensor tokens = seat.desk.Poisoned(kFloat32, {1, 2});
-    const Tensor ids = seat.desk.Put(kInt32, {0}, {1});
+    const Tensor tokens = seat.fixture.Poisoned(kFloat32, {1, 2});
+    const Tensor ids = seat.fixture.Put(kInt32, {0}, {1});
     const auto refused =
         FailsWith(absl::StatusCode::kFailedPrecondition, "stream capture");
     Capture capture(*seat.run.stream);
@@ -231,9 +231,9 @@ TEST(Timeouts, AWaitForTheStreamEndsAtTheGroupsOrElseAtTheEnvironments) {
   layout.launch(layout, [](JobOptions options) {
     options.timeout = absl::Seconds(2);
     ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
-    Desk desk(job->device().default_stream());
-    const Tensor ids = desk.Put(kInt32, {0}, {1});
-    const Tensor counts = desk.Counts({1});
+    Fixture fixture(job->device().default_stream());
+    const Tensor ids = fixture.Put(kInt32, {0}, {1});
+    const Tensor counts = fixture.Counts({1});
     moe::Dispatcher dispatcher(job->world());
     const auto after = [](const char* time) {
       return FailsWith(absl::StatusCode::kDeadlineExceeded,
@@ -251,10 +251,10 @@ TEST_P(OnDevice, TensorsAndStreamMustShareADevice) {
   Run([](Seat& seat) {
     constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
     moe::Dispatcher dispatcher(seat.world);
-    const Tensor tokens = seat.desk.Poisoned(kFloat32, {1, 2});
+    const Tensor tokens = seat.fixture.Poisoned(kFloat32, {1, 2});
     ASSERT_OK_AND_ASSIGN(
         const moe::Plan plan,
-        dispatcher.MakePlan(seat.desk.Put(kInt32, {0}, {1}), {3}, seat.run));
+        dispatcher.MakePlan(seat.fixture.Put(kInt32, {0}, {1}), {3}, seat.run));
     EXPECT_THAT(dispatcher.Dispatch(
                     tokens, plan,
                     {.scales = *Tensor::Empty(kFloat32, {1}), .run = seat.run}),

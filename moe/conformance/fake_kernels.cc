@@ -25,11 +25,11 @@ class Memory {
   void Map(moe::Ids& ids) { Map(ids.data, ids.count * (ids.wide ? 8 : 4)); }
 
   // Also finds how many rows its targets reach.
-  void Map(moe::Fan& fan) {
-    Map(fan.targets, fan.rows * fan.slots * sizeof(int32_t));
-    for (int64_t i = 0; status.ok() && i < fan.rows * fan.slots; ++i) {
-      expert_rows = std::max<int64_t>(expert_rows, fan.targets[i] + 1);
-      onward_rows = std::max<int64_t>(onward_rows, -1 - fan.targets[i]);
+  void Map(moe::IndexMap& map) {
+    Map(map.targets, map.rows * map.slots * sizeof(int32_t));
+    for (int64_t i = 0; status.ok() && i < map.rows * map.slots; ++i) {
+      expert_rows = std::max<int64_t>(expert_rows, map.targets[i] + 1);
+      onward_rows = std::max<int64_t>(onward_rows, -1 - map.targets[i]);
     }
   }
 
@@ -77,8 +77,8 @@ absl::StatusOr<size_t> FakeKernels::SortScratch(const moe::Ids& ids,
 absl::Status FakeKernels::Permute(const moe::Permutation& permutation,
                                   Stream& stream) const {
   return Queue(stream, [p = permutation](Memory& m, Stream& host) mutable {
-    m.Map(p.fan);
-    m.Map(p.in, p.fan.rows * p.row_bytes);
+    m.Map(p.map);
+    m.Map(p.in, p.map.rows * p.row_bytes);
     m.Map(p.experts, m.expert_rows * p.row_bytes);
     m.Map(p.onward, m.onward_rows * p.row_bytes);
     return m.status.ok() ? SerialKernels().Permute(p, host) : m.status;
@@ -91,11 +91,11 @@ absl::Status FakeKernels::Unpermute(const moe::WeightedSum& sum,
     const auto row_bytes = [&](bool wide) {
       return s.width * (wide ? sizeof(float) : SizeOf(s.dtype));
     };
-    m.Map(s.fan);
+    m.Map(s.map);
     m.Map(s.experts, m.expert_rows * row_bytes(false));
-    m.Map(s.weights, s.fan.rows * s.fan.slots * sizeof(float));
+    m.Map(s.weights, s.map.rows * s.map.slots * sizeof(float));
     m.Map(s.onward, m.onward_rows * row_bytes(s.wide_onward));
-    m.Map(s.out, s.fan.rows * row_bytes(s.wide_out));
+    m.Map(s.out, s.map.rows * row_bytes(s.wide_out));
     return m.status.ok() ? SerialKernels().Unpermute(s, host) : m.status;
   });
 }
@@ -104,12 +104,12 @@ absl::Status FakeKernels::Differentiate(const moe::SumGradient& gradient,
                                         Stream& stream) const {
   return Queue(stream, [g = gradient](Memory& m, Stream& host) mutable {
     const size_t row_bytes = g.width * SizeOf(g.dtype);
-    m.Map(g.fan);
-    m.Map(g.in, g.fan.rows * row_bytes);
+    m.Map(g.map);
+    m.Map(g.in, g.map.rows * row_bytes);
     m.Map(g.experts, m.expert_rows * row_bytes);
-    m.Map(g.weights, g.fan.rows * g.fan.slots * sizeof(float));
+    m.Map(g.weights, g.map.rows * g.map.slots * sizeof(float));
     m.Map(g.expert_gradients, m.expert_rows * row_bytes);
-    m.Map(g.weight_gradients, m.expert_rows * g.fan.slots * sizeof(float));
+    m.Map(g.weight_gradients, m.expert_rows * g.map.slots * sizeof(float));
     return m.status.ok() ? SerialKernels().Differentiate(g, host) : m.status;
   });
 }

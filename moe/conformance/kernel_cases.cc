@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
-#include "weft/moe/conformance/desk.h"
+#include "weft/moe/conformance/fixture.h"
 #include "weft/moe/conformance/kernel_suite.h"
 
 namespace weft::testing {
@@ -29,8 +29,9 @@ Floats Random(std::mt19937& random, DType dtype, int64_t count) {
 }
 
 // Uses every row of both buffers but their last, in a random order.
-struct RandomFan {
-  RandomFan(std::mt19937& random, Desk& desk, int64_t rows, int64_t slots) {
+struct RandomIndexMap {
+  RandomIndexMap(std::mt19937& random, Fixture& fixture, int64_t rows,
+                 int64_t slots) {
     for (int64_t i = 0; i < rows * slots; ++i) {
       const int kind = random() % 4;
       targets.push_back(kind == 0   ? -1
@@ -38,21 +39,21 @@ struct RandomFan {
                                     : expert_rows++ - 1);
     }
     std::shuffle(targets.begin(), targets.end(), random);
-    const Tensor table = desk.Put(kInt32, targets, {rows, slots});
-    fan = {static_cast<const int32_t*>(table.data()), rows, slots};
+    const Tensor table = fixture.Put(kInt32, targets, {rows, slots});
+    map = {static_cast<const int32_t*>(table.data()), rows, slots};
   }
 
   int64_t expert_rows = 1;
   int64_t onward_rows = 1;
   Floats targets;
-  moe::Fan fan;
+  moe::IndexMap map;
 };
 
 TEST_P(KernelTest, CountsAndSortsStably) {
   std::mt19937 random(1);
   for (const int64_t count : {0, 1, 129, 20000}) {
     for (const int64_t experts : {1, 6, 7, 255, 70000}) {
-      Desk desk(stream());
+      Fixture fixture(stream());
       const DType dtype = experts % 2 == 0 ? kInt64 : kInt32;
       Floats values(count);
       Floats counts(experts + 2);
@@ -68,19 +69,19 @@ TEST_P(KernelTest, CountsAndSortsStably) {
       Floats positions;
       for (const auto& pair : order) positions.push_back(pair.second);
 
-      const moe::Ids ids = {desk.Put(dtype, values, {count}).data(),
+      const moe::Ids ids = {fixture.Put(dtype, values, {count}).data(),
                             dtype == kInt64, count, experts};
-      const Tensor bins = desk.Poisoned(kInt64, {experts + 2});
-      const Tensor sorted = desk.Poisoned(kInt64, {count});
+      const Tensor bins = fixture.Poisoned(kInt64, {experts + 2});
+      const Tensor sorted = fixture.Poisoned(kInt64, {count});
       ASSERT_OK_AND_ASSIGN(const int64_t bytes,
                            kernels().SortScratch(ids, stream().device()));
       ASSERT_OK(
           kernels().Count(ids, static_cast<int64_t*>(bins.data()), stream()));
       ASSERT_OK(kernels().Sort(ids, static_cast<int64_t*>(sorted.data()),
-                               desk.Poisoned(kUint8, {bytes}).data(),
+                               fixture.Poisoned(kUint8, {bytes}).data(),
                                stream()));
-      EXPECT_EQ(desk.Get(bins), counts);
-      EXPECT_EQ(desk.Get(sorted), positions);
+      EXPECT_EQ(fixture.Get(bins), counts);
+      EXPECT_EQ(fixture.Get(sorted), positions);
     }
   }
 }
@@ -89,13 +90,14 @@ void CheckPermute(const moe::Kernels& kernels, Stream& stream, int64_t rows,
                   int64_t width, int64_t skew) {
   SCOPED_TRACE(absl::StrCat("width ", width, ", skew ", skew));
   std::mt19937 random(width);
-  Desk desk(stream);
-  const RandomFan plan(random, desk, rows, 5);
+  Fixture fixture(stream);
+  const RandomIndexMap plan(random, fixture, rows, 5);
   const Floats in = Random(random, kInt8, rows * width);
-  const Tensor experts = desk.Poisoned(kInt8, {plan.expert_rows, width}, skew);
-  const Tensor onward = desk.Poisoned(kInt8, {plan.onward_rows, width});
-  Floats on_experts = desk.Get(experts);
-  Floats on_onward = desk.Get(onward);
+  const Tensor experts =
+      fixture.Poisoned(kInt8, {plan.expert_rows, width}, skew);
+  const Tensor onward = fixture.Poisoned(kInt8, {plan.onward_rows, width});
+  Floats on_experts = fixture.Get(experts);
+  Floats on_onward = fixture.Get(onward);
   const auto place = [&](const Floats& from, bool to_experts) {
     for (int64_t i = 0; i < rows * 5; ++i) {
       const int64_t target = plan.targets[i];
@@ -104,15 +106,15 @@ void CheckPermute(const moe::Kernels& kernels, Stream& stream, int64_t rows,
                   target >= 0 ? on_experts.begin() + target * width
                               : on_onward.begin() + (-2 - target) * width);
     }
-    EXPECT_EQ(desk.Get(experts), on_experts);
-    EXPECT_EQ(desk.Get(onward), on_onward);
+    EXPECT_EQ(fixture.Get(experts), on_experts);
+    EXPECT_EQ(fixture.Get(onward), on_onward);
   };
   ASSERT_OK(kernels.Permute(
-      {plan.fan, width, desk.Put(kInt8, in, {rows, width}).data(),
+      {plan.map, width, fixture.Put(kInt8, in, {rows, width}).data(),
        experts.data(), onward.data()},
       stream));
   place(in, true);
-  ASSERT_OK(kernels.Permute({plan.fan, width, nullptr, nullptr, onward.data()},
+  ASSERT_OK(kernels.Permute({plan.map, width, nullptr, nullptr, onward.data()},
                             stream));
   place(Floats(in.size()), false);
 }
@@ -134,12 +136,12 @@ TEST_P(KernelTest, SumsInSlotOrderToTheBit) {
     for (const int64_t width : kWidths) {
       for (int variant = 0; variant < 4; ++variant) {
         SCOPED_TRACE(absl::StrCat(Name(dtype), " ", width, " ", variant));
-        Desk desk(stream());
+        Fixture fixture(stream());
         const int64_t slots = 1 + 3 * variant;
         const bool weighted = variant != 1;
         const DType partial = variant >= 2 ? kFloat32 : dtype;
         const DType result = variant % 3 == 0 ? kFloat32 : dtype;
-        const RandomFan plan(random, desk, 3, slots);
+        const RandomIndexMap plan(random, fixture, 3, slots);
         const Floats experts = Random(random, dtype, plan.expert_rows * width);
         const Floats onward = Random(random, partial, plan.onward_rows * width);
         const Floats weights = Random(random, kFloat32, 3 * slots);
@@ -154,18 +156,18 @@ TEST_P(KernelTest, SumsInSlotOrderToTheBit) {
           }
         }
 
-        const Tensor out = desk.Poisoned(result, {4, width}, width == 64);
-        Floats expected = desk.Get(out);
+        const Tensor out = fixture.Poisoned(result, {4, width}, width == 64);
+        Floats expected = fixture.Get(out);
         std::ranges::copy(Rounded(result, sums), expected.begin());
         ASSERT_OK(kernels().Unpermute(
-            {plan.fan, width, dtype,
-             desk.Put(dtype, experts, {plan.expert_rows, width}).data(),
-             weighted ? desk.Put(kFloat32, weights, {3, slots}).data()
+            {plan.map, width, dtype,
+             fixture.Put(dtype, experts, {plan.expert_rows, width}).data(),
+             weighted ? fixture.Put(kFloat32, weights, {3, slots}).data()
                       : nullptr,
-             desk.Put(partial, onward, {plan.onward_rows, width}).data(),
+             fixture.Put(partial, onward, {plan.onward_rows, width}).data(),
              out.data(), partial == kFloat32, result == kFloat32},
             stream()));
-        EXPECT_EQ(desk.Get(out), expected);
+        EXPECT_EQ(fixture.Get(out), expected);
       }
     }
   }
@@ -173,7 +175,7 @@ TEST_P(KernelTest, SumsInSlotOrderToTheBit) {
 
 TEST_P(KernelTest, SumsKeepInfinitiesNansAndSubnormals) {
   for (const DType dtype : kSummable) {
-    Desk desk(stream());
+    Fixture fixture(stream());
     Floats row;
     for (int i = 0; i < 8; ++i) {
       row.insert(row.end(), {INFINITY, -INFINITY, NAN, -NAN, 60000, 0x1p-24f,
@@ -181,17 +183,17 @@ TEST_P(KernelTest, SumsKeepInfinitiesNansAndSubnormals) {
     }
     Floats doubled = Rounded(dtype, row);
     for (float& value : doubled) value *= 2;
-    const Tensor out = desk.Poisoned(dtype, {64});
+    const Tensor out = fixture.Poisoned(dtype, {64});
     ASSERT_OK(kernels().Unpermute(
-        {.fan = {static_cast<int32_t*>(desk.Put(kInt32, {0}, {1}).data()), 1,
+        {.map = {static_cast<int32_t*>(fixture.Put(kInt32, {0}, {1}).data()), 1,
                  1},
          .width = 64,
          .dtype = dtype,
-         .experts = desk.Put(dtype, row, {64}).data(),
-         .weights = desk.Put(kFloat32, {2}, {1}).data(),
+         .experts = fixture.Put(dtype, row, {64}).data(),
+         .weights = fixture.Put(kFloat32, {2}, {1}).data(),
          .out = out.data()},
         stream()));
-    EXPECT_THAT(desk.Get(out),
+    EXPECT_THAT(fixture.Get(out),
                 Pointwise(NanSensitiveFloatEq(), Rounded(dtype, doubled)));
   }
 }
@@ -201,18 +203,18 @@ TEST_P(KernelTest, DifferentiatesSums) {
   for (const DType dtype : kSummable) {
     for (const int64_t width : kWidths) {
       SCOPED_TRACE(absl::StrCat(Name(dtype), " ", width));
-      Desk desk(stream());
-      const RandomFan plan(random, desk, 4, 3);
+      Fixture fixture(stream());
+      const RandomIndexMap plan(random, fixture, 4, 3);
       const int64_t rows = plan.expert_rows;
       // Whole numbers, whose dot products are exact in any order.
       const Floats in = Random(random, kInt8, 4 * width);
       const Floats experts = Random(random, kInt8, rows * width);
       const Floats weights = Random(random, kFloat32, 12);
       const Tensor of_experts =
-          desk.Poisoned(dtype, {rows, width}, width == 64);
-      const Tensor of_weights = desk.Poisoned(kFloat32, {rows, 3});
-      Floats scaled = desk.Get(of_experts);
-      Floats dots = desk.Get(of_weights);
+          fixture.Poisoned(dtype, {rows, width}, width == 64);
+      const Tensor of_weights = fixture.Poisoned(kFloat32, {rows, 3});
+      Floats scaled = fixture.Get(of_experts);
+      Floats dots = fixture.Get(of_weights);
       for (int64_t at = 0; at < 12; ++at) {
         const int64_t target = plan.targets[at];
         if (target < 0) continue;
@@ -224,13 +226,13 @@ TEST_P(KernelTest, DifferentiatesSums) {
         }
       }
       ASSERT_OK(kernels().Differentiate(
-          {plan.fan, width, dtype, desk.Put(dtype, in, {4, width}).data(),
-           desk.Put(dtype, experts, {rows, width}).data(),
-           desk.Put(kFloat32, weights, {12}).data(), of_experts.data(),
+          {plan.map, width, dtype, fixture.Put(dtype, in, {4, width}).data(),
+           fixture.Put(dtype, experts, {rows, width}).data(),
+           fixture.Put(kFloat32, weights, {12}).data(), of_experts.data(),
            of_weights.data()},
           stream()));
-      EXPECT_EQ(desk.Get(of_experts), Rounded(dtype, scaled));
-      EXPECT_EQ(desk.Get(of_weights), dots);
+      EXPECT_EQ(fixture.Get(of_experts), Rounded(dtype, scaled));
+      EXPECT_EQ(fixture.Get(of_weights), dots);
     }
   }
 }
@@ -242,28 +244,29 @@ TEST_P(KernelTest, OffsetsHave64Bits) {
     const auto experts =
         Tensor::Empty(kBFloat16, {kRow + 2, width}, stream().device());
     if (!experts.ok()) GTEST_SKIP() << experts.status();
-    Desk desk(stream());
-    const moe::Fan fan = {
-        static_cast<int32_t*>(desk.Put(kInt32, {kRow}, {1}).data()), 1, 1};
-    const Tensor token = desk.Put(kBFloat16, Floats(width, 3), {width});
-    const Tensor weight = desk.Put(kFloat32, {2}, {1});
-    const Tensor sum = desk.Poisoned(kBFloat16, {width});
-    const Tensor dots = desk.Poisoned(kFloat32, {kRow + 1});
+    Fixture fixture(stream());
+    const moe::IndexMap map = {
+        static_cast<int32_t*>(fixture.Put(kInt32, {kRow}, {1}).data()), 1, 1};
+    const Tensor token = fixture.Put(kBFloat16, Floats(width, 3), {width});
+    const Tensor weight = fixture.Put(kFloat32, {2}, {1});
+    const Tensor sum = fixture.Poisoned(kBFloat16, {width});
+    const Tensor dots = fixture.Poisoned(kFloat32, {kRow + 1});
     const Tensor next_rows = *experts->Slice(width, experts->numel() - width);
-    ASSERT_OK(kernels().Permute({fan, 2 * width, token.data(), experts->data()},
+    ASSERT_OK(kernels().Permute({map, 2 * width, token.data(), experts->data()},
                                 stream()));
-    ASSERT_OK(kernels().Unpermute({fan, width, kBFloat16, experts->data(),
+    ASSERT_OK(kernels().Unpermute({map, width, kBFloat16, experts->data(),
                                    weight.data(), nullptr, sum.data()},
                                   stream()));
     ASSERT_OK(kernels().Differentiate(
-        {fan, width, kBFloat16, token.data(), experts->data(), weight.data(),
+        {map, width, kBFloat16, token.data(), experts->data(), weight.data(),
          next_rows.data(), dots.data()},
         stream()));
-    EXPECT_EQ(desk.Get(*experts->Slice(kRow * width, width)), Floats(width, 3));
-    EXPECT_EQ(desk.Get(sum), Floats(width, 6));
-    EXPECT_EQ(desk.Get(*next_rows.Slice(kRow * width, width)),
+    EXPECT_EQ(fixture.Get(*experts->Slice(kRow * width, width)),
+              Floats(width, 3));
+    EXPECT_EQ(fixture.Get(sum), Floats(width, 6));
+    EXPECT_EQ(fixture.Get(*next_rows.Slice(kRow * width, width)),
               Floats(width, 6));
-    EXPECT_THAT(desk.Get(*dots.Slice(kRow, 1)), ElementsAre(9 * width));
+    EXPECT_THAT(fixture.Get(*dots.Slice(kRow, 1)), ElementsAre(9 * width));
   }
 }
 

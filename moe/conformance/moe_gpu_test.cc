@@ -1,4 +1,4 @@
-// The MoE suite on real GPUs, with the real kernels. One card is enough.
+// The MoE suite on real GPUs, with the real kernels. One GPU is enough.
 
 #include "weft/moe/conformance/suite.h"
 #include "weft/testing/conformance/gpus.h"

@@ -41,23 +41,24 @@ Rows RowsOf(int rank) {
 
 void ExpectRoundTrip(const moe::GroupRef& ring, int rank, Stream& stream) {
   const Rows rows = RowsOf(rank);
-  Desk desk(stream);
+  Fixture fixture(stream);
   const CallOptions options = {.stream = &stream};
-  const Tensor local = desk.Counts(rows.local);
+  const Tensor local = fixture.Counts(rows.local);
   ASSERT_OK_AND_ASSIGN(const Tensor global,
                        moe::GlobalCount(ring, local, options));
-  EXPECT_EQ(desk.Get(global), Floats(rows.global.begin(), rows.global.end()));
+  EXPECT_EQ(fixture.Get(global),
+            Floats(rows.global.begin(), rows.global.end()));
   const Tensor in =
-      desk.Put(DType::kFloat32, rows.sent, {std::ssize(rows.sent), 1});
+      fixture.Put(DType::kFloat32, rows.sent, {std::ssize(rows.sent), 1});
   Tensor arrived;
   ASSERT_OK(
       moe::GlobalScatter(ring, in, local, global, &arrived, options).Wait());
-  EXPECT_EQ(desk.Get(arrived), rows.arrived);
+  EXPECT_EQ(fixture.Get(arrived), rows.arrived);
   Tensor back;
   ASSERT_OK(moe::GlobalGather(ring, arrived, local, global, &back,
                               {.async = true, .stream = &stream})
                 .OrderBefore(stream));
-  EXPECT_EQ(desk.Get(back), rows.sent);
+  EXPECT_EQ(fixture.Get(back), rows.sent);
 }
 
 struct Rings {
@@ -137,13 +138,13 @@ TEST_P(MoeRings, CountsThatDisagreeAreNamed) {
         made.registry.Create(0, made.store, seat.rank, 2, seat.job.device()));
     Rows rows = RowsOf(seat.rank);
     if (seat.rank == 1) rows.global = {1, 2, 1, 1};  // The total is right.
-    Desk& desk = seat.desk;
+    Fixture& fixture = seat.fixture;
     Tensor out;
     EXPECT_THAT(
         moe::GlobalScatter(
             {made.registry, 0},
-            desk.Put(DType::kFloat32, rows.sent, {std::ssize(rows.sent), 1}),
-            desk.Counts(rows.local), desk.Counts(rows.global), &out,
+            fixture.Put(DType::kFloat32, rows.sent, {std::ssize(rows.sent), 1}),
+            fixture.Counts(rows.local), fixture.Counts(rows.global), &out,
             {.stream = seat.run.stream})
             .Wait(),
         FailsWith(kInvalidArgument, "expert 0"));
@@ -156,7 +157,7 @@ TEST_P(MoeRings, ARefusedCallIsNotDoneWhileItUsesTheCommunicator) {
     Rings made(seat, GetParam().layout);
     ASSERT_OK(
         made.registry.Create(0, made.store, seat.rank, 2, seat.job.device()));
-    const Tensor three = seat.desk.Counts({1, 1, 1});
+    const Tensor three = seat.fixture.Counts({1, 1, 1});
     Tensor out;
     if (seat.rank == 1) {
       ASSERT_OK(made.store->Get("refused", kLong));

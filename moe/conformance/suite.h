@@ -10,7 +10,7 @@
 #include <ostream>
 
 #include "weft/base/testing.h"
-#include "weft/moe/conformance/desk.h"
+#include "weft/moe/conformance/fixture.h"
 #include "weft/moe/options.h"
 #include "weft/testing/conformance/launch.h"
 #include "weft/testing/conformance/layout.h"
@@ -37,7 +37,7 @@ struct Seat {
   ProcessGroup& world;
   int rank;
   int size;
-  Desk& desk;
+  Fixture& fixture;
   moe::RunOptions run;
 };
 
@@ -50,10 +50,10 @@ class MoeTest : public ::testing::TestWithParam<Setting> {
   void Run(const std::function<void(Seat&)>& body) {
     RunJob(GetParam().layout, [&](Job& job) {
       ASSERT_OK_AND_ASSIGN(const auto stream, job.device().NewStream());
-      Desk desk(*stream);
+      Fixture fixture(*stream);
       ProcessGroup& world = job.world();
-      Seat seat = {job,          world, world.rank(),
-                   world.size(), desk,  {stream.get(), GetParam().kernels}};
+      Seat seat = {job,          world,   world.rank(),
+                   world.size(), fixture, {stream.get(), GetParam().kernels}};
       body(seat);
     });
   }

@@ -102,13 +102,14 @@ absl::Status Measure(benchmark::State& state, Device& gpu, bool permutes) {
                         Tensor::Empty(DType::kBFloat16, rows.shape(), gpu));
   WEFT_ASSIGN_OR_RETURN(const auto stream, gpu.NewStream());
 
-  const Fan fan = {static_cast<const int32_t*>(targets.data()), tokens, kTopK};
+  const IndexMap map = {static_cast<const int32_t*>(targets.data()), tokens,
+                        kTopK};
   const auto permute = [&] {
-    return CudaKernels().Permute({fan, 2 * width, rows.data(), experts.data()},
+    return CudaKernels().Permute({map, 2 * width, rows.data(), experts.data()},
                                  *stream);
   };
   const auto unpermute = [&] {
-    return CudaKernels().Unpermute({.fan = fan,
+    return CudaKernels().Unpermute({.map = map,
                                     .width = width,
                                     .dtype = DType::kBFloat16,
                                     .experts = experts.data(),

@@ -150,7 +150,7 @@ struct PermuteThreads {
         units(p.row_bytes / static_cast<int64_t>(sizeof(Unit))),
         tiles(DivideUp(units, kThreads * kEach)) {}
 
-  int64_t items() const { return p.fan.rows * tiles; }
+  int64_t items() const { return p.map.rows * tiles; }
 
   WEFT_THREAD void operator()(int64_t item, int thread) const {
     const int64_t row = item / tiles;
@@ -163,8 +163,8 @@ struct PermuteThreads {
         held[i] = Load<Unit>(p.in, row * units + unit);
       }
     }
-    for (int64_t slot = 0; slot < p.fan.slots; ++slot) {
-      const int32_t target = p.fan.targets[row * p.fan.slots + slot];
+    for (int64_t slot = 0; slot < p.map.slots; ++slot) {
+      const int32_t target = p.map.targets[row * p.map.slots + slot];
       void* const to = target >= 0 ? p.experts : p.onward;
       if (target == kDropped || to == nullptr) continue;
       const int64_t start = (target >= 0 ? target : Onward(target)) * units;
@@ -191,20 +191,20 @@ struct UnpermuteThreads {
   explicit UnpermuteThreads(const WeightedSum& sum)
       : s(sum), packs(s.width / N), tiles(DivideUp(packs, kThreads)) {}
 
-  int64_t items() const { return s.fan.rows * tiles; }
+  int64_t items() const { return s.map.rows * tiles; }
 
   WEFT_THREAD void operator()(int64_t item, int thread) const {
     const int64_t row = item / tiles;
     const int64_t pack = (item - row * tiles) * kThreads + thread;
     if (pack >= packs) return;
     Floats sums = {};
-    const int64_t end = (row + 1) * s.fan.slots;
-    for (int64_t at = row * s.fan.slots; at < end; at += kBatch) {
+    const int64_t end = (row + 1) * s.map.slots;
+    for (int64_t at = row * s.map.slots; at < end; at += kBatch) {
       int32_t targets[kBatch];
       Narrows terms[kBatch] = {};
       WEFT_UNROLL
       for (int i = 0; i < kBatch; ++i) {
-        targets[i] = at + i < end ? s.fan.targets[at + i] : kDropped;
+        targets[i] = at + i < end ? s.map.targets[at + i] : kDropped;
         if (targets[i] < 0) continue;
         terms[i] = Load<Narrows>(s.experts, targets[i] * packs + pack);
       }
@@ -247,14 +247,14 @@ template <typename T, int N>
 struct GradientThreads {
   using Narrows = Pack<T, N>;
 
-  int64_t items() const { return g.fan.rows * g.fan.slots; }
+  int64_t items() const { return g.map.rows * g.map.slots; }
 
-  WEFT_THREAD bool Skips(int64_t item) const { return g.fan.targets[item] < 0; }
+  WEFT_THREAD bool Skips(int64_t item) const { return g.map.targets[item] < 0; }
 
   WEFT_THREAD float operator()(int64_t item, int thread) const {
     const int64_t packs = g.width / N;
-    const int64_t from = item / g.fan.slots * packs;
-    const int64_t to = g.fan.targets[item] * packs;
+    const int64_t from = item / g.map.slots * packs;
+    const int64_t to = g.map.targets[item] * packs;
     const float weight = Load<float>(g.weights, item);
     float dot = 0;
     for (int64_t pack = thread; pack < packs; pack += kThreads) {
@@ -272,10 +272,10 @@ struct GradientThreads {
   }
 
   WEFT_THREAD void Finish(int64_t item, float total) const {
-    const int64_t own = item % g.fan.slots;
-    for (int64_t slot = 0; slot < g.fan.slots; ++slot) {
+    const int64_t own = item % g.map.slots;
+    for (int64_t slot = 0; slot < g.map.slots; ++slot) {
       Store(slot == own ? total : 0.0f, g.weight_gradients,
-            g.fan.targets[item] * g.fan.slots + slot);
+            g.map.targets[item] * g.map.slots + slot);
     }
   }
 

@@ -15,7 +15,7 @@
 #include "weft/net/address.h"
 #include "weft/net/resolve.h"
 #include "weft/net/socket.h"
-#include "weft/process_group/gloo/card.h"
+#include "weft/process_group/gloo/addresses.h"
 #include "weft/process_group/gloo/pair.h"
 
 namespace weft::gloo {
@@ -70,12 +70,12 @@ struct Link {
   bool pending = false;
 };
 
-// `card` is what `peer` published.
+// `encoded` is what `peer` published.
 absl::StatusOr<Link> LinkTo(const Rendezvous& rendezvous,
                             const std::string& address, int peer,
-                            std::string_view card, Context& context) {
+                            std::string_view encoded, Context& context) {
   const int rank = rendezvous.rank();
-  const auto entry = ReadCard(card, rank, rendezvous.size());
+  const auto entry = DecodeAddress(encoded, rank, rendezvous.size());
   if (!entry) {
     return absl::DataLossError(absl::StrCat(
         "rank ", rendezvous.group_rank(peer), " sent a malformed address"));
@@ -173,14 +173,15 @@ absl::StatusOr<std::shared_ptr<Context>> ConnectMesh(
     const std::vector<char> bytes = context->getPair(peer)->address().bytes();
     ends[peer].assign(bytes.begin(), bytes.end());
   }
-  WEFT_ASSIGN_OR_RETURN(const auto cards,
-                        rendezvous.AllGather("gloo", WriteCard(address, ends)));
+  WEFT_ASSIGN_OR_RETURN(
+      const auto published,
+      rendezvous.AllGather("gloo", EncodeAddresses(address, ends)));
 
   std::vector<Link> links;
   for (const int peer : peers) {
     WEFT_ASSIGN_OR_RETURN(
         links.emplace_back(),
-        LinkTo(rendezvous, address, peer, cards[peer], *context));
+        LinkTo(rendezvous, address, peer, published[peer], *context));
   }
   Connector connector(std::move(links));
   std::string stuck;

@@ -15,8 +15,8 @@ namespace {
 using net::Connection;
 using net::WireWriter;
 using ::weft::testing::FailsWith;
-using ::weft::testing::kPatience;
-using ::weft::testing::Patiently;
+using ::weft::testing::kTestTimeout;
+using ::weft::testing::TestDeadline;
 using enum absl::StatusCode;
 
 std::string Join(uint32_t rank, std::string_view room) {
@@ -29,18 +29,19 @@ std::string Forward(uint32_t peer, std::string_view frame) {
 
 class RelayServerTest : public ::testing::Test {
  protected:
-  std::unique_ptr<Connection> Dial(absl::Duration patience = kPatience) {
-    return Connection::Open(kProtocol, relay_->endpoint(), "secret", kPatience,
-                            patience)
+  std::unique_ptr<Connection> Dial(
+      absl::Duration liveness_timeout = kTestTimeout) {
+    return Connection::Open(kProtocol, relay_->endpoint(), "secret",
+                            kTestTimeout, liveness_timeout)
         .value();
   }
 
-  std::unique_ptr<Connection> Seat(uint32_t rank,
-                                   std::string_view room = "room",
-                                   absl::Duration patience = kPatience) {
-    std::unique_ptr<Connection> connection = Dial(patience);
-    EXPECT_OK(connection->Send(Join(rank, room), Patiently()));
-    EXPECT_OK(connection->Receive(Patiently()));
+  std::unique_ptr<Connection> Seat(
+      uint32_t rank, std::string_view room = "room",
+      absl::Duration liveness_timeout = kTestTimeout) {
+    std::unique_ptr<Connection> connection = Dial(liveness_timeout);
+    EXPECT_OK(connection->Send(Join(rank, room), TestDeadline()));
+    EXPECT_OK(connection->Receive(TestDeadline()));
     return connection;
   }
 
@@ -53,10 +54,11 @@ TEST_F(RelayServerTest, RequiresItsTokenAndItsVersion) {
   EXPECT_THAT(RelayServer::Start({}),
               FailsWith(kInvalidArgument, "needs a token"));
   EXPECT_THAT(
-      Connection::Open(kProtocol, relay_->endpoint(), "guess", kPatience),
+      Connection::Open(kProtocol, relay_->endpoint(), "guess", kTestTimeout),
       FailsWith(kPermissionDenied, "the token is wrong"));
   EXPECT_THAT(
-      Connection::Open({"relay", 99}, relay_->endpoint(), "secret", kPatience),
+      Connection::Open({"relay", 99}, relay_->endpoint(), "secret",
+                       kTestTimeout),
       FailsWith(kFailedPrecondition, "version 2 of the relay protocol"));
 }
 
@@ -69,18 +71,19 @@ TEST_F(RelayServerTest, KeepsRoomsApartAndDropsOnlyThoseWhoMisbehave) {
        {Forward(1, "before joining"), Join(1, "room"), std::string(),
         std::string("\x07")}) {
     const auto rogue = Dial();
-    ASSERT_OK(rogue->Send(message, Patiently()));
-    EXPECT_EQ(rogue->Receive(Patiently()).status().code(), kUnavailable);
+    ASSERT_OK(rogue->Send(message, TestDeadline()));
+    EXPECT_EQ(rogue->Receive(TestDeadline()).status().code(), kUnavailable);
   }
   const net::Socket stranger = testing::ConnectTo(relay_->endpoint());
-  ASSERT_OK(stranger.WriteAll("GET /health HTTP/1.1\r\n\r\n", Patiently()));
+  ASSERT_OK(stranger.WriteAll("GET /health HTTP/1.1\r\n\r\n", TestDeadline()));
   EXPECT_TRUE(testing::IsDropped(stranger));
 
-  ASSERT_OK(other_one->Send(Forward(1, "elsewhere"), Patiently()));
-  EXPECT_EQ(other_one->Receive(Patiently()).value(), Forward(1, "elsewhere"));
-  ASSERT_OK(zero->Send(Forward(7, "to nobody"), Patiently()));
-  ASSERT_OK(zero->Send(Forward(1, "hello"), Patiently()));
-  EXPECT_EQ(one->Receive(Patiently()).value(), Forward(0, "hello"));
+  ASSERT_OK(other_one->Send(Forward(1, "elsewhere"), TestDeadline()));
+  EXPECT_EQ(other_one->Receive(TestDeadline()).value(),
+            Forward(1, "elsewhere"));
+  ASSERT_OK(zero->Send(Forward(7, "to nobody"), TestDeadline()));
+  ASSERT_OK(zero->Send(Forward(1, "hello"), TestDeadline()));
+  EXPECT_EQ(one->Receive(TestDeadline()).value(), Forward(0, "hello"));
 }
 
 TEST_F(RelayServerTest, ASenderHeldUpByAReceiverGoesOnWhenThatOneLeaves) {
@@ -92,8 +95,8 @@ TEST_F(RelayServerTest, ASenderHeldUpByAReceiverGoesOnWhenThatOneLeaves) {
     ASSERT_LT(++sent, 2000) << "the relay took over 100 MiB";
   }
   receiver.reset();
-  ASSERT_OK(sender->Send(WireWriter().U8(kFlush).view(), Patiently()));
-  EXPECT_OK(sender->Receive(Patiently()));
+  ASSERT_OK(sender->Send(WireWriter().U8(kFlush).view(), TestDeadline()));
+  EXPECT_OK(sender->Receive(TestDeadline()));
 }
 
 TEST_F(RelayServerTest, DropsAReceiverThatNeverReadsAndNotThoseItHoldsUp) {
@@ -101,11 +104,11 @@ TEST_F(RelayServerTest, DropsAReceiverThatNeverReadsAndNotThoseItHoldsUp) {
   const auto deaf = Seat(1, "room", absl::Seconds(5));
   const auto idle = Seat(2, "room", absl::Seconds(1));
   const std::string frame = Forward(1, std::string(kMaxFrameData, 'x'));
-  for (int i = 0; i < 500; ++i) ASSERT_OK(sender->Send(frame, Patiently()));
-  ASSERT_OK(sender->Send(Forward(2, "at last"), Patiently()));
-  EXPECT_EQ(idle->Receive(Patiently()).value_or(""), Forward(0, "at last"));
+  for (int i = 0; i < 500; ++i) ASSERT_OK(sender->Send(frame, TestDeadline()));
+  ASSERT_OK(sender->Send(Forward(2, "at last"), TestDeadline()));
+  EXPECT_EQ(idle->Receive(TestDeadline()).value_or(""), Forward(0, "at last"));
   absl::Status status;
-  while (status.ok()) status = deaf->Receive(Patiently()).status();
+  while (status.ok()) status = deaf->Receive(TestDeadline()).status();
   EXPECT_EQ(status.code(), kUnavailable);
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 namespace py = pybind11;
 
-constexpr std::chrono::seconds kPatience(1);
+constexpr std::chrono::seconds kHurryAfter(1);
 
 // The number of tasks that are running, or this once they are refused. Until
 // then one task may be waiting for another.
@@ -55,7 +55,7 @@ bool InCallback() { return in_callback; }
 
 void EndInterpreter(absl::FunctionRef<void()> hurry) {
   WithoutGil([&] {
-    Deadline hurry_at = Deadline::clock::now() + kPatience;
+    Deadline hurry_at = Deadline::clock::now() + kHurryAfter;
     for (int idle = 0;
          !running.compare_exchange_strong(idle, kEnded) && idle != kEnded;
          idle = 0) {

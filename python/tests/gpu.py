@@ -1,4 +1,4 @@
-"""Two ranks on one card, each case against what one process computes on the CPU.
+"""Two ranks on one GPU, each case against what one process computes on the CPU.
 
     gpu.py --list
     gpu.py [--device cpu] LAYOUT[/CASE]
@@ -29,7 +29,7 @@ import weft
 
 SIZE = 2
 RANKS = range(SIZE)
-PATIENCE = timedelta(seconds=60)
+TIMEOUT = timedelta(seconds=60)
 POISON = -77.0
 # A message under 256 KiB never takes NCCL, and one over 8 MiB is staged in several windows.
 SMALL, LARGE = 1000, 3 << 20
@@ -42,7 +42,7 @@ def staged(rank):
 
 
 def nccl(rank):
-    """NCCL refuses two ranks on one card, unless it takes them for two hosts."""
+    """NCCL refuses two ranks on one GPU, unless it takes them for two hosts."""
     return {
         "WEFT_BACKEND": "nccl",
         "NCCL_HOSTID": f"weft-{rank}",
@@ -342,7 +342,7 @@ def run_rank(rank, device, layout, names, folder):
     os.environ.update(LAYOUTS[layout](rank), WEFT_DEVICE=weft_device, WEFT_INTERFACE="127.0.0.1")
     torch.set_num_threads(1)
     me = Rank(rank, device)
-    dist.init_process_group("weft", f"file://{folder}/store", PATIENCE, SIZE, rank)
+    dist.init_process_group("weft", f"file://{folder}/store", TIMEOUT, SIZE, rank)
     backend = weft.backend_name()
     assert backend.startswith("nccl") == (layout == "nccl"), backend
     for name in names:

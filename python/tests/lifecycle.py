@@ -27,7 +27,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import weft
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def free_port():
@@ -67,7 +67,7 @@ class Lifecycle(unittest.TestCase):
                 children.append(child)
                 continue
             try:
-                signal.alarm(PATIENCE)
+                signal.alarm(TIMEOUT)
                 signal.signal(signal.SIGINT, signal.default_int_handler)
                 os.environ.update(variables, RANK=str(rank), WORLD_SIZE=str(size))
                 body(rank)
@@ -304,7 +304,7 @@ class Lifecycle(unittest.TestCase):
 
         workers = start_workers(worker, 2, join=False)
         for process in workers.processes:
-            process.join(PATIENCE)
+            process.join(TIMEOUT)
         self.assertEqual([process.exitcode for process in workers.processes], [1, 0])
 
     def test_a_handler_that_returns_changes_nothing(self):
@@ -394,8 +394,8 @@ class Lifecycle(unittest.TestCase):
                 "input()\n"
                 "dist.barrier()\n"
             )
-            self.assertEqual(failing.wait(PATIENCE), 3, ending)
-            self.assertRegex(computing.communicate("\n", PATIENCE)[1], "BackendError: .*rank 0")
+            self.assertEqual(failing.wait(TIMEOUT), 3, ending)
+            self.assertRegex(computing.communicate("\n", TIMEOUT)[1], "BackendError: .*rank 0")
 
     def test_destroying_after_an_exception_tells_the_peers_which(self):
         def body(rank):
@@ -435,8 +435,8 @@ class Lifecycle(unittest.TestCase):
         for _ in range(2):
             self.assertRaises(subprocess.TimeoutExpired, first.wait, 1)
             print(file=last.stdin, flush=True)
-        self.assertEqual(last.communicate(timeout=PATIENCE), ("8.0\n", ""))
-        self.assertEqual((first.communicate(timeout=PATIENCE)[1], first.returncode), ("", 0))
+        self.assertEqual(last.communicate(timeout=TIMEOUT), ("8.0\n", ""))
+        self.assertEqual((first.communicate(timeout=TIMEOUT)[1], first.returncode), ("", 0))
 
     def test_the_launcher_blames_the_rank_that_failed_and_not_the_first_to_exit(self):
         """Rank 1 fails, and exits with 7 well after rank 0, whose call has missed it."""

@@ -136,8 +136,8 @@ RuntimeDevice::RuntimeDevice(Runtime& runtime, int index)
           std::make_unique<NativeStream>(*this, nullptr, /*owned=*/false)) {}
 
 // The id is the host and the place on its bus, by which the collective
-// libraries find ranks that share a card. So the MIG slices of one GPU have the
-// same. The kernel's boot id is the host's own even in a container.
+// libraries find ranks that share a device. So the MIG slices of one GPU have
+// the same. The kernel's boot id is the host's own even in a container.
 absl::StatusOr<std::unique_ptr<RuntimeDevice>> RuntimeDevice::Open(
     Runtime& runtime, int index) {
   WEFT_RETURN_IF_ERROR(runtime.Open(index));

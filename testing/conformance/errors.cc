@@ -318,7 +318,7 @@ TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
     if (world.rank() == 1) {
       aborter = std::jthread([&] {
         absl::SleepFor(absl::Milliseconds(100));
-        world.Abort("out of patience");
+        world.Abort("out of time");
       });
     }
     // These are large and many, so that the abort meets data on the move.
@@ -326,7 +326,7 @@ TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
     absl::Status status;
     while (status.ok())
       status = world.AllReduce(tensor, tensor, ReduceOp::kSum).Wait();
-    EXPECT_THAT(status, FailsWith(kAborted, "aborted: out of patience"));
+    EXPECT_THAT(status, FailsWith(kAborted, "aborted: out of time"));
     EXPECT_THAT(receive.Wait(),
                 FailsWith(kAborted, "recv from any rank with tag 0 on"));
   });

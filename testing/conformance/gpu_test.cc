@@ -1,4 +1,4 @@
-// Holds real GPUs and NCCL to the suite. One card is enough.
+// Holds real GPUs and NCCL to the suite. One GPU is enough.
 
 #include "weft/moe/conformance/suite.h"
 #include "weft/testing/conformance/gpus.h"
@@ -21,9 +21,9 @@ Layout Staged() {
       {"StagedBesideAHost", AsProcesses, "aa", "", {BackendKind::kShm}}, "g-");
 }
 
-Layout TwoCards() {
+Layout TwoGpus() {
   Layout layout = OnNccl(2);
-  if (CountGpus() == 1) layout.skip = "it needs 2 cards";
+  if (CountGpus() == 1) layout.skip = "it needs 2 GPUs";
   return layout;
 }
 
@@ -34,7 +34,7 @@ WEFT_CONFORMANCE_SUITE(Errors, OnNccl(4), Clusters());
 WEFT_CONFORMANCE_SUITE(Deaths, OnNccl(3), Clusters());
 WEFT_CONFORMANCE_SUITE(Launches, OnNccl(3));
 WEFT_MOE_SUITE(MoeRings, Setting{OnNccl(2)});
-WEFT_MOE_SUITE(MoeLocalRings, Setting{TwoCards()});
+WEFT_MOE_SUITE(MoeLocalRings, Setting{TwoGpus()});
 
 }  // namespace
 }  // namespace weft::testing

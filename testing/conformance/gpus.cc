@@ -41,7 +41,7 @@ Layout WithGpus(Layout layout, std::string ranks) {
 Layout OnNccl(int size) {
   const bool shares = size > std::max(CountGpus(), 1);
   Layout layout =
-      WithGpus({absl::StrCat("Nccl", size, shares ? "SharingCards" : ""),
+      WithGpus({absl::StrCat("Nccl", size, shares ? "SharingGpus" : ""),
                 AsProcesses,
                 std::string(size, 'a'),
                 "",

@@ -18,7 +18,7 @@ int CountGpus();
 Layout WithGpus(Layout layout, std::string ranks);
 
 // One cluster on NCCL, of ranks that are processes. NCCL refuses two ranks on
-// one card of one host, so if there are too few each rank claims a host of its
+// one GPU of one host, so if there are too few each rank claims a host of its
 // own, and they meet through NCCL's sockets. NCCL does not support that, so a
 // failure in such a layout alone may be NCCL's.
 Layout OnNccl(int size);

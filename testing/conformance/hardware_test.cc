@@ -1,4 +1,5 @@
-// Holds real cards to the suite, for each SDK that the program was built with:
+// Holds real devices to the suite, for each SDK that the program was built
+// with:
 //
 //   tools/bazel run --config=hccl //testing/conformance:hardware_test
 //
@@ -21,12 +22,12 @@
 namespace weft::testing {
 namespace {
 
-struct Cards {
+struct VendorDevices {
   const KnownVendor& known;
   int count;
 };
 
-int CountCards(const KnownVendor& known) {
+int CountDevices(const KnownVendor& known) {
   const pid_t child = fork();
   if (child == 0) {
     const absl::StatusOr<int> count = known.link().value()->CountDevices();
@@ -39,20 +40,20 @@ int CountCards(const KnownVendor& known) {
 }
 
 // NVIDIA's have the GPU bundle.
-const std::vector<Cards>& BuiltIn() {
-  static const std::vector<Cards> all = [] {
-    std::vector<Cards> found;
+const std::vector<VendorDevices>& BuiltIn() {
+  static const std::vector<VendorDevices> all = [] {
+    std::vector<VendorDevices> found;
     for (const KnownVendor& known : KnownVendors()) {
       if (known.backend == BackendKind::kNccl || !known.link().ok()) continue;
-      found.push_back({known, CountCards(known)});
+      found.push_back({known, CountDevices(known)});
     }
     return found;
   }();
   return all;
 }
 
-// Cluster 'a' has the cards, and its ranks come first. Their number is a power
-// of two, so that an average is exact however it is worked out.
+// Cluster 'a' has the devices, and its ranks come first. Their number is a
+// power of two, so that an average is exact however it is worked out.
 std::vector<Layout> Layouts(const std::vector<std::string>& shapes) {
   std::vector<Layout> layouts;
   for (const auto& [known, count] : BuiltIn()) {
@@ -68,8 +69,9 @@ std::vector<Layout> Layouts(const std::vector<std::string>& shapes) {
                  return rank < needed ? link().value() : nullptr;
                },
            .real_hardware = true,
-           .skip = count < needed ? absl::StrCat("it needs ", needed, " cards")
-                                  : ""});
+           .skip = count < needed
+                       ? absl::StrCat("it needs ", needed, " devices")
+                       : ""});
     }
   }
   if (layouts.empty()) {

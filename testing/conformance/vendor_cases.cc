@@ -22,7 +22,7 @@ using ccl::CommRegistry;
 using ::testing::Each;
 using enum absl::StatusCode;
 
-constexpr absl::Duration kPatience = absl::Minutes(5);
+constexpr absl::Duration kDeviceTimeout = absl::Minutes(5);
 
 // Two buffers on the device, a pinned one and a pageable one, beside a model.
 TEST_P(Devices, SeededCopiesKeepTheirStreamsOrderAtAnyAlignment) {
@@ -58,14 +58,14 @@ TEST_P(Devices, SeededCopiesKeepTheirStreamsOrderAtAnyAlignment) {
         ASSERT_OK(stream->Copy(at(from, start), at(to, end), bytes));
         continue;
       }
-      ASSERT_OK(stream->Synchronize(kPatience));
+      ASSERT_OK(stream->Synchronize(kDeviceTimeout));
       ASSERT_OK(device.Copy(at(from, start), at(to, end), bytes));
     }
 
     for (size_t i = 0; i < model.size(); ++i) {
       std::vector<char> found(kSize);
       ASSERT_OK(stream->Copy(at(i, 0), found.data(), kSize));
-      ASSERT_OK(stream->Synchronize(kPatience));
+      ASSERT_OK(stream->Synchronize(kDeviceTimeout));
       EXPECT_TRUE(found == model[i]) << "buffer " << i;
     }
   });
@@ -87,7 +87,7 @@ TEST_P(Devices, AnEventOrdersOneStreamAfterAnotherFromAnyThread) {
       }).join();
       ASSERT_OK(device.default_stream().Copy(on_device.get(), &values[1],
                                              sizeof(int)));
-      ASSERT_OK(device.default_stream().Synchronize(kPatience));
+      ASSERT_OK(device.default_stream().Synchronize(kDeviceTimeout));
       EXPECT_EQ(values[1], turn);
     }
   });
@@ -97,11 +97,11 @@ TEST_P(Devices, AreToldApartAndSayWhatTheyLack) {
   Run([](Job& job) {
     const auto vendor = GetParam().vendor(0);
     const int count = vendor->CountDevices().value();
-    std::set<std::string_view> cards;
+    std::set<std::string_view> hardware_ids;
     for (int index = 0; index < count; ++index) {
       ASSERT_OK_AND_ASSIGN(const Device* device, vendor->GetDevice(index));
       EXPECT_EQ(device->name(), absl::StrCat(vendor->name(), ":", index));
-      EXPECT_TRUE(cards.insert(device->hardware_id()).second);
+      EXPECT_TRUE(hardware_ids.insert(device->hardware_id()).second);
     }
     EXPECT_THAT(vendor->GetDevice(count),
                 FailsWith(kOutOfRange, absl::StrCat("sees ", count)));
@@ -145,7 +145,7 @@ std::vector<int32_t> Sums(const std::vector<CommRegistry::Comm>& comms) {
                              {ReduceOp::kSum, DType::kInt32, DType::kInt32});
         }));
     sums[i] = value.Read()[0];
-    EXPECT_OK(comm.Await(*end, kPatience));
+    EXPECT_OK(comm.Await(*end, kDeviceTimeout));
   };
   std::vector<std::jthread> threads(comms.size());
   for (size_t i = 0; i < comms.size(); ++i) threads[i] = std::jthread(sum, i);
@@ -162,7 +162,7 @@ struct Member {
     if (rank == 0) {
       EXPECT_OK(store->Set(key, registry.NewId(job.device()).value()));
     }
-    return store->Get(key, kPatience).value();
+    return store->Get(key, kDeviceTimeout).value();
   }
 
   Job& job;
@@ -170,7 +170,7 @@ struct Member {
   const std::shared_ptr<ccl::Vendor> vendor;
   const std::shared_ptr<ccl::Library> library = vendor->LoadLibrary().value();
   const std::shared_ptr<Store> store{&job.store(), [](Store*) {}};
-  CommRegistry registry{library, kPatience};
+  CommRegistry registry{library, kDeviceTimeout};
 };
 
 TEST_P(Rings, ComeFromAnIdAStoreAHierarchyAHandleOrAGroup) {
@@ -206,7 +206,8 @@ TEST_P(Rings, ComeFromAnIdAStoreAHierarchyAHandleOrAGroup) {
 TEST_P(Rings, TakeSeveralDevicesOfAProcess) {
   Run([](Job& job) {
     Member me(job, GetParam());
-    if (me.vendor->CountDevices().value() < 4) GTEST_SKIP() << "too few cards";
+    if (me.vendor->CountDevices().value() < 4)
+      GTEST_SKIP() << "too few devices";
     const std::vector devices = {me.vendor->GetDevice(me.rank + 2).value(),
                                  &job.device()};
     ASSERT_OK_AND_ASSIGN(const auto local, me.registry.CreateLocal(0, devices));

@@ -1,5 +1,5 @@
 // Holds RCCL, HCCL, BKCL and CNCL to the suite, each with its real adapter and
-// Device on a stand-in for its SDK. A process has one runtime, so every rank is
+// Device on a fake for its SDK. A process has one runtime, so every rank is
 // a process, and this one starts none.
 
 #include "weft/job/vendors.h"
@@ -45,8 +45,8 @@ using ::testing::ContainsRegex;
 using enum absl::StatusCode;
 using enum BackendKind;
 
-// The stand-in for NCCL and RCCL is in the program itself, not in a file.
-std::shared_ptr<ccl::Vendor> StandIn(BackendKind backend) {
+// The fake for NCCL and RCCL is in the program itself, not in a file.
+std::shared_ptr<ccl::Vendor> FakeVendor(BackendKind backend) {
   if (backend == kAuto) return nullptr;
   if (backend == kNccl)
     return std::make_shared<fake::Nvidia>(std::vector{0, 1, 2, 3});
@@ -63,7 +63,7 @@ Layout On(std::string name, const std::string& clusters,
           .clusters = clusters,
           .backends = backends,
           .vendor = [=](int rank) {
-            return StandIn(backends[clusters[rank] - 'a']);
+            return FakeVendor(backends[clusters[rank] - 'a']);
           }};
 }
 
@@ -105,7 +105,9 @@ TEST(Mixed, EachClusterUsesItsOwnLibrary) {
 
 TEST(Mixed, TwoVendorsInOneClusterStage) {
   Layout layout = {.launch = AsProcesses, .clusters = "aa"};
-  layout.vendor = [](int rank) { return StandIn(rank == 0 ? kNccl : kCncl); };
+  layout.vendor = [](int rank) {
+    return FakeVendor(rank == 0 ? kNccl : kCncl);
+  };
   RunJob(layout, [&](Job& job) {
     EXPECT_EQ(job.world().backend_name(), "shm");
     Trial(job.world(), layout, {.count = 70000}).Verify();
@@ -172,7 +174,7 @@ TEST(Vendors, AreFoundByBackendOrByDevice) {
 TEST(Vendors, WithoutACardAJobStartsAndSaysWhyOnlyIfAsked) {
   InAProcess([] {
     setenv("CUDA_VISIBLE_DEVICES", "-1", /*overwrite=*/1);
-    fake::HideCards();
+    fake::HideGpus();
     EXPECT_EQ(&Job::Create({}).value()->device(), &Device::Host());
     for (const KnownVendor& known : KnownVendors().subspan(1)) {
       EXPECT_THAT(Job::Create({.backend = known.backend}),
@@ -233,7 +235,7 @@ TEST(Hccl, ARankTableMakesTheWorldsCommunicatorOrARing) {
     for (ProcessGroup* const group : {&job->world(), twin.get()}) {
       Trial(*group, layout, {.count = 70000}).Verify();
       if (options.rank == 1) continue;
-      EXPECT_EQ(StandInCameFromTable(group->communicator()->native_handle()),
+      EXPECT_EQ(FakeCameFromTable(group->communicator()->native_handle()),
                 group != twin.get());
     }
     twin.reset();
@@ -244,7 +246,7 @@ TEST(Hccl, ARankTableMakesTheWorldsCommunicatorOrARing) {
     ASSERT_OK_AND_ASSIGN(const auto comm,
                          registry.Create(0, hccl::RankTableId(path),
                                          options.rank / 2, 2, *rank_device));
-    EXPECT_TRUE(StandInCameFromTable(comm->native_handle()));
+    EXPECT_TRUE(FakeCameFromTable(comm->native_handle()));
   });
 }
 
@@ -356,7 +358,7 @@ TEST(Hip, RefusesACallDuringCapture) {
 
 TEST(Hccl, OnTheFirstGenerationAFailedCallWaitsForTheDevice) {
   InAProcess([] {
-    StandInForChip("Ascend910B");
+    SetFakeChip("Ascend910B");
     Pair pair;
     EXPECT_FALSE(
         pair.comms[0]->library().CanReduce(DType::kBFloat16, ReduceOp::kSum));
@@ -375,7 +377,7 @@ TEST(Hccl, OnTheFirstGenerationAFailedCallWaitsForTheDevice) {
 
 TEST(Hccl, OnTheFirstGenerationItsOwnTimeoutEndsAWaitForAnAbsentPeer) {
   InAProcess([] {
-    StandInForChip("Ascend910B");
+    SetFakeChip("Ascend910B");
     Pair pair;
     ASSERT_OK_AND_ASSIGN(const auto end, pair.Launch(0));
     const std::jthread timeout([&] {
@@ -437,7 +439,7 @@ TEST(Hccl, ReducesOnlyWhatItsChipIsKnownTo) {
   InAProcess([] {
     // Whether it has products, int64 and bfloat16.
     const auto has = [](const char* chip) {
-      StandInForChip(chip);
+      SetFakeChip(chip);
       const auto library = hccl::Load().value();
       EXPECT_TRUE(library->CanReduce(DType::kFloat32, ReduceOp::kSum));
       return std::tuple(library->CanReduce(DType::kFloat32, ReduceOp::kProduct),
@@ -456,8 +458,8 @@ TEST(Hccl, ReducesOnlyWhatItsChipIsKnownTo) {
 TEST(Hccl, WhatAscend950LacksIsStaged) {
   Layout layout = On(kHccl, "aa");
   layout.vendor = [](int /*rank*/) {
-    StandInForChip("Ascend950PR_9579");
-    return StandIn(kHccl);
+    SetFakeChip("Ascend950PR_9579");
+    return FakeVendor(kHccl);
   };
   RunJob(layout, [&](Job& job) {
     for (const auto& [dtype, op] : {std::pair(DType::kInt64, ReduceOp::kSum),
@@ -475,7 +477,7 @@ class Narrow final : public ccl::Library {
   static constexpr size_t kMost = 256;
 
   explicit Narrow(BackendKind backend)
-      : real_(StandIn(backend)->LoadLibrary().value()) {}
+      : real_(FakeVendor(backend)->LoadLibrary().value()) {}
 
   std::string_view name() const override { return real_->name(); }
   Traits traits() const override {
@@ -538,7 +540,7 @@ class Narrow final : public ccl::Library {
 TEST(Limits, NoCountNeedsMoreThanASigned32Bits) {
   for (const BackendKind backend : {kHccl, kBkcl, kCncl}) {
     InAProcess([&] {
-      EXPECT_EQ(StandIn(backend)->LoadLibrary().value()->traits().max_count,
+      EXPECT_EQ(FakeVendor(backend)->LoadLibrary().value()->traits().max_count,
                 size_t{1} << 30)
           << Name(backend);
     });

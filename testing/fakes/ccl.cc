@@ -119,7 +119,7 @@ bool Comm::Queue(void* stream, Operation operation) const {
   const bool aligned = reinterpret_cast<uintptr_t>(operation.reduced.data()) %
                            SizeOf(operation.reduction.from) ==
                        0;
-  const bool taken = aligned && Current() == card &&
+  const bool taken = aligned && Current() == gpu &&
                      GetCapture(stream, &capture) == Result::kSuccess &&
                      capture == cuda::CaptureStatus::kNone &&
                      (group.fabric == nullptr ||

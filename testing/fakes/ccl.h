@@ -56,7 +56,7 @@ struct Comm {
   bool Queue(void* stream, Operation operation) const;
 
   std::shared_ptr<Fabric> fabric;
-  int card = 0;
+  int gpu = 0;
 
   // For a test to set and read, under the lock.
   std::mutex mutex;

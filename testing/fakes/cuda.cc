@@ -1,5 +1,5 @@
-// The CUDA driver's functions, on the fake runtime. A card's context is the
-// card's number plus one. Of kernels it knows only Weft's poison kernel.
+// The CUDA driver's functions, on the fake runtime. A GPU's context is the
+// GPU's number plus one. Of kernels it knows only Weft's poison kernel.
 
 #include <unistd.h>
 
@@ -35,28 +35,28 @@ Result IfStarted(Call call) {
   return Started() == kSuccess ? call() : kNotInitialized;
 }
 
-// The card behind each ordinal. As in CUDA, the list ends at a wrong entry.
+// The GPU behind each ordinal. As in CUDA, the list ends at a wrong entry.
 const std::vector<int>& Visible() {
-  static const absl::NoDestructor<std::vector<int>> cards([] {
+  static const absl::NoDestructor<std::vector<int>> gpus([] {
     const char* const list = std::getenv("CUDA_VISIBLE_DEVICES");
     std::vector<int> found;
-    for (int card = 0; list == nullptr && card < fake::Count(); ++card) {
-      found.push_back(card);
+    for (int gpu = 0; list == nullptr && gpu < fake::Count(); ++gpu) {
+      found.push_back(gpu);
     }
     for (const std::string_view entry : absl::StrSplit(list ? list : "", ',')) {
-      int card = 0;
-      if (!absl::SimpleAtoi(entry, &card) || card < 0 || card >= fake::Count())
+      int gpu = 0;
+      if (!absl::SimpleAtoi(entry, &gpu) || gpu < 0 || gpu >= fake::Count())
         break;
-      found.push_back(card);
+      found.push_back(gpu);
     }
     return found;
   }());
-  return *cards;
+  return *gpus;
 }
 
-void* ContextOf(int card) {
+void* ContextOf(int gpu) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed.
-  return reinterpret_cast<void*>(intptr_t{card} + 1);
+  return reinterpret_cast<void*>(intptr_t{gpu} + 1);
 }
 int CardOf(void* context) {
   return static_cast<int>(reinterpret_cast<intptr_t>(context)) - 1;
@@ -69,7 +69,7 @@ void* Plain(void* stream) {
 
 Result FreeOnceIdle(fake::Memory kind, void* data) {
   return IfStarted([&] {
-    const Result idle = fake::SynchronizeCard();
+    const Result idle = fake::SynchronizeGpu();
     return idle == kSuccess ? fake::Free(kind, data) : idle;
   });
 }
@@ -135,9 +135,9 @@ Result cuDeviceGetName(char* name, int room, int /*device*/) {
   std::snprintf(name, room, "a fake GPU");
   return Started();
 }
-// The last two cards are MIG slices of one.
+// The last two GPUs are MIG slices of one.
 Result cuDeviceGetPCIBusId(char* id, int room, int device) {
-  std::snprintf(id, room, "0000:%02x:00.0", std::min(device, fake::kCards - 2));
+  std::snprintf(id, room, "0000:%02x:00.0", std::min(device, fake::kGpus - 2));
   return Started();
 }
 
@@ -223,7 +223,7 @@ Result cuStreamEndCapture(void* stream, void** graph) {
 }
 Result cuGraphDestroy(void* graph) { return graph ? kSuccess : kInvalidValue; }
 
-// It answers for another card's stream too.
+// It answers for another GPU's stream too.
 Result cuStreamIsCapturing(void* stream, CaptureStatus* status) {
   const int before = fake::Current();
   if (before >= 0) fake::Select(fake::CardOf(Plain(stream)));

@@ -23,7 +23,7 @@
 
 namespace weft::testing::fake {
 
-// One call of the library. Its memory is pinned or the card's.
+// One call of the library. Its memory is pinned or the GPU's.
 struct Operation {
   std::vector<Outgoing> sends;
   std::vector<Incoming> receives;
@@ -46,7 +46,7 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   // Whether another rank passes the same. Every rank calls it, before a launch.
   bool Shares(size_t identity);
 
-  // Queues operations that run at the same time, on the current card.
+  // Queues operations that run at the same time, on the current GPU.
   bool Launch(void* stream, std::vector<Operation> operations);
   bool connecting() const { return connecting_; }
 

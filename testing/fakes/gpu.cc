@@ -17,13 +17,13 @@ absl::Status Launch(Stream& stream, Kernel kernel) {
 }
 
 size_t AllocatedBytes(Device& device, Memory kind) {
-  int card = -1;
+  int gpu = -1;
   const auto look = [&] {
-    card = Current();
+    gpu = Current();
     return absl::OkStatus();
   };
   device.RunAsCurrent(look).IgnoreError();
-  return AllocatedBytes(card, kind);
+  return AllocatedBytes(gpu, kind);
 }
 
 Gate::Gate(Stream& stream) {

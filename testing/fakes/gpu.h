@@ -19,7 +19,7 @@
 
 namespace weft::testing::fake {
 
-// cuda:`index`, of kCards. The last two are MIG slices of one card.
+// cuda:`index`, of kGpus. The last two are MIG slices of one GPU.
 Device& Gpu(int index = 0);
 
 // Queues a kernel on a stream of any vendor's device.

@@ -22,10 +22,10 @@ thread_local int version_code = 22907;
 
 // NCCL tells GPUs apart by host and PCI bus id, which MIG slices share. It
 // reads the host's id once in a process.
-size_t IdentityOf(int card) {
+size_t IdentityOf(int gpu) {
   static const size_t host = std::hash<std::string_view>()(
       absl::NullSafeStringView(std::getenv("NCCL_HOSTID")));
-  return host + std::min(card, fake::kCards - 2);
+  return host + std::min(gpu, fake::kGpus - 2);
 }
 
 // By NCCL's numbers, and so apart from the adapter's own mapping.
@@ -81,7 +81,7 @@ Result ncclCommInitRank(void** comm, int size, UniqueId id, int rank) {
   *comm = Comm::Join(fake::NameIn(&id, sizeof(id)), rank, size);
   if (*comm == nullptr) return Result::kSystemError;
   Comm& made = Comm::Of(*comm);
-  if (!made.fabric->Shares(IdentityOf(made.card))) return Result::kSuccess;
+  if (!made.fabric->Shares(IdentityOf(made.gpu))) return Result::kSuccess;
   made.Free();
   return Result::kInvalidUsage;
 }

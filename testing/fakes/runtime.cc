@@ -40,18 +40,18 @@ constexpr uintptr_t kFirstAddress = uintptr_t{1} << 55;
 
 struct Block {
   Memory kind;
-  int card;
+  int gpu;
   size_t bytes;
   std::shared_ptr<void> memory;
 };
 
 struct Queue {
-  explicit Queue(int on) : card(on) {}
+  explicit Queue(int on) : gpu(on) {}
 
   // Whether what was queued after `earlier` aborts is not to run.
   bool Drops(int earlier) const { return failed || aborts != earlier; }
 
-  const int card;
+  const int gpu;
   const std::shared_ptr<Timeline> timeline = std::make_shared<Timeline>();
   std::atomic<int> aborts = 0;
   std::atomic<bool> failed = false;
@@ -65,7 +65,7 @@ using QueuePtr = std::shared_ptr<Queue>;
 
 // An event, as it was last recorded.
 struct Mark {
-  int card = 0;
+  int gpu = 0;
   QueuePtr queue;
   size_t position = 0;
   bool captured = false;
@@ -73,15 +73,15 @@ struct Mark {
 };
 
 struct Host {
-  std::atomic<int> count = kCards;
-  std::array<std::atomic<bool>, kCards> faulted = {};
+  std::atomic<int> count = kGpus;
+  std::array<std::atomic<bool>, kGpus> faulted = {};
   std::atomic<int> captures = 0;
   std::mutex host_function;
 
   std::mutex mutex;
   uintptr_t next_address = kFirstAddress;
   std::map<uintptr_t, Block> blocks;
-  std::array<QueuePtr, kCards> default_queues;
+  std::array<QueuePtr, kGpus> default_queues;
   std::map<void*, QueuePtr> queues;
   std::deque<char> handles;
   std::vector<void*> handles_to_reuse;
@@ -99,7 +99,7 @@ thread_local int current = -1;
 thread_local bool in_host_function = false;
 thread_local CaptureMode capture_mode = CaptureMode::kGlobal;
 
-// What every call for the current card checks first.
+// What every call for the current GPU checks first.
 Result Enter() {
   if (in_host_function) return kNotPermitted;
   if (current < 0) return kInvalidContext;
@@ -148,11 +148,11 @@ QueuePtr Find(void* stream) {
   return host.default_queues[current];
 }
 
-// Enter(), for a stream that must be the current card's.
+// Enter(), for a stream that must be the current GPU's.
 Result Enter(void* stream, QueuePtr& queue) {
   WEFT_TRY(Enter());
   queue = Find(stream);
-  return queue != nullptr && queue->card == current ? kSuccess : kInvalidHandle;
+  return queue != nullptr && queue->gpu == current ? kSuccess : kInvalidHandle;
 }
 
 // A call that a capture cannot hold spoils it.
@@ -165,12 +165,12 @@ Result Spoil(Queue& queue, Result error) {
 Result Push(const QueuePtr& queue, Kernel kernel) {
   if (queue->capture == CaptureStatus::kInvalidated) return kCaptureInvalidated;
   if (queue->capture == CaptureStatus::kActive) return kSuccess;
-  queue->timeline->Push([card = queue->card, kernel = std::move(kernel)] {
-    current = card;
+  queue->timeline->Push([gpu = queue->gpu, kernel = std::move(kernel)] {
+    current = gpu;
     const absl::Status status = kernel();
     if (status.ok()) return;
-    std::fprintf(stderr, "fake card %d: %s\n", card, status.ToString().c_str());
-    TheHost().faulted[card] = true;
+    std::fprintf(stderr, "fake GPU %d: %s\n", gpu, status.ToString().c_str());
+    TheHost().faulted[gpu] = true;
   });
   return kSuccess;
 }
@@ -184,13 +184,13 @@ std::optional<Block> BlockFrom(const void* address) {
   const auto& [start, block] = *--next;
   if (at - start >= block.bytes) return std::nullopt;
   return Block{block.kind,
-               block.card,
+               block.gpu,
                block.bytes - (at - start),
                {block.memory,
                 static_cast<std::byte*>(block.memory.get()) + (at - start)}};
 }
 
-// Where a copy finds `bytes`, on any card. Null if they are not all there.
+// Where a copy finds `bytes`, on any GPU. Null if they are not all there.
 void* Reach(const void* address, size_t bytes) {
   if (const std::optional<Block> block = BlockFrom(address)) {
     return bytes <= block->bytes ? block->memory.get() : nullptr;
@@ -226,7 +226,7 @@ void Interrupt(Queue& queue) {
 
 }  // namespace
 
-void HideCards() { TheHost().count = 0; }
+void HideGpus() { TheHost().count = 0; }
 int Count() { return TheHost().count; }
 int Current() { return current; }
 
@@ -235,9 +235,9 @@ int CurrentOrFirst() {
   return current;
 }
 
-Result Select(int card) {
-  if (card < -1 || card >= Count()) return kInvalidDevice;
-  current = card;
+Result Select(int gpu) {
+  if (gpu < -1 || gpu >= Count()) return kInvalidDevice;
+  current = gpu;
   return kSuccess;
 }
 
@@ -278,11 +278,11 @@ Memory KindOf(const void* data) {
   return block ? block->kind : Memory::kPageable;
 }
 
-size_t AllocatedBytes(int card, Memory kind) {
+size_t AllocatedBytes(int gpu, Memory kind) {
   size_t total = 0;
   const std::lock_guard lock(TheHost().mutex);
   for (const auto& [start, block] : TheHost().blocks) {
-    if (block.card == card && block.kind == kind) total += block.bytes;
+    if (block.gpu == gpu && block.kind == kind) total += block.bytes;
   }
   return total;
 }
@@ -291,7 +291,7 @@ absl::StatusOr<std::byte*> Resolve(const void* address, size_t bytes) {
   if (bytes == 0) return nullptr;
   const std::optional<Block> block = BlockFrom(address);
   if (!block || bytes > block->bytes ||
-      (block->kind == Memory::kDevice && block->card != current)) {
+      (block->kind == Memory::kDevice && block->gpu != current)) {
     return IllegalAccess(address, bytes);
   }
   return static_cast<std::byte*>(block->memory.get());
@@ -324,7 +324,7 @@ Result DestroyStream(void* stream) {
 
 int CardOf(void* stream) {
   const QueuePtr queue = Find(stream);
-  return queue == nullptr ? -1 : queue->card;
+  return queue == nullptr ? -1 : queue->gpu;
 }
 
 Result Synchronize(void* stream, absl::Duration timeout) {
@@ -338,7 +338,7 @@ Result Synchronize(void* stream, absl::Duration timeout) {
   return queue->failed ? kLaunchFailed : Enter();
 }
 
-Result SynchronizeCard() {
+Result SynchronizeGpu() {
   WEFT_TRY(EnterUnsafely());
   std::vector<std::pair<std::shared_ptr<Timeline>, size_t>> ends;
   {
@@ -398,7 +398,7 @@ Result Copy(bool from_device, bool to_device, const void* from, void* to,
   const auto is = [](const void* data, bool on_device) {
     const std::optional<Block> block = BlockFrom(data);
     return block &&
-           (on_device ? block->kind == Memory::kDevice && block->card == current
+           (on_device ? block->kind == Memory::kDevice && block->gpu == current
                       : block->kind == Memory::kPinned);
   };
   return (from_device || to_device) && is(from, from_device) &&
@@ -417,8 +417,8 @@ Result CreateEvent(void** event) {
 Result Record(void* event, void* stream) {
   QueuePtr queue;
   WEFT_TRY(Enter(stream, queue));
-  if (Read(event).card != current) return kInvalidHandle;
-  Mark mark = {.card = current,
+  if (Read(event).gpu != current) return kInvalidHandle;
+  Mark mark = {.gpu = current,
                .queue = queue,
                .captured = queue->capture != CaptureStatus::kNone,
                .discarded = std::make_shared<std::atomic<bool>>(false)};

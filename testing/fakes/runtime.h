@@ -7,7 +7,7 @@
 // device memory. A stream has a thread of its own, and runs nothing until
 // somebody waits for it or it is very late, so a missing wait reads old data.
 //
-// Everything is thread-safe. A null stream is the current card's default one.
+// Everything is thread-safe. A null stream is the current GPU's default one.
 
 #ifndef WEFT_TESTING_FAKES_RUNTIME_H_
 #define WEFT_TESTING_FAKES_RUNTIME_H_
@@ -26,16 +26,16 @@ namespace weft::testing::fake {
 // Every vendor's fake gives these the numbers of its own SDK.
 using cuda::Result;
 
-inline constexpr int kCards = 8;
+inline constexpr int kGpus = 8;
 
 // Makes Count() zero.
-void HideCards();
+void HideGpus();
 int Count();
 
-// Of this thread. With none, the first gives -1 and the second takes card 0.
+// Of this thread. With none, the first gives -1 and the second takes GPU 0.
 int Current();
 int CurrentOrFirst();
-Result Select(int card);  // With -1, the thread has none.
+Result Select(int gpu);  // With -1, the thread has none.
 
 // Memory.
 
@@ -45,11 +45,11 @@ Result Allocate(Memory kind, void** data, size_t bytes);
 Result Free(Memory kind, void* data);
 Memory KindOf(const void* data);
 
-// What has not been freed, on that card or pinned by it.
-size_t AllocatedBytes(int card, Memory kind = Memory::kDevice);
+// What has not been freed, on that GPU or pinned by it.
+size_t AllocatedBytes(int gpu, Memory kind = Memory::kDevice);
 
 // For kernels: the host memory behind `bytes` that are pinned or on the
-// kernel's card. Fails unless one live allocation holds them all.
+// kernel's GPU. Fails unless one live allocation holds them all.
 absl::StatusOr<std::byte*> Resolve(const void* address, size_t bytes);
 
 // Streams.
@@ -61,17 +61,17 @@ int CardOf(void* stream);            // -1 if there is no such stream.
 // kNotReady after the timeout.
 Result Synchronize(void* stream,
                    absl::Duration timeout = absl::InfiniteDuration());
-// For all that is queued on the current card.
-Result SynchronizeCard();
+// For all that is queued on the current GPU.
+Result SynchronizeGpu();
 
-// A kernel's error is a fault, which every later call for its card returns.
+// A kernel's error is a fault, which every later call for its GPU returns.
 using Kernel = std::function<absl::Status()>;
 Result Launch(void* stream, Kernel kernel);
 
 // It may not call the runtime, and no two run at once.
 Result LaunchHostFunction(void* stream, std::function<void()> function);
 
-// Between any two places. Only a copy that a card's engine can make is queued:
+// Between any two places. Only a copy that a GPU's engine can make is queued:
 // one from pageable memory reads it at once, and any other waits for the
 // stream.
 Result Copy(const void* from, void* to, size_t bytes, void* stream);

@@ -107,7 +107,7 @@ TEST_P(Shrink, RecoversFromAMistakeWithEveryRank) {
   });
 }
 
-TEST_P(Shrink, WithPatienceLeavesOutARankThatThenCannotGoOnAlone) {
+TEST_P(Shrink, WithATimeoutLeavesOutARankThatThenCannotGoOnAlone) {
   Run([&](Job& job) {
     Meet(job, "start");
     if (job.world().rank() == 2) {
@@ -116,7 +116,7 @@ TEST_P(Shrink, WithPatienceLeavesOutARankThatThenCannotGoOnAlone) {
                   FailsWith(kAborted, "have gone on without it"));
       return;
     }
-    // Only rank 0 is impatient, and not before the others have come.
+    // Only rank 0 has a timeout, and not before the others have come.
     const bool first = job.world().rank() == 0;
     if (first) {
       ASSERT_FALSE(AwaitFailure(job.world()).ok());
@@ -129,7 +129,7 @@ TEST_P(Shrink, WithPatienceLeavesOutARankThatThenCannotGoOnAlone) {
   });
 }
 
-TEST(ShrinkTest, PatienceAlsoCoversARankThatStopsHalfWay) {
+TEST(ShrinkTest, TheTimeoutAlsoCoversARankThatStopsHalfWay) {
   RunJob({"", AsProcesses, "aab"}, [](Job& job) {
     ProcessGroup& world = job.world();
     Meet(job, "start");
@@ -145,7 +145,7 @@ TEST(ShrinkTest, PatienceAlsoCoversARankThatStopsHalfWay) {
   });
 }
 
-TEST(ShrinkTest, WithoutPatienceALiveRankIsNamedAndNotDropped) {
+TEST(ShrinkTest, WithoutATimeoutALiveRankIsNamedAndNotDropped) {
   AsProcesses({"", AsProcesses, "aaa"}, [](JobOptions options) {
     if (options.rank == 0) options.timeout = absl::Seconds(5);
     ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));

@@ -26,7 +26,7 @@
 #include "weft/job/options.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/test_sockets.h"
-#include "weft/process_group/gloo/card.h"
+#include "weft/process_group/gloo/addresses.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
 #include "weft/tensor/dtype.h"
@@ -166,18 +166,18 @@ TEST(Fuzz, RankInfos) {
   });
 }
 
-TEST(Fuzz, GloosCards) {
+TEST(Fuzz, GloosAddresses) {
   Fuzz(10000,
-       {gloo::WriteCard("127.0.0.1", {"", "a b", std::string(128, '\0')}),
-        gloo::WriteCard("::1", {"\xff", "end", ""})},
+       {gloo::EncodeAddresses("127.0.0.1", {"", "a b", std::string(128, '\0')}),
+        gloo::EncodeAddresses("::1", {"\xff", "end", ""})},
        [](const std::string& input, Random&) {
-         EXPECT_FALSE(gloo::ReadCard(input, 1, 2) &&
-                      gloo::ReadCard(input, 1, 3));
-         const auto entry = gloo::ReadCard(input, 1, 3);
+         EXPECT_FALSE(gloo::DecodeAddress(input, 1, 2) &&
+                      gloo::DecodeAddress(input, 1, 3));
+         const auto entry = gloo::DecodeAddress(input, 1, 3);
          if (!entry) return false;
          EXPECT_NE(entry->end, "");
-         const auto again = gloo::ReadCard(
-             gloo::WriteCard(entry->address, {"", entry->end}), 1, 2);
+         const auto again = gloo::DecodeAddress(
+             gloo::EncodeAddresses(entry->address, {"", entry->end}), 1, 2);
          EXPECT_TRUE(again && again->address == entry->address &&
                      again->end == entry->end);
          return true;
@@ -201,17 +201,17 @@ void Meddle(Store& store, const std::map<std::string, std::string>& prefixes,
 // fail for them, but it must not hang or give a wrong sum. It makes no further
 // group, so nothing in them is dialled.
 TEST(Fuzz, ARunningJobsKeys) {
-  const std::string card = RankInfo{.world_size = 2}.Encode();
+  const std::string info = RankInfo{.world_size = 2}.Encode();
   Fuzz(200,
        {"notices/roll/1=1|notices/here/0=3 2 1", "notices/failure/1=14 why",
         "notices/farewell/1=5 0 2",
         "notices/come/0=0 1|notices/close/1=0 1|notices/quit/0=",
-        "ranks/1=left\tbored", "ranks/2=" + card, "lobby/epoch= " + card,
+        "ranks/1=left\tbored", "ranks/2=" + info, "lobby/epoch= " + info,
         "lobby/conflict=twins", "lobby/query=name 0 1"},
        [](const std::string& input, Random&) {
          const auto server = TcpStoreServer::Start({}).value();
          const std::shared_ptr<Store> store =
-             TcpStore::Connect({server->endpoint(), "", kPatience}).value();
+             TcpStore::Connect({server->endpoint(), "", kTestTimeout}).value();
          std::promise<std::string> setup_key;
          bool told = false;
          auto watch =
@@ -231,7 +231,7 @@ TEST(Fuzz, ARunningJobsKeys) {
                                  .store_is_external = true,
                                  .backend = BackendKind::kShm,
                                  .device = {"host"},
-                                 .timeout = kPatience};
+                                 .timeout = kTestTimeout};
            return Job::Create(std::move(options)).value();
          };
          auto second = std::async(std::launch::async, join, 1);
@@ -306,20 +306,20 @@ TEST(Fuzz, WeftBenchsCommandLine) {
        });
 }
 
-// Node 1 reads what node 0 has written: its card, the verdict, how its ranks
-// ended, and a failure. It must never start ranks outside the job, or take a
-// failure for a success.
+// Node 1 reads what node 0 has written: its node info, the verdict, how its
+// ranks ended, and a failure. It must never start ranks outside the job, or
+// take a failure for a success.
 TEST(Fuzz, LaunchersKeys) {
   const launch::Options options = {.ranks = 2,
                                    .nodes = 2,
                                    .node_rank = 1,
-                                   .timeout = kPatience,
+                                   .timeout = kTestTimeout,
                                    .restarts = 1};
-  const std::string card = "3\t0\t--nodes 2 --restarts 1\tnode 0 (a, pid 7)";
+  const std::string info = "3\t0\t--nodes 2 --restarts 1\tnode 0 (a, pid 7)";
   Fuzz(500,
-       {absl::StrCat(card, "|start\n", card,
+       {absl::StrCat(info, "|start\n", info,
                      "\n|fs\t7\t0\t1\twhy|130\t2\t0\tinterrupted"),
-        absl::StrCat(card, "|start\n", card, "\n|d\t137\t0\t2\tkilled"),
+        absl::StrCat(info, "|start\n", info, "\n|d\t137\t0\t2\tkilled"),
         "|refuse\nwhy|s"},
        [&](const std::string& input, Random&) {
          Strings values = absl::StrSplit(input, '|');
@@ -327,7 +327,7 @@ TEST(Fuzz, LaunchersKeys) {
          values.resize(4);
          const auto server = TcpStoreServer::Start({}).value();
          const auto zero =
-             TcpStore::Connect({server->endpoint(), "", kPatience}).value();
+             TcpStore::Connect({server->endpoint(), "", kTestTimeout}).value();
          EXPECT_OK(zero->Set("launch/node/0", values[0]));
          const auto judge =
              zero->Watch("launch/node/1", {.on_change = [&](auto, auto one) {
@@ -337,7 +337,7 @@ TEST(Fuzz, LaunchersKeys) {
                          }});
          launch::Nodes nodes(options, server->endpoint(), "",
                              [](const auto&) {});
-         const absl::StatusOr<launch::Placement> place = nodes.Join(0);
+         const absl::StatusOr<launch::Assignment> place = nodes.Join(0);
          if (!place.ok()) return false;
          EXPECT_TRUE(place->first_rank >= 0 &&
                      place->first_rank + options.ranks <= place->world_size);
@@ -346,7 +346,7 @@ TEST(Fuzz, LaunchersKeys) {
          EXPECT_OK(zero->Set("launch/done/0", values[2]));
          EXPECT_OK(nodes.Finish({.succeeded = true}));
          const std::optional<launch::Outcome> outcome =
-             nodes.AwaitOutcome(kPatience);
+             nodes.AwaitOutcome(kTestTimeout);
          EXPECT_TRUE(outcome && (!has_failure || outcome->Verdict()));
          if (const auto failure =
                  outcome.value_or(launch::Outcome()).Verdict()) {

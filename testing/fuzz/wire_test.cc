@@ -62,7 +62,7 @@ std::string Framed(const Strings& messages) {
 }
 
 std::string Hello(const net::Protocol& protocol) {
-  return net::EncodeHello(protocol, kToken, kPatience);
+  return net::EncodeHello(protocol, kToken, kTestTimeout);
 }
 
 // One of each, on few keys and ids, so that they meet.
@@ -131,15 +131,15 @@ TEST(Fuzz, Frames) {
 TEST(Fuzz, Hellos) {
   Fuzz(20000, {Hello(kProtocols[0]), Hello(kProtocols[1])},
        [](const std::string& input, Random&) {
-         net::Terms terms;
-         const auto verdict = net::JudgeHello(input, kProtocols, kToken, terms);
+         net::Hello hello;
+         const auto verdict = net::JudgeHello(input, kProtocols, kToken, hello);
          if (!verdict) return false;
          const std::string reply = net::EncodeVerdict(*verdict);
          EXPECT_LE(reply.size(), net::kMaxHandshakeBytes);
          EXPECT_EQ(net::DecodeVerdict(reply), *verdict);
          if (!verdict->ok()) return false;
-         EXPECT_EQ(input, net::EncodeHello(kProtocols[terms.protocol], kToken,
-                                           terms.patience));
+         EXPECT_EQ(input, net::EncodeHello(kProtocols[hello.protocol], kToken,
+                                           hello.liveness_timeout));
          return true;
        });
 }
@@ -240,13 +240,13 @@ TEST(Fuzz, StoreRequests) {
 TEST(Fuzz, ServerSessions) {
   const auto server = RelayServer::Start({.token = kToken}).value();
   const auto store =
-      TcpStore::Connect({server->endpoint(), kToken, kPatience}).value();
+      TcpStore::Connect({server->endpoint(), kToken, kTestTimeout}).value();
   const auto seat = net::Connection::Open(relay::kProtocol, server->endpoint(),
-                                          kToken, kPatience)
+                                          kToken, kTestTimeout)
                         .value();
   const auto expect_echo = [&](const std::string& message) {
-    EXPECT_OK(seat->Send(message, Patiently()));
-    EXPECT_EQ(seat->Receive(Patiently()).value_or("nothing"), message);
+    EXPECT_OK(seat->Send(message, TestDeadline()));
+    EXPECT_EQ(seat->Receive(TestDeadline()).value_or("nothing"), message);
   };
   expect_echo(Join(0, "a room of its own"));
 
@@ -257,11 +257,11 @@ TEST(Fuzz, ServerSessions) {
                 Forward(0, "to itself"), Forward(1, "to nobody"), flush})},
        [&](const std::string& input, Random&) {
          const net::Socket socket = ConnectTo(server->endpoint());
-         socket.WriteAll(input, Patiently()).IgnoreError();
+         socket.WriteAll(input, TestDeadline()).IgnoreError();
          shutdown(socket.fd(), SHUT_WR);
          const std::string welcome = Framed({net::EncodeVerdict({})});
          std::string heard(welcome.size(), '?');
-         socket.ReadAll(absl::MakeSpan(heard), Patiently()).IgnoreError();
+         socket.ReadAll(absl::MakeSpan(heard), TestDeadline()).IgnoreError();
          EXPECT_TRUE(IsDropped(socket));
          EXPECT_TRUE(heard != welcome || input.find(kToken) != input.npos);
 
@@ -302,7 +302,7 @@ class OneReply final : public store_internal::Channel {
 
 struct ScriptedStore final : store_internal::Client {
   explicit ScriptedStore(const std::string& reply)
-      : Client(std::make_unique<OneReply>(reply), "the script", kPatience) {}
+      : Client(std::make_unique<OneReply>(reply), "the script", kTestTimeout) {}
 };
 
 // A call succeeds only with what the reply says, to the last byte.
@@ -317,7 +317,7 @@ TEST(Fuzz, StoreReplies) {
         WireWriter().U8(4).U64(1).Bytes("key").Take()},
        [&](const std::string& input, Random&) {
          const auto values =
-             ScriptedStore(input).MultiGet({"x", "y"}, kPatience);
+             ScriptedStore(input).MultiGet({"x", "y"}, kTestTimeout);
          if (values.ok()) {
            EXPECT_EQ(input,
                      result().Bytes(values->at(0)).Bytes(values->at(1)).view());
@@ -357,10 +357,10 @@ TEST(Fuzz, TorchStoreReplies) {
       500, {replies("value", 3), replies("", -1)},
       [&](const std::string& input, Random&) {
         auto connecting = std::async(std::launch::async, [&] {
-          return TorchStore::Connect(listener.local_endpoint(), kPatience);
+          return TorchStore::Connect(listener.local_endpoint(), kTestTimeout);
         });
         const net::Socket server = AwaitClient(listener).value();
-        EXPECT_OK(server.WriteAll("weft" + input, Patiently()));
+        EXPECT_OK(server.WriteAll("weft" + input, TestDeadline()));
         shutdown(server.fd(), SHUT_WR);
         const std::unique_ptr<TorchStore> store = connecting.get().value();
 
@@ -386,12 +386,12 @@ void SendAsRankOne(const Rendezvous& ranks, const Endpoint& relay,
   ASSERT_OK_AND_ASSIGN(const Strings rooms, ranks.AllGather("room", ""));
   ASSERT_OK_AND_ASSIGN(
       const auto seat,
-      net::Connection::Open(relay::kProtocol, relay, kToken, kPatience));
-  ASSERT_OK(seat->Send(Join(1, rooms[0]), Patiently()));
-  ASSERT_OK(seat->Receive(Patiently()));
+      net::Connection::Open(relay::kProtocol, relay, kToken, kTestTimeout));
+  ASSERT_OK(seat->Send(Join(1, rooms[0]), TestDeadline()));
+  ASSERT_OK(seat->Receive(TestDeadline()));
   ASSERT_OK(ranks.AllGather("seated", ""));
-  ASSERT_OK(seat->Send(Forward(0, frame), Patiently()));
-  ASSERT_OK(seat->Send(Forward(0, ""), Patiently()));
+  ASSERT_OK(seat->Send(Forward(0, frame), TestDeadline()));
+  ASSERT_OK(seat->Send(Forward(0, ""), TestDeadline()));
 }
 
 TEST(Fuzz, RelayFramesAtARank) {
@@ -472,14 +472,15 @@ class Unreachable final : public Backend {
   void Abort() override {}
 };
 
-std::string Encoded(const CallHeader& greeting) {
-  std::string message(EncodedSize(greeting.payload.size()), '?');
-  Encode(greeting, reinterpret_cast<std::byte*>(message.data()));
+std::string Encoded(const CallHeader& header) {
+  std::string message(EncodedSize(header.payload.size()), '?');
+  Encode(header, reinterpret_cast<std::byte*>(message.data()));
   return message;
 }
 
-// Each greeting that decodes is also put to the agreement check, as a peer's.
-TEST(Fuzz, Greetings) {
+// Each call header that decodes is also put to the agreement check, as a
+// peer's.
+TEST(Fuzz, CallHeaders) {
   const Descriptor mine = {.collective = Collective::kAllReduce,
                            .dtype = DType::kFloat32,
                            .count = 2};

@@ -159,9 +159,9 @@ TEST(TrialTest, CountsUnwrittenAndDamagedElements) {
 
 // On the fakes of the driver and of NCCL.
 TEST(ProgramTest, TakesDeviceTensorsForEveryCollective) {
-  for (const auto& [cards, backend] :
+  for (const auto& [visible, backend] :
        {std::pair("0", "shm"), {"0,1", "nccl, with shm for host memory"}}) {
-    TestProcess run({absl::StrCat("CUDA_VISIBLE_DEVICES=", cards),
+    TestProcess run({absl::StrCat("CUDA_VISIBLE_DEVICES=", visible),
                      "tools/weft_run", "-n2", "tools/bench/bench_on_fake",
                      "--device=CUDA", "--collective=all", "-b64", "-e1M",
                      "-f128", "-n1", "-w0"});

@@ -5,7 +5,7 @@ load(":defs.bzl", "weft_cc_library")
 # The names in //third_party:with_<name>.
 VENDORS = ["rccl", "hccl", "bkcl", "cncl"]
 
-# A stand-in has an SDK's symbols, so no program may link both.
+# A fake has an SDK's symbols, so no program may link both.
 WITHOUT_SDKS = select({
     Label("//third_party:{}_enabled".format(name)): [Label("//third_party:needs_no_vendor_flag")]
     for name in VENDORS
@@ -26,7 +26,7 @@ def if_built_with(lists):
     return joined
 
 def weft_cc_sdk_library(name, sdk, **kwargs):
-    """A public library on `sdk`, and for tests <name>_on_stand_in on the package's :stand_in."""
+    """A public library on `sdk`, and for tests <name>_on_fake on the package's :fake."""
     weft_cc_library(
         name = name,
         implementation_deps = [sdk],
@@ -34,9 +34,9 @@ def weft_cc_sdk_library(name, sdk, **kwargs):
         **kwargs
     )
     weft_cc_library(
-        name = name + "_on_stand_in",
+        name = name + "_on_fake",
         testonly = True,
-        implementation_deps = [":stand_in"],
+        implementation_deps = [":fake"],
         target_compatible_with = WITHOUT_SDKS,
         visibility = ["//:__subpackages__"],
         **kwargs

@@ -107,14 +107,14 @@ absl::Status AllToAllMethod::Run(const MoeBatch& batch) {
 
   const moe::Kernels& kernels = moe::HostKernels();
   Stream& stream = Device::Host().default_stream();
-  const moe::Fan fan = {targets_.data(), batch.count, MoeBatch::kTopK};
+  const moe::IndexMap map = {targets_.data(), batch.count, MoeBatch::kTopK};
   WEFT_RETURN_IF_ERROR(kernels.Permute(
-      {fan, kRowBytes, batch.tokens.data(), sorted_.data()}, stream));
+      {map, kRowBytes, batch.tokens.data(), sorted_.data()}, stream));
   WEFT_RETURN_IF_ERROR(
       exchange_(sorted_.data(), sends, arrived_.data(), receives, kRowBytes));
   WEFT_RETURN_IF_ERROR(
       exchange_(arrived_.data(), receives, sorted_.data(), sends, kRowBytes));
-  return kernels.Unpermute({.fan = fan,
+  return kernels.Unpermute({.map = map,
                             .width = MoeBatch::kHidden,
                             .dtype = DType::kBFloat16,
                             .experts = sorted_.data(),

@@ -23,7 +23,7 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-constexpr absl::Duration kPatience = absl::Minutes(5);
+constexpr absl::Duration kAnswerTimeout = absl::Minutes(5);
 
 // Workers pin themselves, so no launcher binds. Where ranks outnumber cores,
 // each MPI is told to yield while it waits. The rest keeps it on this host.
@@ -196,7 +196,7 @@ absl::Status Team::Admit(int listener, int ranks) {
 }
 
 absl::Status Team::AwaitReadable(int fd) {
-  const Deadline deadline = DeadlineAfter(kPatience);
+  const Deadline deadline = DeadlineAfter(kAnswerTimeout);
   for (pollfd wanted = {fd, POLLIN}; poll(&wanted, 1, 1000) <= 0;) {
     if (std::erase_if(children_, [](pid_t child) {
           return waitpid(child, nullptr, WNOHANG) == child;
@@ -204,8 +204,9 @@ absl::Status Team::AwaitReadable(int fd) {
       return absl::AbortedError(absl::StrCat(name_, " has ended"));
     }
     if (HasPassed(deadline)) {
-      return absl::DeadlineExceededError(absl::StrCat(
-          name_, " has not answered in ", absl::FormatDuration(kPatience)));
+      return absl::DeadlineExceededError(
+          absl::StrCat(name_, " has not answered in ",
+                       absl::FormatDuration(kAnswerTimeout)));
     }
   }
   return absl::OkStatus();

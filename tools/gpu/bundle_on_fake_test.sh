@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: bundle_on_fake_test.sh ARCHIVE FAKE
 # Runs the GPU bundle as it ships, with the fakes of the driver and of NCCL as its
-# one card. They cannot run compiled kernels, so those programs are left out, and
+# one GPU. They cannot run compiled kernels, so those programs are left out, and
 # so are the sweeps and the sizes that only take long.
 set -euo pipefail
 

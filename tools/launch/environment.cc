@@ -10,7 +10,7 @@
 namespace weft::launch {
 
 std::vector<std::string> RankEnvironment(const Options& options,
-                                         const Placement& placement,
+                                         const Assignment& assignment,
                                          int local_rank,
                                          const Variables& meeting_point) {
   Variables variables;
@@ -23,13 +23,13 @@ std::vector<std::string> RankEnvironment(const Options& options,
   variables.erase("WEFT_STORE");
   for (const auto& [name, value] : meeting_point) variables[name] = value;
 
-  const int rank = placement.first_rank + local_rank;
+  const int rank = assignment.first_rank + local_rank;
   variables["WEFT_RANK"] = absl::StrCat(rank);
-  variables["WEFT_WORLD_SIZE"] = absl::StrCat(placement.world_size);
+  variables["WEFT_WORLD_SIZE"] = absl::StrCat(assignment.world_size);
   variables["WEFT_LOCAL_RANK"] = absl::StrCat(local_rank);
   variables["WEFT_LOCAL_WORLD_SIZE"] = absl::StrCat(options.ranks);
   variables["WEFT_NODE_RANK"] = absl::StrCat(options.node_rank);
-  variables["WEFT_ATTEMPT"] = absl::StrCat(placement.attempt);
+  variables["WEFT_ATTEMPT"] = absl::StrCat(assignment.attempt);
   int first = 0;
   for (size_t i = 0; i < options.clusters.size() && first <= rank; ++i) {
     variables["WEFT_CLUSTER"] = absl::StrCat(i);

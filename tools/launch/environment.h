@@ -14,7 +14,7 @@ namespace weft::launch {
 using Variables = std::map<std::string, std::string>;
 
 // Where one node's ranks lie in the job.
-struct Placement {
+struct Assignment {
   int first_rank = 0;
   int world_size = 1;
   int attempt = 0;  // How often the job has been restarted.
@@ -24,7 +24,7 @@ struct Placement {
 // place and `meeting_point`. ReadVariables has refused those that this would
 // change the meaning of.
 std::vector<std::string> RankEnvironment(const Options& options,
-                                         const Placement& placement,
+                                         const Assignment& assignment,
                                          int local_rank,
                                          const Variables& meeting_point);
 

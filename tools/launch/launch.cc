@@ -38,9 +38,9 @@ bool WillRestart(const Options& options, int attempt, const Outcome& outcome) {
          attempt < options.restarts;
 }
 
-Supervision Plan(const Options& options, const Placement& placement,
+Supervision Plan(const Options& options, const Assignment& assignment,
                  const MeetingPoint& point) {
-  Supervision plan = {.first_rank = placement.first_rank,
+  Supervision plan = {.first_rank = assignment.first_rank,
                       .grace = options.grace,
                       .prefix_stdout = options.prefix_stdout,
                       .keep_going = options.keep_going};
@@ -48,8 +48,8 @@ Supervision Plan(const Options& options, const Placement& placement,
     plan.commands.push_back(
         {.arguments = options.command,
          .environment =
-             RankEnvironment(options, placement, local, point.variables),
-         .inherits_stdin = placement.first_rank + local == 0});
+             RankEnvironment(options, assignment, local, point.variables),
+         .inherits_stdin = assignment.first_rank + local == 0});
   }
   return plan;
 }
@@ -83,10 +83,10 @@ absl::StatusOr<Outcome> RunAsNode(const Options& options, int& attempt,
                            " is waiting for the others at ",
                            point.endpoint.ToString()));
   console.Flush();
-  WEFT_ASSIGN_OR_RETURN(const Placement placement, nodes.Join(attempt));
-  attempt = placement.attempt;
+  WEFT_ASSIGN_OR_RETURN(const Assignment assignment, nodes.Join(attempt));
+  attempt = assignment.attempt;
 
-  Supervision plan = Plan(options, placement, point);
+  Supervision plan = Plan(options, assignment, point);
   WEFT_ASSIGN_OR_RETURN(const auto notices,
                         Notices::Watch(point.endpoint, point.token));
   plan.notices = notices.get();

@@ -25,7 +25,7 @@
 namespace weft::launch {
 namespace {
 
-// A verdict is one of these, then the cards, one a line, or the reason.
+// A verdict is one of these, then the node infos, one a line, or the reason.
 constexpr std::string_view kStart = "start\n";
 constexpr std::string_view kRefuse = "refuse\n";
 
@@ -115,13 +115,13 @@ std::string Who(int node) {
 
 }  // namespace
 
-Nodes::Card Nodes::Card::Decode(std::string_view text) {
+Nodes::NodeInfo Nodes::NodeInfo::Decode(std::string_view text) {
   const auto [ranks, attempt, settings, who] = SplitInFour(text);
   return {std::clamp(NumberOr(ranks, 0), 0, kMaxRanksPerNode),
           std::clamp(NumberOr(attempt, 0), 0, kMaxRestarts), settings, who};
 }
 
-std::string Nodes::Card::Encode() const {
+std::string Nodes::NodeInfo::Encode() const {
   return absl::StrCat(ranks, "\t", attempt, "\t", settings, "\t", who);
 }
 
@@ -131,7 +131,7 @@ Nodes::Nodes(const Options& options, Endpoint store, std::string token,
       endpoint_(std::move(store)),
       token_(std::move(token)),
       on_failure_(std::move(on_failure)),
-      card_{.ranks = options.ranks,
+      info_{.ranks = options.ranks,
             .settings = Settings(options),
             .who = Who(options.node_rank)} {}
 
@@ -139,19 +139,19 @@ Nodes::~Nodes() {
   if (connection_) connection_->Close();
 }
 
-absl::StatusOr<Placement> Nodes::Join(int attempt) {
-  card_.attempt = attempt;
+absl::StatusOr<Assignment> Nodes::Join(int attempt) {
+  info_.attempt = attempt;
   const Deadline deadline = DeadlineAfter(options_.timeout);
   WEFT_RETURN_IF_ERROR(Connect());
   WEFT_ASSIGN_OR_RETURN(
       const Store::Exchange claim,
       store_->CompareAndSet(absl::StrCat("node/", options_.node_rank),
-                            std::nullopt, card_.Encode(),
+                            std::nullopt, info_.Encode(),
                             Lifetime::kConnection));
   if (!claim.swapped) {
     const std::string reason = absl::StrCat(
         "two nodes have --node-rank ", options_.node_rank, ": ",
-        Card::Decode(claim.value.value_or("")).who, " and ", card_.who);
+        NodeInfo::Decode(claim.value.value_or("")).who, " and ", info_.who);
     store_
         ->CompareAndSet("verdict", std::nullopt, absl::StrCat(kRefuse, reason),
                         Lifetime::kStore)
@@ -160,13 +160,13 @@ absl::StatusOr<Placement> Nodes::Join(int attempt) {
   }
 
   WEFT_ASSIGN_OR_RETURN(const std::string verdict, AgreeOnVerdict(deadline));
-  absl::StatusOr<Placement> placement = ReadVerdict(verdict);
-  if (!placement.ok() && options_.node_rank == 0) {
+  absl::StatusOr<Assignment> assignment = ReadVerdict(verdict);
+  if (!assignment.ok() && options_.node_rank == 0) {
     std::unique_lock lock(mutex_);
     changed_.wait_until(lock, DeadlineAfter(kTimeToHear),
                         [&] { return OthersHaveLeft(); });
   }
-  return placement;
+  return assignment;
 }
 
 absl::Status Nodes::Connect() {
@@ -210,19 +210,19 @@ absl::StatusOr<std::string> Nodes::AgreeOnVerdict(Deadline deadline) {
 }
 
 std::optional<std::string> Nodes::Judge(bool out_of_time) const {
-  for (const auto& [node, card] : cards_) {
-    if (card.settings != card_.settings) {
-      return absl::StrCat(kRefuse, card.who, " was started with ",
-                          card.settings, ", but ", card_.who, " with ",
-                          card_.settings);
+  for (const auto& [node, info] : infos_) {
+    if (info.settings != info_.settings) {
+      return absl::StrCat(kRefuse, info.who, " was started with ",
+                          info.settings, ", but ", info_.who, " with ",
+                          info_.settings);
     }
     if (gone_.contains(node)) {
-      return absl::StrCat(kRefuse, card.who, " left before the job started");
+      return absl::StrCat(kRefuse, info.who, " left before the job started");
     }
   }
-  if (std::ssize(cards_) == options_.nodes) {
+  if (std::ssize(infos_) == options_.nodes) {
     return absl::StrCat(
-        kStart, absl::StrJoin(cards_, "\n", [](std::string* out, auto& entry) {
+        kStart, absl::StrJoin(infos_, "\n", [](std::string* out, auto& entry) {
           out->append(entry.second.Encode());
         }));
   }
@@ -230,7 +230,7 @@ std::optional<std::string> Nodes::Judge(bool out_of_time) const {
 
   std::vector<int> missing;
   for (int node = 0; node < options_.nodes; ++node) {
-    if (!cards_.contains(node)) missing.push_back(node);
+    if (!infos_.contains(node)) missing.push_back(node);
   }
   return absl::StrCat(kRefuse, missing.size() > 1 ? "nodes " : "node ",
                       absl::StrJoin(missing, ", "), " of ", options_.nodes,
@@ -242,7 +242,7 @@ std::optional<std::string> Nodes::Judge(bool out_of_time) const {
                           : "");
 }
 
-absl::StatusOr<Placement> Nodes::ReadVerdict(std::string_view verdict) {
+absl::StatusOr<Assignment> Nodes::ReadVerdict(std::string_view verdict) {
   if (!absl::ConsumePrefix(&verdict, kStart)) {
     return absl::FailedPreconditionError(absl::StripPrefix(verdict, kRefuse));
   }
@@ -250,26 +250,26 @@ absl::StatusOr<Placement> Nodes::ReadVerdict(std::string_view verdict) {
   int world_size = 0;
   int attempt = 0;
   for (const std::string_view text : absl::StrSplit(verdict, '\n')) {
-    if (text == card_.Encode()) first_rank = world_size;
-    const Card card = Card::Decode(text);
-    world_size += card.ranks;
-    attempt = std::max(attempt, card.attempt);
+    if (text == info_.Encode()) first_rank = world_size;
+    const NodeInfo info = NodeInfo::Decode(text);
+    world_size += info.ranks;
+    attempt = std::max(attempt, info.attempt);
   }
   if (!first_rank) {
     return absl::FailedPreconditionError(
         absl::StrCat("the job at ", endpoint_.ToString(), " has started with ",
-                     Card::Decode(verdict).settings, ", and ", card_.who,
+                     NodeInfo::Decode(verdict).settings, ", and ", info_.who,
                      " is not one of them; give each job a port of its own"));
   }
   WEFT_RETURN_IF_ERROR(CheckWorldSize(options_, world_size));
-  return Placement{*first_rank, world_size, attempt};
+  return Assignment{*first_rank, world_size, attempt};
 }
 
 void Nodes::Report(const Failure& failure) {
   reported_ = true;
   // If this does not get through, the others see this node go without "done".
   sender_
-      .Post([this, failure = OnNode(card_.who, failure)] {
+      .Post([this, failure = OnNode(info_.who, failure)] {
         const auto propose = [&](std::optional<std::string_view> expected) {
           return store_->CompareAndSet("failure", expected, Encode(failure),
                                        Lifetime::kStore);
@@ -284,7 +284,7 @@ void Nodes::Report(const Failure& failure) {
 }
 
 absl::Status Nodes::Finish(const Outcome& outcome) {
-  return sender_.Post([this, text = Encode(card_.who, outcome)] {
+  return sender_.Post([this, text = Encode(info_.who, outcome)] {
     store_->Set(absl::StrCat("done/", options_.node_rank), text).IgnoreError();
   });
 }
@@ -312,7 +312,7 @@ void Nodes::AwaitEndOfStore() {
                       [&] { return !lost_.ok(); });
 }
 
-std::optional<Failure> Nodes::Leave(absl::Duration patience) {
+std::optional<Failure> Nodes::Leave(absl::Duration timeout) {
   std::unique_lock lock(mutex_);
   const auto may_leave = [&] {
     const bool heard = done_.contains(options_.node_rank) &&
@@ -328,11 +328,11 @@ std::optional<Failure> Nodes::Leave(absl::Duration patience) {
   changed_.wait_until(lock, DeadlineAfter(limit), [&] {
     return may_leave() || reported_ || failure_ || concluded_;
   });
-  changed_.wait_until(lock, DeadlineAfter(patience), may_leave);
+  changed_.wait_until(lock, DeadlineAfter(timeout), may_leave);
   return failure_;
 }
 
-bool Nodes::OthersHaveLeft() const { return gone_.size() + 1 >= cards_.size(); }
+bool Nodes::OthersHaveLeft() const { return gone_.size() + 1 >= infos_.size(); }
 
 void Nodes::OnChange(std::string_view key,
                      std::optional<std::string_view> value) {
@@ -340,8 +340,8 @@ void Nodes::OnChange(std::string_view key,
   if (absl::ConsumePrefix(&key, "node/")) {
     const int node = NumberOr(key, -1);
     // Who is in the job is settled by the verdict.
-    if (value && !verdict_) cards_.emplace(node, Card::Decode(*value));
-    if (!value && cards_.contains(node)) NoteGone(node);
+    if (value && !verdict_) infos_.emplace(node, NodeInfo::Decode(*value));
+    if (!value && infos_.contains(node)) NoteGone(node);
   } else if (absl::ConsumePrefix(&key, "done/") && value) {
     NoteDone(NumberOr(key, -1), DecodeOutcome(*value));
   } else if (key == "verdict" && value) {
@@ -355,7 +355,7 @@ void Nodes::OnChange(std::string_view key,
 void Nodes::OnLost(const absl::Status& why) {
   const std::lock_guard lock(mutex_);
   lost_ = absl::UnavailableError(
-      absl::StrCat(cards_.contains(0) ? cards_[0].who : "node 0",
+      absl::StrCat(infos_.contains(0) ? infos_[0].who : "node 0",
                    " has died, or cannot be reached: ", why.message()));
   NoteFailure({std::string(lost_.message())});
   changed_.notify_all();
@@ -376,7 +376,7 @@ void Nodes::NoteGone(int node) {
   gone_.insert(node);
   if (concluded_ || (done_.contains(node) && !stays())) return;
   const Failure death = {
-      absl::StrCat(cards_[node].who, " has died, or cannot be reached")};
+      absl::StrCat(infos_[node].who, " has died, or cannot be reached")};
   if (!options_.keep_going || node == 0) NoteFailure(death);
   if (!outcome_.death) outcome_.death = death;
   outcome_.last_attempt = true;
@@ -395,7 +395,7 @@ void Nodes::NoteDone(int node, const Outcome& outcome) {
 void Nodes::Conclude() { concluded_ = stays() && AllHaveEnded(); }
 
 bool Nodes::AllHaveEnded() const {
-  return std::ranges::all_of(cards_, [&](const auto& entry) {
+  return std::ranges::all_of(infos_, [&](const auto& entry) {
     return done_.contains(entry.first) || gone_.contains(entry.first);
   });
 }

@@ -1,8 +1,8 @@
 // How the launchers of a job that spans hosts agree on its ranks, and tell each
 // other of failures. All of it goes through these keys of the job's store:
 //
-//   node/K   Node K's card. Tied to its connection, so it goes when K does.
-//   verdict  Whether the job starts: every card, or the reason why not.
+//   node/K   Node K's info. Tied to its connection, so it goes when K does.
+//   verdict  Whether the job starts: every node's info, or the reason why not.
 //   failure  The first failure after that, or the one that replaces it.
 //   done/K   How node K's ranks have ended.
 //
@@ -56,7 +56,7 @@ class Nodes {
   // `attempt` is how many restarts this launcher has seen. One that was itself
   // started again has seen fewer than the rest, so the highest count is the
   // job's.
-  absl::StatusOr<Placement> Join(int attempt);
+  absl::StatusOr<Assignment> Join(int attempt);
 
   // Tells the other nodes. Does not block.
   void Report(const Failure& failure);
@@ -75,12 +75,12 @@ class Nodes {
 
   // Otherwise, waits for Finish to get through. Node 0, whose store the others
   // need, then waits for them to leave. Once anything has failed, neither takes
-  // longer than `patience`. Returns the job's failure so far.
-  std::optional<Failure> Leave(absl::Duration patience);
+  // longer than `timeout`. Returns the job's failure so far.
+  std::optional<Failure> Leave(absl::Duration timeout);
 
  private:
-  struct Card {
-    static Card Decode(std::string_view text);
+  struct NodeInfo {
+    static NodeInfo Decode(std::string_view text);
     std::string Encode() const;
 
     int ranks = 0;
@@ -91,7 +91,7 @@ class Nodes {
 
   absl::Status Connect();
   absl::StatusOr<std::string> AgreeOnVerdict(Deadline deadline);
-  absl::StatusOr<Placement> ReadVerdict(std::string_view verdict);
+  absl::StatusOr<Assignment> ReadVerdict(std::string_view verdict);
   void OnChange(std::string_view key, std::optional<std::string_view> value);
   void OnLost(const absl::Status& why);
 
@@ -108,12 +108,12 @@ class Nodes {
   const Endpoint endpoint_;
   const std::string token_;
   const std::function<void(const Failure&)> on_failure_;
-  Card card_;
+  NodeInfo info_;
   bool reported_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<int, Card> cards_;  // Of the nodes that have been seen.
+  std::map<int, NodeInfo> infos_;  // Of the nodes that have been seen.
   std::set<int> gone_;
   std::set<int> done_;
   std::optional<std::string> verdict_;

@@ -14,7 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "weft/tools/launch/keeper.h"
+#include "weft/tools/launch/subreaper.h"
 
 namespace weft::launch {
 namespace {
@@ -80,15 +80,15 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(
         !MakeSockets(tree->control_, control)) {
       return CannotStart(program, errno);
     }
-    tree->keeper_ = fork();
-    if (tree->keeper_ < 0) return CannotStart(program, errno);
-    if (tree->keeper_ == 0) {
+    tree->subreaper_ = fork();
+    if (tree->subreaper_ < 0) return CannotStart(program, errno);
+    if (tree->subreaper_ == 0) {
       const int in = command.inherits_stdin ? STDIN_FILENO : null.get();
-      BecomeKeeper({.arguments = arguments.data(),
-                    .environment = environment.data(),
-                    .streams = {in, out.get(), err.get()},
-                    .started = started.get(),
-                    .control = control.get()});
+      BecomeSubreaper({.arguments = arguments.data(),
+                       .environment = environment.data(),
+                       .streams = {in, out.get(), err.get()},
+                       .started = started.get(),
+                       .control = control.get()});
     }
   }
 
@@ -101,9 +101,9 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(
 }
 
 ProcessTree::~ProcessTree() {
-  if (keeper_ < 0) return;
+  if (subreaper_ < 0) return;
   Kill();
-  TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
+  TEMP_FAILURE_RETRY(waitpid(subreaper_, nullptr, 0));
 }
 
 FileDescriptor ProcessTree::TakeOutput(int fd) {
@@ -117,7 +117,7 @@ int ProcessTree::ReadExit() {
   if (TEMP_FAILURE_RETRY(recv(exit_fd(), &status, sizeof(status), 0)) > 0) {
     return status;
   }
-  // Someone killed the keeper, and with it the program.
+  // Someone killed the subreaper, and with it the program.
   kill(-pid_, SIGKILL);
   return W_EXITCODE(0, SIGKILL);
 }

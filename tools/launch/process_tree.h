@@ -1,5 +1,5 @@
 // A program and everything that it starts, none of which outlives this object
-// or this process. keeper.h says how. Not thread-safe.
+// or this process. subreaper.h says how. Not thread-safe.
 
 #ifndef WEFT_TOOLS_LAUNCH_PROCESS_TREE_H_
 #define WEFT_TOOLS_LAUNCH_PROCESS_TREE_H_
@@ -50,7 +50,7 @@ class ProcessTree {
  private:
   ProcessTree() = default;
 
-  pid_t keeper_ = -1;
+  pid_t subreaper_ = -1;
   pid_t pid_ = -1;
   FileDescriptor control_;
   FileDescriptor stdout_;

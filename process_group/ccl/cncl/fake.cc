@@ -57,7 +57,7 @@ bool IsNew(const std::string& name) {
 
 const char* cnclGetErrorStr(cnclResult_t result) {
   return result == CNCL_RET_ERR_REINIT ? "the id has been used"
-                                       : "the stand-in refused";
+                                       : "the fake refused";
 }
 
 cnclResult_t cnclGetCliqueId(cnclCliqueId* id) {

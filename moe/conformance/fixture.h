@@ -1,8 +1,8 @@
 // Puts a test's values on a device and reads them back, in one stream's order.
 // Values are floats here, whatever their dtype there.
 
-#ifndef WEFT_MOE_CONFORMANCE_DESK_H_
-#define WEFT_MOE_CONFORMANCE_DESK_H_
+#ifndef WEFT_MOE_CONFORMANCE_FIXTURE_H_
+#define WEFT_MOE_CONFORMANCE_FIXTURE_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -19,15 +19,15 @@ using Integers = std::vector<int64_t>;
 // What `dtype` keeps of each value.
 Floats Rounded(DType dtype, const Floats& values);
 
-class Desk {
+class Fixture {
  public:
   using Shape = absl::Span<const int64_t>;
 
-  explicit Desk(Stream& stream) : stream_(stream) {}
-  ~Desk();
+  explicit Fixture(Stream& stream) : stream_(stream) {}
+  ~Fixture();
 
   // On an accelerator the copy is only queued. The tensor starts `skew`
-  // elements into its allocation, and the desk keeps that alive.
+  // elements into its allocation, and the fixture keeps that alive.
   Tensor Put(DType dtype, const Floats& values, Shape shape, int64_t skew = 0);
   Tensor Counts(const Integers& values);
   Tensor Poisoned(DType dtype, Shape shape, int64_t skew = 0);
@@ -45,4 +45,4 @@ class Desk {
 
 }  // namespace weft::testing
 
-#endif  // WEFT_MOE_CONFORMANCE_DESK_H_
+#endif  // WEFT_MOE_CONFORMANCE_FIXTURE_H_

@@ -1,12 +1,12 @@
 // For tests: the names of CNRT that Weft uses. The numbers are not CNRT's.
 
-#ifndef WEFT_TENSOR_CNRT_STAND_IN_CNRT_H_
-#define WEFT_TENSOR_CNRT_STAND_IN_CNRT_H_
+#ifndef WEFT_TENSOR_CNRT_FAKE_CNRT_H_
+#define WEFT_TENSOR_CNRT_FAKE_CNRT_H_
 
 #include <cstddef>
 
-using cnrtQueue_t = struct StandInQueue*;
-using cnrtNotifier_t = struct StandInNotifier*;
+using cnrtQueue_t = struct FakeQueue*;
+using cnrtNotifier_t = struct FakeNotifier*;
 
 enum cnrtRet_t {
   cnrtSuccess = 50,
@@ -50,4 +50,4 @@ cnrtRet_t cnrtQueryNotifier(cnrtNotifier_t notifier);
 cnrtRet_t cnrtQueueWaitNotifier(cnrtNotifier_t notifier, cnrtQueue_t queue,
                                 unsigned flags);
 
-#endif  // WEFT_TENSOR_CNRT_STAND_IN_CNRT_H_
+#endif  // WEFT_TENSOR_CNRT_FAKE_CNRT_H_

@@ -5,8 +5,8 @@
 // tensors are matrices that the workspace's kernels can reach. On an
 // accelerator the work is only queued.
 
-#ifndef WEFT_MOE_TRIP_H_
-#define WEFT_MOE_TRIP_H_
+#ifndef WEFT_MOE_DISPATCH_OPERATION_H_
+#define WEFT_MOE_DISPATCH_OPERATION_H_
 
 #include <memory>
 #include <optional>
@@ -21,20 +21,21 @@
 
 namespace weft::moe {
 
-class Trip {
+class DispatchOperation {
  public:
   // A tensor for each stage, with a row for each of its tokens.
   using Staged = std::vector<Tensor>;
 
-  Trip(ProcessGroup& group, Plan plan, std::unique_ptr<Workspace> workspace,
-       std::optional<absl::Duration> timeout)
+  DispatchOperation(ProcessGroup& group, Plan plan,
+                    std::unique_ptr<Workspace> workspace,
+                    std::optional<absl::Duration> timeout)
       : group_(group),
         plan_(std::move(plan)),
         workspace_(std::move(workspace)),
         timeout_(timeout) {}
 
   // Waits for what is queued.
-  ~Trip();
+  ~DispatchOperation();
 
   Workspace& workspace() { return *workspace_; }
 
@@ -80,8 +81,8 @@ class Trip {
                             const Staged& weights, const Tensor& out,
                             DType partial);
 
-  // The second stage's fan for what `rank` sends here in a round.
-  Fan Arrivals(const Round& round, int rank) const;
+  // The second stage's index map for what `rank` sends here in a round.
+  IndexMap Arrivals(const Round& round, int rank) const;
 
   absl::Status ClearPadding(const Tensor& experts);
   absl::StatusOr<Tensor> Exchange(const Tensor& rows, const Counts& sends,
@@ -91,12 +92,12 @@ class Trip {
   const Plan plan_;
   const std::unique_ptr<Workspace> workspace_;
   const std::optional<absl::Duration> timeout_;
-  std::vector<Fan> fans_;  // For each stage.
-  Fan padding_;
+  std::vector<IndexMap> maps_;  // For each stage.
+  IndexMap padding_;
   std::vector<Round> rounds_;  // Empty if all goes at once.
   std::vector<Work> exchanges_;
 };
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_TRIP_H_
+#endif  // WEFT_MOE_DISPATCH_OPERATION_H_

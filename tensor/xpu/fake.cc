@@ -19,7 +19,7 @@ int Code(fake::Result result) {
 
 }  // namespace
 
-const char* xpu_strerror(int /*error*/) { return "the stand-in refused"; }
+const char* xpu_strerror(int /*error*/) { return "the fake refused"; }
 
 int xpu_device_count(int* count) {
   *count = fake::Count();

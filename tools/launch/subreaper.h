@@ -3,12 +3,12 @@
 //
 // A launcher that is killed cannot clean up, PR_SET_PDEATHSIG reaches children
 // only, and a descendant can leave its process group. But every orphan is
-// handed to the nearest subreaper above it. The keeper is one: it waits for the
+// handed to the nearest subreaper above it. Each rank has one: it waits for the
 // launcher's socket to close, for whatever reason, and then kills its children
 // until it has none.
 
-#ifndef WEFT_TOOLS_LAUNCH_KEEPER_H_
-#define WEFT_TOOLS_LAUNCH_KEEPER_H_
+#ifndef WEFT_TOOLS_LAUNCH_SUBREAPER_H_
+#define WEFT_TOOLS_LAUNCH_SUBREAPER_H_
 
 #include <sys/types.h>
 
@@ -21,7 +21,7 @@ struct StartReport {
   int error = 0;  // An errno.
 };
 
-struct KeeperSetup {
+struct SubreaperSetup {
   char* const* arguments;
   char* const* environment;
   // The rank's standard input, output and error.
@@ -35,8 +35,8 @@ struct KeeperSetup {
 
 // Call this in the child of a fork. The parent may have had threads, so it
 // neither allocates nor locks.
-[[noreturn]] void BecomeKeeper(const KeeperSetup& setup);
+[[noreturn]] void BecomeSubreaper(const SubreaperSetup& setup);
 
 }  // namespace weft::launch
 
-#endif  // WEFT_TOOLS_LAUNCH_KEEPER_H_
+#endif  // WEFT_TOOLS_LAUNCH_SUBREAPER_H_

@@ -1,8 +1,8 @@
 // For tests: the names of HCCL that Weft uses, and two types that it must not
 // reduce. The numbers are not HCCL's.
 
-#ifndef WEFT_PROCESS_GROUP_CCL_HCCL_STAND_IN_HCCL_HCCL_H_
-#define WEFT_PROCESS_GROUP_CCL_HCCL_STAND_IN_HCCL_HCCL_H_
+#ifndef WEFT_PROCESS_GROUP_CCL_HCCL_FAKE_HCCL_HCCL_H_
+#define WEFT_PROCESS_GROUP_CCL_HCCL_FAKE_HCCL_HCCL_H_
 
 #include <acl/acl.h>
 
@@ -72,7 +72,7 @@ HcclResult HcclAllGather(void* in, void* out, uint64_t count, HcclDataType type,
 HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t count,
                              HcclComm comm, aclrtStream stream);
 
-// The stand-in's own: whether a rank table made this communicator.
-bool StandInCameFromTable(HcclComm comm);
+// The fake's own: whether a rank table made this communicator.
+bool FakeCameFromTable(HcclComm comm);
 
-#endif  // WEFT_PROCESS_GROUP_CCL_HCCL_STAND_IN_HCCL_HCCL_H_
+#endif  // WEFT_PROCESS_GROUP_CCL_HCCL_FAKE_HCCL_HCCL_H_

@@ -1,4 +1,4 @@
-#include "weft/tools/launch/keeper.h"
+#include "weft/tools/launch/subreaper.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -26,7 +26,7 @@ namespace {
   while (true) syscall(SYS_exit_group, code);
 }
 
-void Report(const KeeperSetup& setup, StartReport report) {
+void Report(const SubreaperSetup& setup, StartReport report) {
   if (write(setup.started, &report, sizeof(report)) < 0 || report.error != 0) {
     Exit(1);
   }
@@ -95,9 +95,9 @@ void KillDescendants() {
   }
 }
 
-[[noreturn]] void BecomeRank(const KeeperSetup& setup, pid_t keeper) {
+[[noreturn]] void BecomeRank(const SubreaperSetup& setup, pid_t subreaper) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != keeper) Exit(1);
+  if (getppid() != subreaper) Exit(1);
   setpgid(0, 0);
   for (int fd = 0; fd < 3; ++fd) dup2(setup.streams[fd], fd);
   // Outside the foreground group, reading one's controlling terminal stops the
@@ -141,8 +141,8 @@ void Serve(int control, int child_signals, pid_t rank) {
 
 }  // namespace
 
-void BecomeKeeper(const KeeperSetup& setup) {
-  // What is aimed at the launcher's group or name must not hit its keepers.
+void BecomeSubreaper(const SubreaperSetup& setup) {
+  // What is aimed at the launcher's group or name must not hit its subreapers.
   sigset_t signals;
   sigfillset(&signals);
   sigprocmask(SIG_SETMASK, &signals, nullptr);
@@ -157,10 +157,10 @@ void BecomeKeeper(const KeeperSetup& setup) {
     Report(setup, {0, errno});
   }
 
-  const pid_t keeper = getpid();
+  const pid_t subreaper = getpid();
   const pid_t rank = fork();
   if (rank < 0) Report(setup, {0, errno});
-  if (rank == 0) BecomeRank(setup, keeper);
+  if (rank == 0) BecomeRank(setup, subreaper);
 
   // A copy of the launcher's end of any socket would hide the launcher's death.
   // Closing one first leaves room to open the directory.

@@ -1,4 +1,4 @@
-#include "weft/moe/terms.h"
+#include "weft/moe/call_signature.h"
 
 #include <string>
 
@@ -14,14 +14,15 @@ std::string_view DTypeName(int64_t dtype) {
 }
 
 // Says what `a` has in the first respect in which it differs from `b`, if any.
-std::string Contrast(const Terms& a, const Terms& b) {
+std::string Contrast(const CallSignature& a, const CallSignature& b) {
   using absl::StrCat;
   if (a.call != b.call) return StrCat("called ", Name(a.call));
   if (a.experts != b.experts) return StrCat("passed ", a.experts, " experts");
   if (a.top_k != b.top_k) return StrCat("passed top-", a.top_k, " ids");
   if (a.capacity != b.capacity) {
-    return a.capacity == Terms::kNone ? "passed no capacity"
-                                      : StrCat("passed capacity ", a.capacity);
+    return a.capacity == CallSignature::kNone
+               ? "passed no capacity"
+               : StrCat("passed capacity ", a.capacity);
   }
   if (a.capacity_rule != b.capacity_rule) {
     return a.capacity_rule == static_cast<int64_t>(CapacityRule::kFair)
@@ -32,7 +33,7 @@ std::string Contrast(const Terms& a, const Terms& b) {
   if (a.dtype != b.dtype) return StrCat("passed ", DTypeName(a.dtype));
   if (a.width != b.width) return StrCat("passed hidden size ", a.width);
   if (a.scale_dtype != b.scale_dtype || a.scale_width != b.scale_width) {
-    if (a.scale_dtype == Terms::kNone) return "passed no scales";
+    if (a.scale_dtype == CallSignature::kNone) return "passed no scales";
     return StrCat("passed scales of ", DTypeName(a.scale_dtype), "[",
                   a.scale_width, "] a row");
   }
@@ -43,9 +44,10 @@ std::string Contrast(const Terms& a, const Terms& b) {
   return "";
 }
 
-Tensor View(std::vector<Terms>& terms) {
-  return Tensor::Borrow(terms.data(), DType::kInt64,
-                        terms.size() * (sizeof(Terms) / sizeof(int64_t)));
+Tensor View(std::vector<CallSignature>& signatures) {
+  return Tensor::Borrow(
+      signatures.data(), DType::kInt64,
+      signatures.size() * (sizeof(CallSignature) / sizeof(int64_t)));
 }
 
 }  // namespace
@@ -66,11 +68,11 @@ std::string_view Name(Call call) {
   return "something else";
 }
 
-absl::StatusOr<std::vector<Terms>> Agree(ProcessGroup& group, const Terms& mine,
-                                         absl::Span<const int64_t> tokens,
-                                         const CallOptions& options) {
-  std::vector<Terms> sent(group.size(), mine);
-  std::vector<Terms> all(group.size());
+absl::StatusOr<std::vector<CallSignature>> Agree(
+    ProcessGroup& group, const CallSignature& mine,
+    absl::Span<const int64_t> tokens, const CallOptions& options) {
+  std::vector<CallSignature> sent(group.size(), mine);
+  std::vector<CallSignature> all(group.size());
   for (size_t i = 0; i < tokens.size(); ++i) sent[i].tokens = tokens[i];
   WEFT_RETURN_IF_ERROR(group.AllToAll(View(sent), View(all), options).Wait());
   for (int rank = 1; rank < group.size(); ++rank) {

@@ -1,4 +1,4 @@
-#include "weft/moe/conformance/desk.h"
+#include "weft/moe/conformance/fixture.h"
 
 #include <cstring>
 #include <memory>
@@ -10,7 +10,7 @@
 namespace weft::testing {
 namespace {
 
-constexpr absl::Duration kPatience = absl::Hours(1);
+constexpr absl::Duration kDeviceTimeout = absl::Hours(1);
 
 // Calls `visit` with an element of that dtype. Unsigned types hold negative
 // values as signed ones would. Floats of one byte are only ever moved, so they
@@ -55,10 +55,10 @@ Floats Rounded(DType dtype, const Floats& values) {
   return Decode(dtype, Encode(dtype, values));
 }
 
-Desk::~Desk() { EXPECT_OK(stream_.Synchronize(kPatience)); }
+Fixture::~Fixture() { EXPECT_OK(stream_.Synchronize(kDeviceTimeout)); }
 
-Tensor Desk::PutBytes(DType dtype, std::vector<std::byte> bytes, Shape shape,
-                      int64_t skew) {
+Tensor Fixture::PutBytes(DType dtype, std::vector<std::byte> bytes, Shape shape,
+                         int64_t skew) {
   const auto count = static_cast<int64_t>(bytes.size() / SizeOf(dtype));
   Device& device = stream_.device();
   const Tensor& whole =
@@ -72,26 +72,27 @@ Tensor Desk::PutBytes(DType dtype, std::vector<std::byte> bytes, Shape shape,
   return tensor;
 }
 
-Tensor Desk::Put(DType dtype, const Floats& values, Shape shape, int64_t skew) {
+Tensor Fixture::Put(DType dtype, const Floats& values, Shape shape,
+                    int64_t skew) {
   return PutBytes(dtype, Encode(dtype, values), shape, skew);
 }
 
-Tensor Desk::Counts(const Integers& values) {
+Tensor Fixture::Counts(const Integers& values) {
   const auto* const first = reinterpret_cast<const std::byte*>(values.data());
   return PutBytes(DType::kInt64, {first, first + 8 * values.size()},
                   {std::ssize(values)}, 0);
 }
 
-Tensor Desk::Poisoned(DType dtype, Shape shape, int64_t skew) {
+Tensor Fixture::Poisoned(DType dtype, Shape shape, int64_t skew) {
   size_t bytes = SizeOf(dtype);
   for (const int64_t extent : shape) bytes *= extent;
   return PutBytes(dtype, std::vector(bytes, std::byte{0x5A}), shape, skew);
 }
 
-Floats Desk::Get(const Tensor& tensor) {
+Floats Fixture::Get(const Tensor& tensor) {
   std::vector<std::byte> bytes(tensor.nbytes());
   EXPECT_OK(stream_.Copy(tensor.data(), bytes.data(), bytes.size()));
-  EXPECT_OK(stream_.Synchronize(kPatience));
+  EXPECT_OK(stream_.Synchronize(kDeviceTimeout));
   return Decode(tensor.dtype(), bytes);
 }
 

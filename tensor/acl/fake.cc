@@ -29,8 +29,8 @@ aclError Code(fake::Result result) {
 
 }  // namespace
 
-void StandInForChip(const char* name) { chip = name; }
-bool StandInIsFirstGeneration() {
+void SetFakeChip(const char* name) { chip = name; }
+bool FakeIsFirstGeneration() {
   return std::string_view(chip.load()) == "Ascend910B";
 }
 
@@ -92,8 +92,7 @@ aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t millis) {
                                            : Code(result);
 }
 aclError aclrtStreamAbort(aclrtStream stream) {
-  return StandInIsFirstGeneration() ? kRefused
-                                    : Code(fake::AbortStream(stream));
+  return FakeIsFirstGeneration() ? kRefused : Code(fake::AbortStream(stream));
 }
 
 aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t bytes,

@@ -1,4 +1,4 @@
-#include "weft/moe/trip.h"
+#include "weft/moe/dispatch_operation.h"
 
 #include <numeric>
 
@@ -32,30 +32,31 @@ absl::StatusOr<Tensor> Borrowed(const Tensor& tensor) {
 
 }  // namespace
 
-Trip::~Trip() {
+DispatchOperation::~DispatchOperation() {
   for (const Work& work : exchanges_) work.Wait().IgnoreError();
 }
 
-absl::Status Trip::Start() {
+absl::Status DispatchOperation::Start() {
   const auto upload = [&](const std::vector<int32_t>& targets,
-                          int64_t slots) -> absl::StatusOr<Fan> {
+                          int64_t slots) -> absl::StatusOr<IndexMap> {
     WEFT_ASSIGN_OR_RETURN(
         const Tensor table,
         workspace_->Upload(Tensor::Borrow(absl::MakeSpan(targets))));
-    return Fan{static_cast<const int32_t*>(table.data()), table.numel() / slots,
-               slots};
+    return IndexMap{static_cast<const int32_t*>(table.data()),
+                    table.numel() / slots, slots};
   };
   const Routes& routes = plan_.data().routes;
   for (const Stage& stage : routes.stages) {
-    WEFT_ASSIGN_OR_RETURN(fans_.emplace_back(),
+    WEFT_ASSIGN_OR_RETURN(maps_.emplace_back(),
                           upload(stage.targets, plan_.top_k()));
   }
   WEFT_ASSIGN_OR_RETURN(padding_, upload(routes.padding, 1));
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> Trip::Exchange(const Tensor& rows, const Counts& sends,
-                                      const Counts& receives) {
+absl::StatusOr<Tensor> DispatchOperation::Exchange(const Tensor& rows,
+                                                   const Counts& sends,
+                                                   const Counts& receives) {
   const int64_t width = Width(rows);
   const int64_t arriving = std::reduce(receives.begin(), receives.end());
   WEFT_ASSIGN_OR_RETURN(Tensor arrived,
@@ -75,15 +76,15 @@ absl::StatusOr<Tensor> Trip::Exchange(const Tensor& rows, const Counts& sends,
   return arrived;
 }
 
-absl::Status Trip::ClearPadding(const Tensor& experts) {
-  return workspace_->kernels().Permute({.fan = padding_,
+absl::Status DispatchOperation::ClearPadding(const Tensor& experts) {
+  return workspace_->kernels().Permute({.map = padding_,
                                         .row_bytes = RowBytes(experts),
                                         .experts = experts.data()},
                                        workspace_->stream());
 }
 
-absl::StatusOr<Trip::Staged> Trip::Spread(const Tensor& tokens,
-                                          const Tensor* experts) {
+absl::StatusOr<DispatchOperation::Staged> DispatchOperation::Spread(
+    const Tensor& tokens, const Tensor* experts) {
   const std::vector<Stage>& stages = plan_.data().routes.stages;
   Staged rows = {tokens};
   for (size_t i = 0; i < stages.size(); ++i) {
@@ -94,7 +95,7 @@ absl::StatusOr<Trip::Staged> Trip::Spread(const Tensor& tokens,
         workspace_->Scratch(tokens.dtype(),
                             {stages[i].onward_rows, Width(tokens)}));
     WEFT_RETURN_IF_ERROR(workspace_->kernels().Permute(
-        {.fan = fans_[i],
+        {.map = maps_[i],
          .row_bytes = RowBytes(tokens),
          .in = rows[i].data(),
          .experts = experts ? experts->data() : nullptr,
@@ -107,40 +108,42 @@ absl::StatusOr<Trip::Staged> Trip::Spread(const Tensor& tokens,
   return rows;
 }
 
-int64_t Trip::CountRounds(int64_t row_bytes) const {
+int64_t DispatchOperation::CountRounds(int64_t row_bytes) const {
   return workspace_->serves_host()
              ? moe::CountRounds(group_, plan_.data().routes, row_bytes)
              : 0;
 }
 
-absl::Status Trip::CutIntoRounds(int64_t count) {
+absl::Status DispatchOperation::CutIntoRounds(int64_t count) {
   WEFT_ASSIGN_OR_RETURN(
       rounds_, moe::CutIntoRounds(group_, plan_.data().routes, plan_.top_k(),
                                   count, {.timeout = timeout_}));
   return absl::OkStatus();
 }
 
-Fan Trip::Arrivals(const Round& round, int rank) const {
-  return {fans_[1].targets + round.first_arrivals[rank] * plan_.top_k(),
+IndexMap DispatchOperation::Arrivals(const Round& round, int rank) const {
+  return {maps_[1].targets + round.first_arrivals[rank] * plan_.top_k(),
           round.stage.receives[rank], plan_.top_k()};
 }
 
-absl::Status Trip::Deliver(const Tensor& tokens, const Tensor& experts) {
+absl::Status DispatchOperation::Deliver(const Tensor& tokens,
+                                        const Tensor& experts) {
   if (rounds_.empty()) WEFT_RETURN_IF_ERROR(Spread(tokens, &experts).status());
   for (const Round& round : rounds_)
     WEFT_RETURN_IF_ERROR(DeliverRound(round, tokens, experts));
   return ClearPadding(experts);
 }
 
-absl::Status Trip::DeliverRound(const Round& round, const Tensor& tokens,
-                                const Tensor& experts) {
+absl::Status DispatchOperation::DeliverRound(const Round& round,
+                                             const Tensor& tokens,
+                                             const Tensor& experts) {
   const Stage& stage = round.stage;
   WEFT_ASSIGN_OR_RETURN(
       const Tensor onward,
       workspace_->Scratch(tokens.dtype(), {stage.onward_rows, Width(tokens)}));
-  const auto permute = [&](Fan fan, const void* in) {
+  const auto permute = [&](IndexMap map, const void* in) {
     return workspace_->kernels().Permute(
-        {fan, RowBytes(tokens), in, experts.data(), onward.data(),
+        {map, RowBytes(tokens), in, experts.data(), onward.data(),
          /*in_rounds=*/true},
         workspace_->stream());
   };
@@ -156,9 +159,10 @@ absl::Status Trip::DeliverRound(const Round& round, const Tensor& tokens,
   return absl::OkStatus();
 }
 
-absl::Status Trip::CollectRound(const Round& round, const Tensor& experts,
-                                const Staged& weights, const Tensor& out,
-                                DType partial) {
+absl::Status DispatchOperation::CollectRound(const Round& round,
+                                             const Tensor& experts,
+                                             const Staged& weights,
+                                             const Tensor& out, DType partial) {
   const Stage& stage = round.stage;
   const bool wide = partial == DType::kFloat32;
   const auto weights_at = [&](size_t index, int64_t row) {
@@ -176,7 +180,7 @@ absl::Status Trip::CollectRound(const Round& round, const Tensor& experts,
                      .wide_out = wide};
   int64_t row = 0;
   for (int rank = 0; rank < group_.size(); row += stage.receives[rank++]) {
-    sum.fan = Arrivals(round, rank);
+    sum.map = Arrivals(round, rank);
     sum.weights = weights_at(1, round.first_arrivals[rank]);
     sum.out = RowAt(sums, row);
     WEFT_RETURN_IF_ERROR(
@@ -184,7 +188,7 @@ absl::Status Trip::CollectRound(const Round& round, const Tensor& experts,
   }
   WEFT_ASSIGN_OR_RETURN(const Tensor onward,
                         Exchange(sums, stage.receives, stage.sends));
-  sum.fan = {stage.targets.data(), stage.rows, plan_.top_k()};
+  sum.map = {stage.targets.data(), stage.rows, plan_.top_k()};
   sum.weights = weights_at(0, round.first_token);
   sum.onward = onward.data();
   sum.out = RowAt(out, round.first_token);
@@ -192,8 +196,10 @@ absl::Status Trip::CollectRound(const Round& round, const Tensor& experts,
   return workspace_->kernels().Unpermute(sum, workspace_->stream());
 }
 
-absl::Status Trip::Collect(const Tensor& experts, const Staged& weights,
-                           const Tensor& out, bool narrow_partials) {
+absl::Status DispatchOperation::Collect(const Tensor& experts,
+                                        const Staged& weights,
+                                        const Tensor& out,
+                                        bool narrow_partials) {
   const std::vector<Stage>& stages = plan_.data().routes.stages;
   const DType partial = narrow_partials ? out.dtype() : DType::kFloat32;
   for (const Round& round : rounds_) {
@@ -209,7 +215,7 @@ absl::Status Trip::Collect(const Tensor& experts, const Staged& weights,
           sums, workspace_->Scratch(partial, {stages[i].rows, Width(out)}));
     }
     WEFT_RETURN_IF_ERROR(workspace_->kernels().Unpermute(
-        {.fan = fans_[i],
+        {.map = maps_[i],
          .width = Width(out),
          .dtype = experts.dtype(),
          .experts = experts.data(),
@@ -228,18 +234,19 @@ absl::Status Trip::Collect(const Tensor& experts, const Staged& weights,
 
 // Each weight's gradient is found beside its expert's row, and goes home as the
 // only term of a sum that is not zero.
-absl::Status Trip::Differentiate(const Tensor& gradient, const Tensor& experts,
-                                 const Tensor& weights,
-                                 const Tensor& expert_gradients,
-                                 const Tensor& weight_gradients) {
+absl::Status DispatchOperation::Differentiate(const Tensor& gradient,
+                                              const Tensor& experts,
+                                              const Tensor& weights,
+                                              const Tensor& expert_gradients,
+                                              const Tensor& weight_gradients) {
   WEFT_ASSIGN_OR_RETURN(const Staged staged_weights, Spread(weights));
   WEFT_ASSIGN_OR_RETURN(const Staged staged, Spread(gradient));
   WEFT_ASSIGN_OR_RETURN(
       const Tensor dots,
       workspace_->Scratch(DType::kFloat32, {plan_.rows(), plan_.top_k()}));
-  for (size_t i = 0; i < fans_.size(); ++i) {
+  for (size_t i = 0; i < maps_.size(); ++i) {
     WEFT_RETURN_IF_ERROR(workspace_->kernels().Differentiate(
-        {.fan = fans_[i],
+        {.map = maps_[i],
          .width = Width(gradient),
          .dtype = gradient.dtype(),
          .in = staged[i].data(),
@@ -253,7 +260,7 @@ absl::Status Trip::Differentiate(const Tensor& gradient, const Tensor& experts,
   return Collect(dots, {}, weight_gradients, /*narrow_partials=*/false);
 }
 
-absl::StatusOr<bool> Trip::IsDone() {
+absl::StatusOr<bool> DispatchOperation::IsDone() {
   for (const Work& work : exchanges_) {
     if (!work.IsDone()) return false;
     WEFT_RETURN_IF_ERROR(work.Wait());
@@ -261,7 +268,7 @@ absl::StatusOr<bool> Trip::IsDone() {
   return workspace_->IsDone();
 }
 
-absl::Status Trip::Wait() {
+absl::Status DispatchOperation::Wait() {
   absl::Status status;
   for (const Work& work : exchanges_) status.Update(work.Wait());
   status.Update(workspace_->Wait());

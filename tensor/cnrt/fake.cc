@@ -21,9 +21,7 @@ cnrtRet_t Code(fake::Result result) {
 
 }  // namespace
 
-const char* cnrtGetErrorStr(cnrtRet_t /*result*/) {
-  return "the stand-in refused";
-}
+const char* cnrtGetErrorStr(cnrtRet_t /*result*/) { return "the fake refused"; }
 cnrtRet_t cnrtGetLastError() { return cnrtSuccess; }
 
 cnrtRet_t cnrtGetDeviceCount(unsigned* count) {

@@ -33,9 +33,9 @@ using weft::DType;
 using weft::ReduceOp;
 using weft::testing::fake::Operation;
 
-// For each card.
-std::array<std::atomic<HcclComm>, fake::kCards> from_table;
-std::array<std::mutex, fake::kCards> queuing;
+// For each GPU.
+std::array<std::atomic<HcclComm>, fake::kGpus> from_table;
+std::array<std::mutex, fake::kGpus> queuing;
 
 DType Ours(HcclDataType type) {
   using enum DType;
@@ -56,7 +56,7 @@ bool Reduces(HcclDataType type, HcclReduceOp op) {
     return false;
   }
   if (type == HCCL_DATA_TYPE_BFP16) {
-    return op != HCCL_REDUCE_PROD && !StandInIsFirstGeneration();
+    return op != HCCL_REDUCE_PROD && !FakeIsFirstGeneration();
   }
   return type != HCCL_DATA_TYPE_FP64 && type != HCCL_DATA_TYPE_UINT8;
 }
@@ -81,7 +81,7 @@ HcclResult Queue(HcclComm comm, aclrtStream stream, Operation operation) {
 
 }  // namespace
 
-bool StandInCameFromTable(HcclComm comm) {
+bool FakeCameFromTable(HcclComm comm) {
   return std::ranges::any_of(from_table,
                              [&](const auto& made) { return made == comm; });
 }

@@ -23,7 +23,7 @@ hipError_t Code(fake::Result result) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 const char* hipGetErrorString(hipError_t /*error*/) {
-  return "the stand-in refused";
+  return "the fake refused";
 }
 hipError_t hipGetLastError() { return hipSuccess; }
 

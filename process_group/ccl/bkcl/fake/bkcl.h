@@ -1,14 +1,14 @@
 // For tests: the names of BKCL that Weft uses, with the arguments in the order
 // of BKCL's public callers. The numbers and the id's size are made up.
 
-#ifndef WEFT_PROCESS_GROUP_CCL_BKCL_STAND_IN_BKCL_H_
-#define WEFT_PROCESS_GROUP_CCL_BKCL_STAND_IN_BKCL_H_
+#ifndef WEFT_PROCESS_GROUP_CCL_BKCL_FAKE_BKCL_H_
+#define WEFT_PROCESS_GROUP_CCL_BKCL_FAKE_BKCL_H_
 
 #include <xpu/runtime.h>
 
 #include <cstddef>
 
-using BKCLContext_t = struct StandInContext*;
+using BKCLContext_t = struct FakeContext*;
 
 enum BKCLResult_t { BKCL_SUCCESS = 20, BKCL_INVALID_ARGUMENT };
 enum BKCLDataType {
@@ -54,4 +54,4 @@ BKCLResult_t bkcl_send(BKCLContext_t comm, const void* in, size_t count,
 BKCLResult_t bkcl_recv(BKCLContext_t comm, void* out, size_t count, int peer,
                        BKCLDataType type, XPUStream stream);
 
-#endif  // WEFT_PROCESS_GROUP_CCL_BKCL_STAND_IN_BKCL_H_
+#endif  // WEFT_PROCESS_GROUP_CCL_BKCL_FAKE_BKCL_H_

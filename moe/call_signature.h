@@ -2,8 +2,8 @@
 // The group's own check sees only dtypes and sizes, which two different plans
 // or shapes can share.
 
-#ifndef WEFT_MOE_TERMS_H_
-#define WEFT_MOE_TERMS_H_
+#ifndef WEFT_MOE_CALL_SIGNATURE_H_
+#define WEFT_MOE_CALL_SIGNATURE_H_
 
 #include <cstdint>
 #include <string_view>
@@ -27,7 +27,7 @@ enum class Call : int64_t {
 std::string_view Name(Call call);
 
 // It travels as int64s. A call leaves alone the fields that it has no use for.
-struct Terms {
+struct CallSignature {
   static constexpr int64_t kNone = -1;
 
   Call call = Call::kMakePlan;
@@ -48,12 +48,12 @@ struct Terms {
   int64_t tokens = 0;  // How many it will announce to the receiver.
 };
 
-// A collective. Returns each rank's terms, or on every rank the same error.
-// `tokens` is empty, or has that field's value for each rank.
-absl::StatusOr<std::vector<Terms>> Agree(ProcessGroup& group, const Terms& mine,
-                                         absl::Span<const int64_t> tokens,
-                                         const CallOptions& options);
+// A collective. Returns each rank's call signature, or on every rank the same
+// error. `tokens` is empty, or has that field's value for each rank.
+absl::StatusOr<std::vector<CallSignature>> Agree(
+    ProcessGroup& group, const CallSignature& mine,
+    absl::Span<const int64_t> tokens, const CallOptions& options);
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_TERMS_H_
+#endif  // WEFT_MOE_CALL_SIGNATURE_H_

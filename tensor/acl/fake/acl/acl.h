@@ -1,7 +1,7 @@
 // For tests: the names of ACL that Weft uses. The numbers are not ACL's.
 
-#ifndef WEFT_TENSOR_ACL_STAND_IN_ACL_ACL_H_
-#define WEFT_TENSOR_ACL_STAND_IN_ACL_ACL_H_
+#ifndef WEFT_TENSOR_ACL_FAKE_ACL_ACL_H_
+#define WEFT_TENSOR_ACL_FAKE_ACL_ACL_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -65,9 +65,9 @@ aclError aclrtQueryEventStatus(aclrtEvent event,
 aclError aclrtSynchronizeEvent(aclrtEvent event);
 aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event);
 
-// The stand-in's own: what aclrtGetSocName() gives from now on. At first that
+// The fake's own: what aclrtGetSocName() gives from now on. At first that
 // is an A2's name, and "Ascend910B" stands for the first generation.
-void StandInForChip(const char* name);
-bool StandInIsFirstGeneration();
+void SetFakeChip(const char* name);
+bool FakeIsFirstGeneration();
 
-#endif  // WEFT_TENSOR_ACL_STAND_IN_ACL_ACL_H_
+#endif  // WEFT_TENSOR_ACL_FAKE_ACL_ACL_H_

@@ -1,8 +1,8 @@
 // For tests: the names of the XPU runtime that Weft uses. The numbers are not
 // the runtime's.
 
-#ifndef WEFT_TENSOR_XPU_STAND_IN_XPU_RUNTIME_H_
-#define WEFT_TENSOR_XPU_STAND_IN_XPU_RUNTIME_H_
+#ifndef WEFT_TENSOR_XPU_FAKE_XPU_RUNTIME_H_
+#define WEFT_TENSOR_XPU_FAKE_XPU_RUNTIME_H_
 
 #include <cstdint>
 
@@ -42,4 +42,4 @@ int xpu_memcpy_async(void* to, const void* from, uint64_t bytes,
 int xpu_event_query(XPUEvent event);
 #endif
 
-#endif  // WEFT_TENSOR_XPU_STAND_IN_XPU_RUNTIME_H_
+#endif  // WEFT_TENSOR_XPU_FAKE_XPU_RUNTIME_H_

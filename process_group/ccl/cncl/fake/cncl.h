@@ -1,13 +1,13 @@
 // For tests: the names of CNCL that Weft uses. The numbers are not CNCL's.
 
-#ifndef WEFT_PROCESS_GROUP_CCL_CNCL_STAND_IN_CNCL_H_
-#define WEFT_PROCESS_GROUP_CCL_CNCL_STAND_IN_CNCL_H_
+#ifndef WEFT_PROCESS_GROUP_CCL_CNCL_FAKE_CNCL_H_
+#define WEFT_PROCESS_GROUP_CCL_CNCL_FAKE_CNCL_H_
 
 #include <cnrt.h>
 
 #include <cstddef>
 
-using cnclComm_t = struct StandInClique*;
+using cnclComm_t = struct FakeClique*;
 
 enum cnclResult_t {
   CNCL_RET_SUCCESS = 300,
@@ -62,4 +62,4 @@ cnclResult_t cnclSend(void* in, size_t count, cnclDataType_t type, int peer,
 cnclResult_t cnclRecv(void* out, size_t count, cnclDataType_t type, int peer,
                       cnclComm_t comm, cnrtQueue_t queue);
 
-#endif  // WEFT_PROCESS_GROUP_CCL_CNCL_STAND_IN_CNCL_H_
+#endif  // WEFT_PROCESS_GROUP_CCL_CNCL_FAKE_CNCL_H_
