@@ -10,7 +10,7 @@
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
 #include "weft/examples/text.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft::examples {
 namespace {
@@ -19,9 +19,9 @@ using ::testing::ContainsRegex;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::UnorderedElementsAre;
-using ::weft::launch::Lines;
-using ::weft::launch::TestProcess;
-using ::weft::launch::WriteTempFile;
+using ::weft::testing::Lines;
+using ::weft::testing::TestProcess;
+using ::weft::testing::WriteTempFile;
 
 std::string Repeat(std::string_view text, int times) {
   std::string result;
@@ -104,7 +104,7 @@ TEST(TrainTest, SaysWhatIsWrongWithAText) {
   std::string noise(50000, ' ');
   for (char& byte : noise) byte = static_cast<char>('a' + random() % 26);
   const std::pair<std::string, const char*> cases[] = {
-      {launch::NewTempPath(), "No such file"},
+      {testing::NewTempPath(), "No such file"},
       {::testing::TempDir(), "Is a directory"},
       {"/dev/null", "a pipe or a device"},
       {WriteTempFile(""), "is empty"},

@@ -13,7 +13,7 @@
 #include "weft/base/no_new_threads.h"
 #include "weft/base/testing.h"
 #include "weft/process_group/core/solo_backend.h"
-#include "weft/process_group/core/test_ranks.h"
+#include "weft/testing/harness/test_ranks.h"
 
 namespace weft::heter {
 namespace {

@@ -7,9 +7,9 @@
 #include "weft/base/testing.h"
 #include "weft/job/job.h"
 #include "weft/job/vendors.h"
-#include "weft/testing/conformance/launch.h"
 #include "weft/testing/fakes/nccl.h"
 #include "weft/testing/fakes/vendor.h"
+#include "weft/testing/harness/launch.h"
 
 namespace weft::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "weft/base/testing.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace {
 thread_local int allocations = 0;

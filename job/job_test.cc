@@ -19,14 +19,13 @@
 #include "weft/process_group/link/relay_server.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
-#include "weft/testing/conformance/launch.h"
 #include "weft/testing/conformance/trial.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft::testing {
 namespace {
 
-using launch::Eventually;
 using ::testing::ContainsRegex;
 using enum absl::StatusCode;
 using enum BackendKind;

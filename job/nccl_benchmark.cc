@@ -19,7 +19,7 @@
 #include "weft/job/cuda.h"
 #include "weft/process_group/ccl/communicator.h"
 #include "weft/tensor/cuda/testing.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace weft {
 namespace {

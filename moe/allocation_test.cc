@@ -10,7 +10,7 @@
 
 #include "weft/base/testing.h"
 #include "weft/moe/dispatcher.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace {
 thread_local size_t largest = 0;

@@ -5,7 +5,7 @@
 
 #include "weft/base/testing.h"
 #include "weft/moe/manual_example.inc"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace weft::testing {
 namespace {

@@ -5,20 +5,20 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft {
 namespace {
 
-using launch::TestProcess;
 using ::testing::ContainsRegex;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::Not;
+using ::weft::testing::TestProcess;
 
 TEST(CompareTest, JudgesEveryCollectiveAndWritesItsFiles) {
-  const std::string json = launch::NewTempPath();
-  const std::string plot = launch::NewTempPath();
+  const std::string json = testing::NewTempPath();
+  const std::string plot = testing::NewTempPath();
   TestProcess compare({"tools/compare", "--sections", "collectives", "--sizes",
                        "16,64K", "--rounds", "1", "--json", json, "--plot",
                        plot});
@@ -28,13 +28,14 @@ TEST(CompareTest, JudgesEveryCollectiveAndWritesItsFiles) {
         "all_reduce_4", "all_reduce_8", "gloo_2", "gloo_4", "mpi"}) {
     EXPECT_THAT(compare.out(),
                 ContainsRegex("\n" + name + " +[0-9.]+x [^\n]*(met|MISSED)\n"));
-    EXPECT_THAT(launch::ReadFile(json), HasSubstr("\"name\": \"" + name + '"'));
+    EXPECT_THAT(testing::ReadFile(json),
+                HasSubstr("\"name\": \"" + name + '"'));
   }
   EXPECT_THAT(compare.out(), ContainsRegex("Weft +Open MPI +MPICH +ratio"));
   EXPECT_THAT(compare.out(), ContainsRegex("memcpy of 64 KiB +[0-9]"));
   EXPECT_THAT(compare.err(), HasSubstr("round 1 of 1"));
-  EXPECT_THAT(launch::ReadFile(plot), HasSubstr(">all-to-all, 2 ranks<"));
-  EXPECT_THAT(launch::ReadFile(plot), EndsWith("</svg>\n"));
+  EXPECT_THAT(testing::ReadFile(plot), HasSubstr(">all-to-all, 2 ranks<"));
+  EXPECT_THAT(testing::ReadFile(plot), EndsWith("</svg>\n"));
 }
 
 TEST(CompareTest, JudgesEveryExtra) {

@@ -16,18 +16,18 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
-#include "weft/tools/lab/fixture.h"
-#include "weft/tools/lab/host.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
+#include "weft/testing/lab/fixture.h"
+#include "weft/testing/lab/host.h"
 
 namespace weft {
 namespace {
 
 using lab::Host;
-using launch::Eventually;
-using launch::TestProcess;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
+using ::weft::testing::Eventually;
+using ::weft::testing::TestProcess;
 
 constexpr char kRank[] = "testing/faults/rank";
 

@@ -13,13 +13,13 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
 #include "weft/net/test_sockets.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft {
 namespace {
 
-using launch::TestProcess;
 using ::testing::HasSubstr;
+using ::weft::testing::TestProcess;
 using Words = std::vector<std::string>;
 
 constexpr char kBench[] = "tools/weft_bench_mpi";
@@ -31,8 +31,8 @@ Words Sweep(Words start, const std::string& program = kBench) {
 }
 
 Words Mpiexec(const std::string& variable) {
-  return {variable, "testing/conformance/mpiexec.sh", std::getenv("MPIEXEC"),
-          "-n", "3"};
+  return {variable, "testing/harness/mpiexec.sh", std::getenv("MPIEXEC"), "-n",
+          "3"};
 }
 
 void ExpectSuccess(TestProcess& process, const std::string& backend) {
@@ -76,12 +76,13 @@ Words Script(Words flags, const std::string& script) {
 }
 
 bool HasPrinted(const TestProcess& run, const char* text) {
-  return launch::Eventually([&] { return absl::StrContains(run.out(), text); });
+  return testing::Eventually(
+      [&] { return absl::StrContains(run.out(), text); });
 }
 
 // The three stay in the job, stopped, so only the launcher can end the wait.
 TEST(Launchers, WeftRunEndsARankThatWaitsInAGatherForThreeThatFailed) {
-  const std::string gate = launch::NewTempPath();
+  const std::string gate = testing::NewTempPath();
   TestProcess run(Script(
       {"--grace", "100ms"},
       absl::StrCat("[ $WEFT_RANK = 0 ] && exec $gather; $gather & until [ -e ",
@@ -89,7 +90,7 @@ TEST(Launchers, WeftRunEndsARankThatWaitsInAGatherForThreeThatFailed) {
   ASSERT_TRUE(HasPrinted(run, "# backend"));
   std::ofstream(gate).flush();
   EXPECT_EQ(run.Wait(), 5);
-  EXPECT_THAT(launch::Lines(run.err()).back(),
+  EXPECT_THAT(testing::Lines(run.err()).back(),
               ::testing::ContainsRegex("rank [123] .* exited with code 5"));
 }
 
@@ -108,7 +109,7 @@ TEST(Launchers, CtrlCEndsWeftRunDuringRendezvousOrACollective) {
 }
 
 TEST(Launchers, WeftRunRestartsAJobThatWasKilledInACollective) {
-  const std::string gate = launch::NewTempPath();
+  const std::string gate = testing::NewTempPath();
   TestProcess run(Script(
       {"--restarts", "1", "--relay", "--clusters", "2,2"},
       absl::StrCat("[ $WEFT_ATTEMPT = 1 ] && exec tools/weft_bench -e 1K; "

@@ -15,17 +15,17 @@
 #include "weft/base/testing.h"
 #include "weft/job/bootstrap/fake_launcher_store.h"
 #include "weft/job/job.h"
-#include "weft/tools/lab/fixture.h"
-#include "weft/tools/lab/host.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
+#include "weft/testing/lab/fixture.h"
+#include "weft/testing/lab/host.h"
 
 namespace weft {
 namespace {
 
 using lab::Host;
-using launch::TestProcess;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
+using ::weft::testing::TestProcess;
 
 using NamespacesTest = lab::Fixture;
 
@@ -228,7 +228,7 @@ TEST_F(TwoHosts, EachTakesTheFirstInterfaceOfAListThatItHas) {
 }
 
 TEST_F(TwoHosts, ThoseWhoServeWaitForTheirOwnNameToResolve) {
-  const std::string names = launch::WriteTempFile("127.0.0.1 localhost\n");
+  const std::string names = testing::WriteTempFile("127.0.0.1 localhost\n");
   ASSERT_EQ(unshare(CLONE_NEWNS), 0);
   ASSERT_EQ(mount(names.c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr), 0);
   TestProcess& hasty = StartRank(

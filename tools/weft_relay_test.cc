@@ -12,18 +12,18 @@
 #include "weft/net/connection.h"
 #include "weft/net/wire.h"
 #include "weft/process_group/link/protocol.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft {
 namespace {
 
-using launch::TestProcess;
 using ::testing::HasSubstr;
+using ::weft::testing::TestProcess;
 
 class WeftRelayTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    ASSERT_TRUE(launch::Eventually([&] {
+    ASSERT_TRUE(testing::Eventually([&] {
       return relay_.out().ends_with('\n');
     })) << relay_.err();
     ASSERT_OK_AND_ASSIGN(endpoint_,
@@ -52,7 +52,7 @@ class WeftRelayTest : public ::testing::Test {
           "8M", "-n", "1000000"});
     }
     EXPECT_TRUE(
-        launch::Eventually([&] { return !ranks.front().out().empty(); }));
+        testing::Eventually([&] { return !ranks.front().out().empty(); }));
     kill(relay_.pid(), signal);
     for (TestProcess& rank : ranks) {
       EXPECT_EQ(rank.Wait(), 1);

@@ -17,8 +17,8 @@
 #include "weft/process_group/ccl/runtime_vendor.h"
 #include "weft/tensor/cuda/test_streams.h"
 #include "weft/tensor/hip/device.h"
-#include "weft/testing/conformance/fake_gpus.h"
 #include "weft/testing/fakes/gpu.h"
+#include "weft/testing/harness/fake_gpus.h"
 
 namespace weft::testing {
 namespace {

@@ -1,7 +1,7 @@
 // The MoE suite on real GPUs, with the real kernels. One GPU is enough.
 
 #include "weft/moe/conformance/suite.h"
-#include "weft/testing/conformance/gpus.h"
+#include "weft/testing/harness/gpus.h"
 
 namespace weft::testing {
 namespace {

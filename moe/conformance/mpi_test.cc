@@ -1,7 +1,7 @@
 // The MoE suite on MPI. Runs under mpiexec with three processes.
 
 #include "weft/moe/conformance/suite.h"
-#include "weft/testing/conformance/mpi_launch.h"
+#include "weft/testing/harness/mpi_launch.h"
 
 namespace weft::testing {
 namespace {

@@ -12,8 +12,8 @@
 #include "weft/base/testing.h"
 #include "weft/moe/conformance/fixture.h"
 #include "weft/moe/options.h"
-#include "weft/testing/conformance/launch.h"
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "weft/base/testing.h"
-#include "weft/process_group/core/test_ranks.h"
+#include "weft/testing/harness/test_ranks.h"
 
 namespace weft {
 namespace {

@@ -1,5 +1,5 @@
-#include "weft/testing/conformance/mpi_launch.h"
 #include "weft/testing/conformance/speed.h"
+#include "weft/testing/harness/mpi_launch.h"
 
 int main(int argc, char** argv) {
   return weft::testing::MeasureSpeed(argc, argv,

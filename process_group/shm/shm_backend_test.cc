@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "weft/base/testing.h"
-#include "weft/process_group/core/test_ranks.h"
+#include "weft/testing/harness/test_ranks.h"
 
 namespace weft::shm {
 namespace {

@@ -1,5 +1,5 @@
-#include "weft/testing/conformance/launch.h"
 #include "weft/testing/conformance/speed.h"
+#include "weft/testing/harness/launch.h"
 
 int main(int argc, char** argv) {
   return weft::testing::MeasureSpeed(argc, argv,

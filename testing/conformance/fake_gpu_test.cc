@@ -1,8 +1,8 @@
 // Holds the CUDA device, NCCL's backend, staging and heter to the suite, on the
 // fakes of the driver and of NCCL.
 
-#include "weft/testing/conformance/fake_gpus.h"
 #include "weft/testing/conformance/suite.h"
+#include "weft/testing/harness/fake_gpus.h"
 
 namespace weft::testing {
 namespace {

@@ -1,8 +1,8 @@
 // Holds real GPUs and NCCL to the suite. One GPU is enough.
 
 #include "weft/moe/conformance/suite.h"
-#include "weft/testing/conformance/gpus.h"
 #include "weft/testing/conformance/suite.h"
+#include "weft/testing/harness/gpus.h"
 
 namespace weft::testing {
 namespace {

@@ -1,5 +1,5 @@
-#include "weft/testing/conformance/fake_gpus.h"
 #include "weft/testing/conformance/suite.h"
+#include "weft/testing/harness/fake_gpus.h"
 
 namespace weft::testing {
 namespace {

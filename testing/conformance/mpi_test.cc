@@ -3,8 +3,8 @@
 #include <mpi.h>
 
 #include "absl/strings/str_cat.h"
-#include "weft/testing/conformance/mpi_launch.h"
 #include "weft/testing/conformance/suite.h"
+#include "weft/testing/harness/mpi_launch.h"
 
 namespace weft::testing {
 namespace {

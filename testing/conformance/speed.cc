@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "benchmark/benchmark.h"
 #include "weft/base/testing.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace weft::testing {
 namespace {

@@ -9,7 +9,7 @@
 #ifndef WEFT_TESTING_CONFORMANCE_SPEED_H_
 #define WEFT_TESTING_CONFORMANCE_SPEED_H_
 
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 

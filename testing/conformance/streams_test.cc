@@ -9,10 +9,10 @@
 #include "absl/time/clock.h"
 #include "weft/process_group/ccl/comm_registry.h"
 #include "weft/process_group/ccl/communicator.h"
-#include "weft/testing/conformance/fake_gpus.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/fakes/gpu.h"
 #include "weft/testing/fakes/nccl.h"
+#include "weft/testing/harness/fake_gpus.h"
 
 namespace weft::testing {
 namespace {

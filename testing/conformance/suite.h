@@ -11,9 +11,9 @@
 #include "absl/types/span.h"
 #include "weft/base/testing.h"
 #include "weft/tensor/tensor.h"
-#include "weft/testing/conformance/launch.h"
-#include "weft/testing/conformance/layout.h"
-#include "weft/testing/conformance/values.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/layout.h"
+#include "weft/testing/harness/values.h"
 
 namespace weft::testing {
 

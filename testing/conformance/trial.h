@@ -14,8 +14,8 @@
 
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/process_group.h"
-#include "weft/testing/conformance/layout.h"
-#include "weft/testing/conformance/values.h"
+#include "weft/testing/harness/layout.h"
+#include "weft/testing/harness/values.h"
 
 namespace weft::testing {
 

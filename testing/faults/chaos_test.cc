@@ -31,7 +31,7 @@
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/trial.h"
 #include "weft/testing/faults/holdings.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft::testing {
 namespace {
@@ -266,7 +266,7 @@ void PlayRank(const Round& round, Board& board, const JobOptions& options) {
     }
     Player(round, board, *job).Play();
   }
-  EXPECT_TRUE(launch::Eventually([&] { return Holdings::Now() == before; }));
+  EXPECT_TRUE(Eventually([&] { return Holdings::Now() == before; }));
 }
 
 void ExpectEmptyStore(const JobOptions& options) {
@@ -274,8 +274,7 @@ void ExpectEmptyStore(const JobOptions& options) {
       const auto store,
       TcpStore::Connect(
           {options.relay ? *options.relay : *options.store, options.token}));
-  EXPECT_TRUE(
-      launch::Eventually([&] { return store->Count("").value() == 0; }));
+  EXPECT_TRUE(Eventually([&] { return store->Count("").value() == 0; }));
 }
 
 struct Tally {

@@ -9,12 +9,10 @@
 #include "absl/time/clock.h"
 #include "weft/base/testing.h"
 #include "weft/net/test_sockets.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft::testing {
 namespace {
-
-using launch::TestProcess;
 
 // The backend, and the program's mode.
 class Exit
@@ -30,11 +28,11 @@ class Exit
   }
 
   static bool IsExiting(const TestProcess& zero) {
-    return launch::Eventually([&] { return zero.out() == "exiting\n"; });
+    return Eventually([&] { return zero.out() == "exiting\n"; });
   }
 
   const ReservedPort port_;
-  const std::string gate_ = launch::NewTempPath();
+  const std::string gate_ = NewTempPath();
 };
 INSTANTIATE_TEST_SUITE_P(, Exit,
                          ::testing::Values(std::tuple("shm", "local"),

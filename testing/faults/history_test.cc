@@ -7,7 +7,7 @@
 #include "absl/time/clock.h"
 #include "nlohmann/json.hpp"
 #include "weft/testing/conformance/suite.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft::testing {
 namespace {
@@ -45,7 +45,7 @@ TEST(HistoryTest, ListsCallsAndMessagesFinishedOrNot) {
     }
     ASSERT_OK(group->Recv(values, kAnySource, {.tag = 7}).Wait());
     const Work barrier = group->Barrier({.async = true});
-    EXPECT_TRUE(launch::Eventually(
+    EXPECT_TRUE(Eventually(
         [&] { return HistoryOf(*group)["collectives"].size() == 2; }));
 
     Json history = HistoryOf(*group);
@@ -107,7 +107,7 @@ TEST(HistoryTest, ATraceShowsStepsInsideAndAcrossThatOverlap) {
 }
 
 TEST(HistoryTest, EveryRankLeavesADumpOnFailureTheAbsentOneToo) {
-  const std::filesystem::path folder = launch::NewTempPath() + "/new folder";
+  const std::filesystem::path folder = NewTempPath() + "/new folder";
   AsProcesses({"", AsProcesses, "aab"}, [&](JobOptions options) {
     options.dump_directory = folder;
     ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
@@ -118,7 +118,7 @@ TEST(HistoryTest, EveryRankLeavesADumpOnFailureTheAbsentOneToo) {
       EXPECT_FALSE(
           group->Barrier({.timeout = absl::Milliseconds(300)}).Wait().ok());
     }
-    EXPECT_TRUE(launch::Eventually([&] { return !group->status().ok(); }));
+    EXPECT_TRUE(Eventually([&] { return !group->status().ok(); }));
     Meet(*job, "end");
   });
 

@@ -5,8 +5,8 @@
 
 #include <vector>
 
-#include "weft/testing/conformance/launch.h"
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 

@@ -21,7 +21,7 @@
 #include "weft/testing/conformance/trial.h"
 #include "weft/testing/faults/holdings.h"
 #include "weft/testing/faults/layouts.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 namespace weft::testing {
 namespace {
@@ -170,7 +170,7 @@ TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
         EXPECT_THAT(group.status().message(), HasSubstr("ulimit -n")) << room;
       }
       EXPECT_GT(failures, 0);
-      EXPECT_TRUE(launch::Eventually([&] {
+      EXPECT_TRUE(Eventually([&] {
         const Holdings now = Holdings::Now();
         return now.descriptors == before.descriptors &&
                now.segments == before.segments;
@@ -208,7 +208,7 @@ TEST(InAProcessTest, AReportHasOnlyTheMessagesThatAThreadWaitsFor) {
     const Work receive = job->world().Recv(Zeros(1), 0, {.async = true});
     EXPECT_EQ(waits(), 0);
     const std::jthread waiter([&] { EXPECT_OK(receive.Wait()); });
-    EXPECT_TRUE(launch::Eventually([&] { return waits() == 1; }));
+    EXPECT_TRUE(Eventually([&] { return waits() == 1; }));
     EXPECT_OK(job->world().Send(Zeros(1), 0).Wait());
   });
 }

@@ -31,7 +31,6 @@
 #include "weft/net/test_sockets.h"
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/core/agreement.h"
-#include "weft/process_group/core/test_ranks.h"
 #include "weft/process_group/link/protocol.h"
 #include "weft/process_group/link/relay_backend.h"
 #include "weft/process_group/link/relay_server.h"
@@ -43,6 +42,7 @@
 #include "weft/store/tcp_store.h"
 #include "weft/store/torch_store.h"
 #include "weft/testing/fuzz/fuzzer.h"
+#include "weft/testing/harness/test_ranks.h"
 
 namespace weft::testing {
 namespace {

@@ -13,7 +13,7 @@
 #include "weft/base/status_macros.h"
 #include "weft/heter/heter_backend.h"
 #include "weft/heter/topology.h"
-#include "weft/process_group/core/test_ranks.h"
+#include "weft/testing/harness/test_ranks.h"
 
 namespace weft::testing {
 namespace {

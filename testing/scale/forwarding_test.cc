@@ -1,7 +1,7 @@
 // The real backends, in groups large enough that they forward short calls.
 
 #include "weft/base/testing.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 #include "weft/testing/scale/census.h"
 
 namespace weft::testing {

@@ -11,9 +11,9 @@
 
 #include "absl/strings/match.h"
 #include "weft/base/testing.h"
-#include "weft/process_group/core/test_ranks.h"
 #include "weft/process_group/shm/shm_backend.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/test_ranks.h"
 
 namespace weft::testing {
 namespace {

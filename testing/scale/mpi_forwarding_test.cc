@@ -1,8 +1,8 @@
 // As forwarding_test.cc, under mpiexec with nine processes.
 
 #include "weft/base/testing.h"
-#include "weft/testing/conformance/launch.h"
-#include "weft/testing/conformance/mpi_launch.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/mpi_launch.h"
 #include "weft/testing/scale/census.h"
 
 namespace weft::testing {

@@ -9,7 +9,7 @@
 #include "absl/time/clock.h"
 #include "benchmark/benchmark.h"
 #include "weft/base/deadline.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace weft::testing {
 namespace {

@@ -15,12 +15,12 @@
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
 #include "weft/store/tcp_store_server.h"
+#include "weft/testing/harness/test_process.h"
 #include "weft/tools/bench/collective.h"
 #include "weft/tools/bench/layout.h"
 #include "weft/tools/bench/options.h"
 #include "weft/tools/bench/pattern.h"
 #include "weft/tools/bench/trial.h"
-#include "weft/tools/launch/test_process.h"
 #include "weft/weft.h"
 
 namespace weft::bench {
@@ -30,8 +30,8 @@ using ::testing::_;
 using ::testing::ContainsRegex;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using ::weft::launch::TestProcess;
 using ::weft::testing::FailsWith;
+using ::weft::testing::TestProcess;
 
 using Strings = std::vector<std::string>;
 
@@ -46,7 +46,7 @@ Strings Bench(std::string_view launcher_flags, std::string_view flags) {
 
 std::vector<Strings> Rows(const TestProcess& run) {
   std::vector<Strings> rows;
-  for (const std::string& line : launch::Lines(run.out())) {
+  for (const std::string& line : testing::Lines(run.out())) {
     if (line[0] != '#') rows.push_back(Words(line));
   }
   return rows;
@@ -236,17 +236,17 @@ TEST(ProgramTest, SpansNodes) {
 
 TEST(ProgramTest, FailsOnWrongResults) {
   // With a seed each, the ranks make valid calls on data that nobody expects.
-  const std::string json = launch::NewTempPath();
+  const std::string json = testing::NewTempPath();
   TestProcess run({"tools/weft_run", "-n2", "--grace=2m", "sh", "-c",
                    "tools/weft_bench -e 64 --seed $WEFT_RANK --json " + json});
   EXPECT_EQ(run.Wait(), 1);
   EXPECT_THAT(run.out(), HasSubstr("FAILED"));
   EXPECT_THAT(run.err(), HasSubstr("elements were wrong"));
-  EXPECT_THAT(launch::ReadFile(json), HasSubstr("\"ok\": false"));
+  EXPECT_THAT(testing::ReadFile(json), HasSubstr("\"ok\": false"));
 }
 
 TEST(ProgramTest, WritesJsonInWhichLabelsStayText) {
-  const std::string json = launch::NewTempPath();
+  const std::string json = testing::NewTempPath();
   TestProcess run({"WEFT_CLUSTER=a\"b\\\xff", "WEFT_HOST=007",
                    "tools/weft_bench", "-b1K", "-e1K", "--json", json});
   ASSERT_EQ(run.Wait(), 0) << run.err();
@@ -254,7 +254,7 @@ TEST(ProgramTest, WritesJsonInWhichLabelsStayText) {
        {R"("ok": true)", R"("host": "007")",
         "\"cluster\": \"a\\\"b\\\\\uFFFD\"", R"("size": 1024)",
         R"("op": "sum")", R"("root": null)", R"("wrong": 0)"}) {
-    EXPECT_THAT(launch::ReadFile(json), HasSubstr(field));
+    EXPECT_THAT(testing::ReadFile(json), HasSubstr(field));
   }
 }
 
@@ -262,7 +262,7 @@ TEST(ProgramTest, RefusesBeforeMeasuring) {
   const std::pair<std::string, const char*> cases[] = {
       {"-e 4000T", "lower -e"},
       {"-r 2", "-r 2 is out of range"},
-      {"--json " + launch::NewTempPath() + "/x", "--json: cannot write"}};
+      {"--json " + testing::NewTempPath() + "/x", "--json: cannot write"}};
   for (const auto& [flags, message] : cases) {
     TestProcess run(Bench("-n 2", flags));
     EXPECT_EQ(run.Wait(), 1);
@@ -274,7 +274,7 @@ TEST(ProgramTest, RefusesBeforeMeasuring) {
 TEST(ProgramTest, SurvivorsAndTheLauncherNameAKilledRank) {
   TestProcess run(Bench("-n 3", "-n 1000000000"));
   constexpr std::string_view kRankOne = "rank  1  pid";
-  ASSERT_TRUE(launch::Eventually(
+  ASSERT_TRUE(testing::Eventually(
       [&] { return absl::StrContains(run.out(), "rank  2  pid"); }));
   const std::string out = run.out();
   kill(std::stoi(out.substr(out.find(kRankOne) + kRankOne.size())), SIGKILL);

@@ -14,9 +14,9 @@
 #include "weft/base/status_macros.h"
 #include "weft/net/token.h"
 #include "weft/process_group/link/relay_server.h"
+#include "weft/testing/lab/delay_proxy.h"
+#include "weft/testing/lab/host.h"
 #include "weft/tools/comparison/method.h"
-#include "weft/tools/lab/delay_proxy.h"
-#include "weft/tools/lab/host.h"
 
 namespace weft::comparison {
 namespace {

@@ -18,8 +18,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "weft/net/token.h"
+#include "weft/testing/lab/host.h"
 #include "weft/tools/comparison/moe_batch.h"
-#include "weft/tools/lab/host.h"
 #include "weft/weft.h"
 
 namespace weft::comparison {

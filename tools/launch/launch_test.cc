@@ -24,10 +24,10 @@
 #include "weft/net/test_sockets.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
+#include "weft/testing/harness/test_process.h"
 #include "weft/tools/launch/line_forwarder.h"
 #include "weft/tools/launch/nodes.h"
 #include "weft/tools/launch/options.h"
-#include "weft/tools/launch/test_process.h"
 
 namespace weft::launch {
 namespace {
@@ -38,7 +38,12 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::UnorderedElementsAre;
+using ::weft::testing::Eventually;
 using ::weft::testing::FailsWith;
+using ::weft::testing::Lines;
+using ::weft::testing::NewTempPath;
+using ::weft::testing::TestProcess;
+using ::weft::testing::WriteTempFile;
 
 using Strings = std::vector<std::string>;
 

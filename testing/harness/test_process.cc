@@ -1,4 +1,4 @@
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -17,7 +17,7 @@
 #include "gtest/gtest.h"
 #include "weft/base/deadline.h"
 
-namespace weft::launch {
+namespace weft::testing {
 
 TestProcess::TestProcess(std::vector<std::string> arguments, int stdout_fd)
     : out_path_(WriteTempFile("")), err_path_(WriteTempFile("")) {
@@ -89,4 +89,4 @@ std::vector<std::string> Lines(std::string_view text) {
   return absl::StrSplit(text, '\n', absl::SkipEmpty());
 }
 
-}  // namespace weft::launch
+}  // namespace weft::testing

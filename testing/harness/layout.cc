@@ -1,4 +1,4 @@
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 

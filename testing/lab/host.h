@@ -8,8 +8,8 @@
 //
 // Needs iproute2, and a kernel that lets this user make namespaces.
 
-#ifndef WEFT_TOOLS_LAB_HOST_H_
-#define WEFT_TOOLS_LAB_HOST_H_
+#ifndef WEFT_TESTING_LAB_HOST_H_
+#define WEFT_TESTING_LAB_HOST_H_
 
 #include <cstdint>
 #include <string>
@@ -59,4 +59,4 @@ absl::Status Connect(std::string_view link, const Host& a,
 
 }  // namespace weft::lab
 
-#endif  // WEFT_TOOLS_LAB_HOST_H_
+#endif  // WEFT_TESTING_LAB_HOST_H_

@@ -1,12 +1,12 @@
 // Gives a layout's ranks real GPUs. CUDA does not survive a fork, so the ranks
 // must be processes, and the test's own process never starts it.
 
-#ifndef WEFT_TESTING_CONFORMANCE_GPUS_H_
-#define WEFT_TESTING_CONFORMANCE_GPUS_H_
+#ifndef WEFT_TESTING_HARNESS_GPUS_H_
+#define WEFT_TESTING_HARNESS_GPUS_H_
 
 #include <string>
 
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 
@@ -25,4 +25,4 @@ Layout OnNccl(int size);
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TESTING_CONFORMANCE_GPUS_H_
+#endif  // WEFT_TESTING_HARNESS_GPUS_H_

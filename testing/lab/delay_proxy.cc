@@ -1,4 +1,4 @@
-#include "weft/tools/lab/delay_proxy.h"
+#include "weft/testing/lab/delay_proxy.h"
 
 #include <poll.h>
 

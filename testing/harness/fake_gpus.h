@@ -1,16 +1,16 @@
 // Gives a layout's ranks GPUs: Weft's own CUDA and NCCL code, on the fakes.
 
-#ifndef WEFT_TESTING_CONFORMANCE_FAKE_GPUS_H_
-#define WEFT_TESTING_CONFORMANCE_FAKE_GPUS_H_
+#ifndef WEFT_TESTING_HARNESS_FAKE_GPUS_H_
+#define WEFT_TESTING_HARNESS_FAKE_GPUS_H_
 
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "weft/testing/conformance/launch.h"
-#include "weft/testing/conformance/layout.h"
 #include "weft/testing/fakes/vendor.h"
+#include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 
@@ -35,4 +35,4 @@ inline Layout WithFakeGpus(Layout layout, std::string gpus) {
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TESTING_CONFORMANCE_FAKE_GPUS_H_
+#endif  // WEFT_TESTING_HARNESS_FAKE_GPUS_H_

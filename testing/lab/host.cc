@@ -1,4 +1,4 @@
-#include "weft/tools/lab/host.h"
+#include "weft/testing/lab/host.h"
 
 #include <fcntl.h>
 #include <sched.h>

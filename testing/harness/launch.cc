@@ -1,4 +1,4 @@
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -19,7 +19,7 @@
 #include "weft/process_group/ccl/vendor.h"
 #include "weft/process_group/link/relay_server.h"
 #include "weft/store/tcp_store_server.h"
-#include "weft/testing/conformance/values.h"
+#include "weft/testing/harness/values.h"
 
 namespace weft::testing {
 namespace {

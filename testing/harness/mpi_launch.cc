@@ -1,4 +1,4 @@
-#include "weft/testing/conformance/mpi_launch.h"
+#include "weft/testing/harness/mpi_launch.h"
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"

@@ -1,7 +1,7 @@
 // A test's data, on whichever device its rank has.
 
-#ifndef WEFT_TESTING_CONFORMANCE_VALUES_H_
-#define WEFT_TESTING_CONFORMANCE_VALUES_H_
+#ifndef WEFT_TESTING_HARNESS_VALUES_H_
+#define WEFT_TESTING_HARNESS_VALUES_H_
 
 #include <cstdint>
 #include <thread>
@@ -75,4 +75,4 @@ inline Tensor Zeros(int64_t count, DType dtype = DType::kFloat32) {
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TESTING_CONFORMANCE_VALUES_H_
+#endif  // WEFT_TESTING_HARNESS_VALUES_H_

@@ -1,4 +1,4 @@
-#include "weft/testing/conformance/gpus.h"
+#include "weft/testing/harness/gpus.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/job/cuda.h"
 #include "weft/tensor/cuda/testing.h"
-#include "weft/testing/conformance/launch.h"
+#include "weft/testing/harness/launch.h"
 
 namespace weft::testing {
 

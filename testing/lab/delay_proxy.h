@@ -1,8 +1,8 @@
 // A TCP proxy that holds every byte for a while, to stand in for distance where
 // the kernel has no netem. It limits no rate.
 
-#ifndef WEFT_TOOLS_LAB_DELAY_PROXY_H_
-#define WEFT_TOOLS_LAB_DELAY_PROXY_H_
+#ifndef WEFT_TESTING_LAB_DELAY_PROXY_H_
+#define WEFT_TESTING_LAB_DELAY_PROXY_H_
 
 #include <list>
 #include <memory>
@@ -38,4 +38,4 @@ class DelayProxy {
 
 }  // namespace weft::lab
 
-#endif  // WEFT_TOOLS_LAB_DELAY_PROXY_H_
+#endif  // WEFT_TESTING_LAB_DELAY_PROXY_H_

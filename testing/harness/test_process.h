@@ -3,8 +3,8 @@
 //   TestProcess run({"tools/weft_run", "-n", "2", "--", "true"});
 //   EXPECT_EQ(run.Wait(), 0) << run.err();
 
-#ifndef WEFT_TOOLS_LAUNCH_TEST_PROCESS_H_
-#define WEFT_TOOLS_LAUNCH_TEST_PROCESS_H_
+#ifndef WEFT_TESTING_HARNESS_TEST_PROCESS_H_
+#define WEFT_TESTING_HARNESS_TEST_PROCESS_H_
 
 #include <sys/types.h>
 
@@ -14,7 +14,7 @@
 #include <string_view>
 #include <vector>
 
-namespace weft::launch {
+namespace weft::testing {
 
 class TestProcess {
  public:
@@ -60,6 +60,6 @@ std::string WriteTempFile(std::string_view contents);
 // The lines of `text` that are not empty.
 std::vector<std::string> Lines(std::string_view text);
 
-}  // namespace weft::launch
+}  // namespace weft::testing
 
-#endif  // WEFT_TOOLS_LAUNCH_TEST_PROCESS_H_
+#endif  // WEFT_TESTING_HARNESS_TEST_PROCESS_H_

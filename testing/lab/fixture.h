@@ -2,8 +2,8 @@
 // skipped where namespaces cannot be made, unless WEFT_REQUIRE_NAMESPACES is
 // set.
 
-#ifndef WEFT_TOOLS_LAB_FIXTURE_H_
-#define WEFT_TOOLS_LAB_FIXTURE_H_
+#ifndef WEFT_TESTING_LAB_FIXTURE_H_
+#define WEFT_TESTING_LAB_FIXTURE_H_
 
 #include <cstdlib>
 #include <list>
@@ -12,8 +12,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
-#include "weft/tools/lab/host.h"
-#include "weft/tools/launch/test_process.h"
+#include "weft/testing/harness/test_process.h"
+#include "weft/testing/lab/host.h"
 
 namespace weft::lab {
 
@@ -30,23 +30,23 @@ class Fixture : public ::testing::Test {
     ASSERT_OK(usable);
   }
 
-  launch::TestProcess& Start(const Host& host,
-                             std::vector<std::string> command) {
+  testing::TestProcess& Start(const Host& host,
+                              std::vector<std::string> command) {
     command.insert(command.begin(), {"WEFT_TOKEN=secret", "WEFT_TIMEOUT=2m"});
     EXPECT_OK(host.Visit([&] { processes_.emplace_back(command); }));
     return processes_.back();
   }
 
-  launch::TestProcess& StartRank(const Host& host, int rank, int size,
-                                 std::vector<std::string> command) {
+  testing::TestProcess& StartRank(const Host& host, int rank, int size,
+                                  std::vector<std::string> command) {
     command.insert(command.begin(), {absl::StrCat("WEFT_RANK=", rank),
                                      absl::StrCat("WEFT_WORLD_SIZE=", size)});
     return Start(host, command);
   }
 
-  std::list<launch::TestProcess> processes_;
+  std::list<testing::TestProcess> processes_;
 };
 
 }  // namespace weft::lab
 
-#endif  // WEFT_TOOLS_LAB_FIXTURE_H_
+#endif  // WEFT_TESTING_LAB_FIXTURE_H_

@@ -1,7 +1,7 @@
 // For tests of a backend by itself: ranks as threads that share a rendezvous.
 
-#ifndef WEFT_PROCESS_GROUP_CORE_TEST_RANKS_H_
-#define WEFT_PROCESS_GROUP_CORE_TEST_RANKS_H_
+#ifndef WEFT_TESTING_HARNESS_TEST_RANKS_H_
+#define WEFT_TESTING_HARNESS_TEST_RANKS_H_
 
 #include <functional>
 #include <thread>
@@ -27,4 +27,4 @@ inline void RunRanks(int size,
 
 }  // namespace weft::testing
 
-#endif  // WEFT_PROCESS_GROUP_CORE_TEST_RANKS_H_
+#endif  // WEFT_TESTING_HARNESS_TEST_RANKS_H_

@@ -1,9 +1,9 @@
 // Runs a test's ranks in the processes that mpiexec has started.
 
-#ifndef WEFT_TESTING_CONFORMANCE_MPI_LAUNCH_H_
-#define WEFT_TESTING_CONFORMANCE_MPI_LAUNCH_H_
+#ifndef WEFT_TESTING_HARNESS_MPI_LAUNCH_H_
+#define WEFT_TESTING_HARNESS_MPI_LAUNCH_H_
 
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 
@@ -13,4 +13,4 @@ void UnderMpiexec(const Layout& layout, const RankBody& body);
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TESTING_CONFORMANCE_MPI_LAUNCH_H_
+#endif  // WEFT_TESTING_HARNESS_MPI_LAUNCH_H_

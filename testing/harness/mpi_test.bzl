@@ -6,7 +6,7 @@ def mpi_test(name, program, processes, args = [], tags = [], **kwargs):
     """Runs `program args` in that many processes, under //third_party:mpiexec."""
     weft_sh_test(
         name = name,
-        srcs = ["//testing/conformance:mpiexec.sh"],
+        srcs = ["//testing/harness:mpiexec.sh"],
         args = [
             "$(rootpath //third_party:mpiexec)",
             "-n {}".format(processes),

@@ -1,7 +1,7 @@
 // Where a test's ranks pretend to be, and how they are started.
 
-#ifndef WEFT_TESTING_CONFORMANCE_LAYOUT_H_
-#define WEFT_TESTING_CONFORMANCE_LAYOUT_H_
+#ifndef WEFT_TESTING_HARNESS_LAYOUT_H_
+#define WEFT_TESTING_HARNESS_LAYOUT_H_
 
 #include <functional>
 #include <memory>
@@ -58,4 +58,4 @@ struct Layout {
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TESTING_CONFORMANCE_LAYOUT_H_
+#endif  // WEFT_TESTING_HARNESS_LAYOUT_H_

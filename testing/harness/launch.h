@@ -1,13 +1,13 @@
 // The two ways of running a test's ranks on this machine, over loopback.
 
-#ifndef WEFT_TESTING_CONFORMANCE_LAUNCH_H_
-#define WEFT_TESTING_CONFORMANCE_LAUNCH_H_
+#ifndef WEFT_TESTING_HARNESS_LAUNCH_H_
+#define WEFT_TESTING_HARNESS_LAUNCH_H_
 
 #include <functional>
 
 #include "absl/time/time.h"
 #include "weft/job/job.h"
-#include "weft/testing/conformance/layout.h"
+#include "weft/testing/harness/layout.h"
 
 namespace weft::testing {
 
@@ -36,4 +36,4 @@ void RunJob(const Layout& layout, const std::function<void(Job&)>& body);
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TESTING_CONFORMANCE_LAUNCH_H_
+#endif  // WEFT_TESTING_HARNESS_LAUNCH_H_
