@@ -7,9 +7,9 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/net/dial.h"
 #include "weft/net/handshake.h"
-#include "weft/net/wire.h"
 
 namespace weft::net {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/wire.h"
+#include "weft/base/wire.h"
 
 namespace weft::net {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "absl/strings/str_cat.h"
+#include "weft/base/wire.h"
 #include "weft/net/token.h"
-#include "weft/net/wire.h"
 
 namespace weft::net {
 namespace {

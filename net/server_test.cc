@@ -29,12 +29,12 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "weft/base/testing.h"
+#include "weft/base/wire.h"
 #include "weft/net/address.h"
 #include "weft/net/connection.h"
 #include "weft/net/frame.h"
 #include "weft/net/handshake.h"
 #include "weft/net/test_sockets.h"
-#include "weft/net/wire.h"
 
 namespace weft::net {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/net/fork.h"
-#include "weft/net/wire.h"
 #include "weft/store/channel.h"
 #include "weft/store/limits.h"
 #include "weft/store/multiplexer.h"
@@ -50,7 +50,7 @@ absl::StatusOr<std::string> GetOrWait(Multiplexer& multiplexer, Op op,
 absl::StatusOr<int64_t> CallForInteger(Multiplexer& multiplexer,
                                        const Request& request) {
   WEFT_ASSIGN_OR_RETURN(const std::string result, multiplexer.Call(request));
-  net::WireReader reader(result);
+  WireReader reader(result);
   const auto integer = static_cast<int64_t>(reader.U64());
   if (!reader.done()) return multiplexer.MalformedReply();
   return integer;
@@ -99,7 +99,7 @@ absl::StatusOr<std::vector<std::string>> Client::MultiGet(
     absl::Span<const std::string> keys, absl::Duration timeout) {
   WEFT_ASSIGN_OR_RETURN(const std::string result,
                         GetOrWait(*multiplexer_, Op::kGet, keys, timeout));
-  net::WireReader reader(result);
+  WireReader reader(result);
   std::vector<std::string> values(keys.size());
   for (std::string& value : values) value = reader.Bytes();
   if (!reader.done()) return multiplexer_->MalformedReply();
@@ -131,7 +131,7 @@ absl::StatusOr<Store::Exchange> Client::CompareAndSet(
       .Bytes(desired);
   WEFT_ASSIGN_OR_RETURN(const std::string result, multiplexer_->Call(request));
 
-  net::WireReader reader(result);
+  WireReader reader(result);
   Exchange exchange{.swapped = reader.U8() != 0};
   if (exchange.swapped) {
     exchange.value = desired;

@@ -14,8 +14,8 @@ namespace {
 // How long a cancelled wait gives the service to say which keys are missing.
 constexpr absl::Duration kCancelGrace = absl::Seconds(1);
 
-net::WireWriter Begin(Op op, RequestId id) {
-  net::WireWriter message;
+WireWriter Begin(Op op, RequestId id) {
+  WireWriter message;
   message.U8(static_cast<uint8_t>(op)).U64(id);
   return message;
 }
@@ -205,7 +205,7 @@ void Multiplexer::Await(Lock& lock, std::condition_variable& wake,
 
 void Multiplexer::Route(std::string_view message) {
   if (!failure_.ok()) return;
-  net::WireReader reader(message);
+  WireReader reader(message);
   const auto kind = static_cast<Kind>(reader.U8());
   const RequestId id = reader.U64();
 

@@ -26,8 +26,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/wire.h"
 #include "weft/net/fork.h"
-#include "weft/net/wire.h"
 #include "weft/store/channel.h"
 #include "weft/store/protocol.h"
 #include "weft/store/store.h"
@@ -38,7 +38,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
  public:
   struct Request {
     RequestId id;
-    net::WireWriter message;  // The caller appends the op's fields.
+    WireWriter message;  // The caller appends the op's fields.
   };
 
   // `name` is the store as errors call it. `timeout` bounds a request that the

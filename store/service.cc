@@ -15,7 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/wire.h"
+#include "weft/base/wire.h"
 #include "weft/store/key_index.h"
 #include "weft/store/protocol.h"
 #include "weft/store/table.h"
@@ -24,8 +24,6 @@ namespace weft::store_internal {
 namespace {
 
 using net::PeerId;
-using net::WireReader;
-using net::WireWriter;
 
 // Names a request among those of all clients.
 using Ticket = std::pair<PeerId, RequestId>;

@@ -21,10 +21,10 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "weft/base/testing.h"
+#include "weft/base/wire.h"
 #include "weft/net/connection.h"
 #include "weft/net/server.h"
 #include "weft/net/test_sockets.h"
-#include "weft/net/wire.h"
 #include "weft/store/protocol.h"
 #include "weft/store/tcp_store_server.h"
 #include "weft/store/test_recorder.h"
@@ -34,7 +34,7 @@ namespace {
 
 using ::absl::StatusCode;
 using ::testing::StartsWith;
-using ::weft::net::WireWriter;
+using ::weft::WireWriter;
 using ::weft::store_internal::kProtocol;
 using ::weft::testing::FailsWith;
 using ::weft::testing::kTestTimeout;

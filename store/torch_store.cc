@@ -8,14 +8,13 @@
 #include "absl/types/span.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/net/dial.h"
-#include "weft/net/wire.h"
 
 namespace weft {
 namespace {
 
 using net::Socket;
-using net::WireWriter;
 
 // A request is one of these and its fields, with no frame around it.
 constexpr uint8_t kValidate = 0;

@@ -9,8 +9,8 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "weft/base/testing.h"
+#include "weft/base/wire.h"
 #include "weft/net/connection.h"
-#include "weft/net/wire.h"
 #include "weft/process_group/link/protocol.h"
 #include "weft/testing/harness/test_process.h"
 
@@ -35,8 +35,8 @@ class WeftRelayTest : public ::testing::Test {
     auto connection = net::Connection::Open(relay::kProtocol, endpoint_,
                                             "secret", absl::Minutes(1))
                           .value();
-    EXPECT_OK(connection->Send(
-        net::WireWriter().U8(relay::kJoin).U32(rank).view(), Never()));
+    EXPECT_OK(connection->Send(WireWriter().U8(relay::kJoin).U32(rank).view(),
+                               Never()));
     EXPECT_OK(connection->Receive(Never()));
     return connection;
   }
@@ -85,7 +85,7 @@ TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
     const std::string data(relay::kMaxFrameData, 'x');
     for (uint32_t i = 0; i < kFrames; ++i) {
       ASSERT_OK(sender->Send(
-          net::WireWriter().U8(relay::kForward).U32(1).U32(i).Raw(data).view(),
+          WireWriter().U8(relay::kForward).U32(1).U32(i).Raw(data).view(),
           Never()));
     }
   });
@@ -94,7 +94,7 @@ TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
   // The relay still serves others, and then delivers everything in order.
   Seat(2);
   for (uint32_t i = 0; i < kFrames; ++i) {
-    net::WireReader frame(
+    WireReader frame(
         receiver->Receive(DeadlineAfter(absl::Minutes(1))).value());
     frame.Raw(5);
     ASSERT_EQ(frame.U32(), i);

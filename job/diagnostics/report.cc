@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "weft/base/wire.h"
 #include "weft/job/options.h"
-#include "weft/net/wire.h"
 
 namespace weft {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostRanks = 1 << 24;
 
 // As runs of consecutive ranks, so that the world takes a few bytes.
-void WriteRanks(const std::vector<int>& ranks, net::WireWriter& out) {
+void WriteRanks(const std::vector<int>& ranks, WireWriter& out) {
   for (size_t first = 0, end = 0; first < ranks.size(); first = end) {
     for (++end; end < ranks.size() && ranks[end] == ranks[end - 1] + 1;) ++end;
     out.U32(end - first).U32(ranks[first]);
@@ -22,7 +22,7 @@ void WriteRanks(const std::vector<int>& ranks, net::WireWriter& out) {
   out.U32(0);
 }
 
-std::vector<int> ReadRanks(net::WireReader& in, uint32_t world_size,
+std::vector<int> ReadRanks(WireReader& in, uint32_t world_size,
                            size_t& budget) {
   std::vector<int> ranks;
   while (const uint32_t length = in.U32()) {
@@ -39,14 +39,12 @@ std::vector<int> ReadRanks(net::WireReader& in, uint32_t world_size,
   return ranks;
 }
 
-int64_t ReadNumber(net::WireReader& in) {
-  return static_cast<int64_t>(in.U64());
-}
+int64_t ReadNumber(WireReader& in) { return static_cast<int64_t>(in.U64()); }
 
 }  // namespace
 
 std::string RankReport::Encode() const {
-  net::WireWriter out;
+  WireWriter out;
   out.U32(kGroupProtocolVersion).U32(world_size).U8(joined ? 1 : 0);
   out.U32(groups.size());
   for (const GroupReport& group : groups) {
@@ -64,7 +62,7 @@ std::string RankReport::Encode() const {
 }
 
 absl::StatusOr<RankReport> RankReport::Decode(std::string_view bytes) {
-  net::WireReader in(bytes);
+  WireReader in(bytes);
   if (const uint32_t version = in.U32();
       in.ok() && version != kGroupProtocolVersion) {
     return absl::FailedPreconditionError(

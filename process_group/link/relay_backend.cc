@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
+#include "weft/base/wire.h"
 #include "weft/net/connection.h"
 #include "weft/net/token.h"
-#include "weft/net/wire.h"
 #include "weft/process_group/core/backlog.h"
 #include "weft/process_group/link/protocol.h"
 
@@ -103,8 +103,7 @@ class RelayBackend final : public Backend {
 
   // Once the relay has read a frame, it delivers it whatever the sender does.
   void Flush(Deadline deadline) override {
-    connection_->Send(net::WireWriter().U8(kFlush).view(), deadline)
-        .IgnoreError();
+    connection_->Send(WireWriter().U8(kFlush).view(), deadline).IgnoreError();
     Lock lock(mutex_);
     changed_[0].wait_until(lock, deadline,
                            [&] { return flushed_ || !status_.ok(); });
@@ -142,7 +141,7 @@ class RelayBackend final : public Backend {
 
   bool Forward(Lock& lock, int peer, Frame kind, uint8_t channel, Bytes data) {
     lock.unlock();
-    const absl::Status status = connection_->Send(net::WireWriter()
+    const absl::Status status = connection_->Send(WireWriter()
                                                       .U8(kForward)
                                                       .U32(peer)
                                                       .U8(kind)
@@ -208,7 +207,7 @@ class RelayBackend final : public Backend {
 
   // Returns whether the message made sense.
   bool Accept(std::string_view message) {
-    net::WireReader reader(message);
+    WireReader reader(message);
     if (reader.U8() == kFlush) {
       std::lock_guard lock(mutex_);
       flushed_ = true;
@@ -278,7 +277,7 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
                             std::min(TimeUntil(deadline), kDialTime),
                             rendezvous.timeout()));
   WEFT_RETURN_IF_ERROR(connection->Send(
-      net::WireWriter().U8(kJoin).U32(rendezvous.rank()).Raw(rooms[0]).view(),
+      WireWriter().U8(kJoin).U32(rendezvous.rank()).Raw(rooms[0]).view(),
       deadline));
   WEFT_RETURN_IF_ERROR(connection->Receive(deadline).status());
 

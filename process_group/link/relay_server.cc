@@ -7,8 +7,8 @@
 
 #include "absl/memory/memory.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/net/server.h"
-#include "weft/net/wire.h"
 #include "weft/process_group/link/protocol.h"
 #include "weft/store/protocol.h"
 #include "weft/store/service.h"
@@ -23,7 +23,7 @@ class Switchboard final : public net::Service {
  public:
   bool OnMessage(PeerId peer, std::string_view message,
                  net::Peers& peers) override {
-    net::WireReader reader(message);
+    WireReader reader(message);
     const uint8_t request = reader.U8();
     const auto seat = seats_.find(peer);
     if (seat == seats_.end()) {
@@ -54,7 +54,7 @@ class Switchboard final : public net::Service {
     uint32_t rank;
   };
 
-  bool Join(PeerId peer, net::WireReader& reader) {
+  bool Join(PeerId peer, WireReader& reader) {
     const uint32_t rank = reader.U32();
     const std::string_view name = reader.Rest();
     if (!reader.ok()) return false;
@@ -64,13 +64,13 @@ class Switchboard final : public net::Service {
     return true;
   }
 
-  static bool Forward(PeerId source, const Seat& seat, net::WireReader& reader,
+  static bool Forward(PeerId source, const Seat& seat, WireReader& reader,
                       net::Peers& peers) {
     const auto sink = seat.room->second.find(reader.U32());
     if (!reader.ok()) return false;
     // The sender learns from the store that a rank has gone, and why.
     if (sink == seat.room->second.end()) return true;
-    peers.Send(sink->second, net::WireWriter()
+    peers.Send(sink->second, WireWriter()
                                  .U8(relay::kForward)
                                  .U32(seat.rank)
                                  .Raw(reader.Rest())

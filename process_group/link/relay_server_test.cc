@@ -4,16 +4,15 @@
 
 #include "absl/time/time.h"
 #include "weft/base/testing.h"
+#include "weft/base/wire.h"
 #include "weft/net/connection.h"
 #include "weft/net/test_sockets.h"
-#include "weft/net/wire.h"
 #include "weft/process_group/link/protocol.h"
 
 namespace weft::relay {
 namespace {
 
 using net::Connection;
-using net::WireWriter;
 using ::weft::testing::FailsWith;
 using ::weft::testing::kTestTimeout;
 using ::weft::testing::TestDeadline;

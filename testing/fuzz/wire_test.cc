@@ -1,6 +1,6 @@
 // Fuzzes what arrives on sockets. The only servers dialled are the test's own.
 
-#include "weft/net/wire.h"
+#include "weft/base/wire.h"
 
 #include <sys/socket.h>
 
@@ -47,8 +47,6 @@
 namespace weft::testing {
 namespace {
 
-using net::WireReader;
-using net::WireWriter;
 using Strings = std::vector<std::string>;
 
 constexpr char kToken[] = "secret";
@@ -559,7 +557,7 @@ class Correspondent final : public Backend {
 TEST(Fuzz, Letters) {
   constexpr size_t kLong = 5000;
   const auto letter = [](int kind, bool rides, uint64_t count, uint64_t id) {
-    net::WireWriter out;
+    WireWriter out;
     out.U8(kind)
         .U8(static_cast<uint8_t>(DType::kUint8))
         .U8(rides ? 1 : 0)
