@@ -53,9 +53,12 @@ struct Survivors {
   bool dropped_some = false;  // Which were still running.
 };
 
-// Thread-safe. Only AwaitProgress and AgreeOnSurvivors block.
+// Thread-safe. Only AgreeOnSurvivors blocks.
 class ControlChannel {
  public:
+  // By rank. A member that has not answered has no value.
+  using Answers = std::vector<std::optional<Progress>>;
+
   // The group's end. Its methods are called one at a time.
   class Client {
    public:
@@ -91,9 +94,9 @@ class ControlChannel {
   // Asks each member how far it has come, unless one has asked after `since`.
   virtual void QueryProgress(Deadline since) = 0;
 
-  // The same, and waits until kAnswerTime after the asking. Members that have
-  // not answered by then have no value.
-  virtual absl::StatusOr<std::vector<std::optional<Progress>>> AwaitProgress(
+  // The same, and gives the answers. It gives nothing while more may come,
+  // which is until about kAnswerTime after the asking, so call it again soon.
+  virtual std::optional<absl::StatusOr<Answers>> PollProgress(
       Deadline since) = 0;
 
   // Waits until each member has made this call or is gone, and gives them all

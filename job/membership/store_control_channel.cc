@@ -115,24 +115,21 @@ class StoreControlChannel final : public ControlChannel,
     if (asked_ < since) asked_ = last_query_;
   }
 
-  absl::StatusOr<std::vector<std::optional<Progress>>> AwaitProgress(
-      Deadline since) override {
+  std::optional<absl::StatusOr<Answers>> PollProgress(Deadline since) override {
     QueryProgress(since);
-    std::unique_lock lock(mutex_);
+    std::lock_guard lock(mutex_);
     const auto answered = [&](const Answer& answer) {
       return answer.time >= since || answer.progress.has_left;
     };
-    auto missing = answers_.begin();
-    changed_.wait_until(
-        lock,
-        std::max(asked_ + absl::ToChronoNanoseconds(kAnswerTime),
-                 DeadlineAfter(kLeastWait)),
-        [&] {
-          missing = std::find_if_not(missing, answers_.end(), answered);
-          return missing == answers_.end() || !failure_.ok();
-        });
-    if (!answered(answers_[rank_]) && failure_.ok()) return StoreIsSilent();
-    std::vector<std::optional<Progress>> answers(answers_.size());
+    if (earliest_end_ < since) earliest_end_ = DeadlineAfter(kLeastWait);
+    if (failure_.ok() && !std::ranges::all_of(answers_, answered)) {
+      if (!HasPassed(std::max(asked_ + absl::ToChronoNanoseconds(kAnswerTime),
+                              earliest_end_))) {
+        return std::nullopt;
+      }
+      if (!answered(answers_[rank_])) return StoreIsSilent();
+    }
+    Answers answers(answers_.size());
     for (size_t rank = 0; rank < answers.size(); ++rank) {
       if (answered(answers_[rank])) answers[rank] = answers_[rank].progress;
     }
@@ -330,6 +327,7 @@ class StoreControlChannel final : public ControlChannel,
   Deadline last_query_ = Deadline::min();
   Deadline asked_ =
       Deadline::min();  // When the progress query that is awaited was called.
+  Deadline earliest_end_ = Deadline::min();
   std::vector<Answer> answers_;
   SurvivorConsensus consensus_;
   std::optional<absl::Time> agreeing_since_;

@@ -11,6 +11,9 @@ namespace {
 // An error describes this many ranks, and lists the rest by number.
 constexpr size_t kDescribed = 4;
 
+// How often an overdue call looks for the answers to its progress query.
+constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
+
 constexpr char kLinkAtFault[] = "so a link is cut or too slow for this timeout";
 
 std::string Whereabouts(const std::optional<Progress>& progress) {
@@ -97,22 +100,25 @@ void ErrorState::FailWithSymptom(std::string_view operation,
   Fail(operation, symptom);
 }
 
-void ErrorState::FailIfOverdue(const LateCall& call) {
+Deadline ErrorState::FailIfOverdue(const LateCall& call) {
   // A progress query that another rank called a little earlier serves as well.
   const Deadline since = call.deadline - QueryLead(call.timeout) * 3 / 2;
   if (!HasPassed(call.deadline)) {
     if (control_ != nullptr) control_->QueryProgress(since);
-    return;
+    return call.deadline;
   }
   std::string message = absl::StrCat(
       "no answer in ", absl::FormatDuration(absl::FromChrono(call.timeout)));
   if (control_ != nullptr) {
-    const auto answers = control_->AwaitProgress(since);
+    const auto polled = control_->PollProgress(since);
+    if (!polled) return DeadlineAfter(kPollInterval);
+    const absl::StatusOr<ControlChannel::Answers>& answers = *polled;
     absl::StrAppend(&message, "; ",
                     answers.ok() ? Blame(call, *answers)
                                  : std::string(answers.status().message()));
   }
   Fail(call.operation, absl::DeadlineExceededError(message));
+  return Deadline::max();
 }
 
 std::string ErrorState::Blame(

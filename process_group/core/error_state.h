@@ -77,8 +77,9 @@ class ErrorState {
   void FailWithSymptom(std::string_view operation, const absl::Status& symptom);
 
   // Calls the progress query to see who holds the call up, and fails only if
-  // its deadline has passed.
-  void FailIfOverdue(const LateCall& call);
+  // its deadline has passed and the answers are in. Does not block, and returns
+  // when to call it again if the call is still in flight.
+  Deadline FailIfOverdue(const LateCall& call);
 
   // The error for a call that was in flight when the group failed.
   absl::Status Interrupt(std::string_view operation);

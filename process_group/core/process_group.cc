@@ -61,8 +61,7 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
       for (const auto& call :
            {sequencer.FindLate(), point_to_point.FindLate()}) {
         if (!call || errors.failed()) continue;
-        errors.FailIfOverdue(*call);
-        alarm.Set(call->deadline);
+        alarm.Set(errors.FailIfOverdue(*call));
       }
     }));
     if (control) control->Attach(this);
