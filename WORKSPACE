@@ -19,6 +19,13 @@ conda_repository(
     with_dependencies = True,
 )
 
+conda_repository(
+    name = "intel_mpi",
+    advice = "Only //tools:compare needs it, under --config=intel_mpi.",
+    build_file = "//third_party:intel_mpi.BUILD",
+    packages = ["impi_rt=2021.17.0"],
+)
+
 load("//third_party:debian.bzl", "debian_repository")
 
 debian_repository(

@@ -44,7 +44,8 @@ std::vector<Section> Sections() {
 constexpr char kUsage[] = R"(Usage: compare [OPTION...]
 
 Times Weft beside Open MPI, MPICH and Gloo in interleaved rounds, and checks
-every result. It uses no real network. Lists are separated by commas.
+every result. --config=intel_mpi adds Intel MPI. It uses no real network. Lists
+are separated by commas.
 
   --sections LIST  run these sections (all)
   --cases LIST     run these cases, as well as any sections named
@@ -52,6 +53,7 @@ every result. It uses no real network. Lists are separated by commas.
   --rounds N       how often each contender is timed (9; across the link, 5)
   --cores N        how many cores the ranks on one host share (2)
   --unpinned       let those ranks move between the cores
+  --baseline FILE  time collectives against another build's weft_worker instead
   --json FILE      also write every figure there
   --plot FILE      draw the ratios there, as SVG
 
@@ -135,6 +137,7 @@ absl::StatusOr<Options> ParseOptions(Names arguments) {
        {"rounds", 0, launch::ReadInt(settings.rounds, 1, 1000)},
        {"cores", 0, launch::ReadInt(cores, 1, CPU_SETSIZE)},
        {"unpinned", 0, &settings.unpinned},
+       {"baseline", 0, launch::ReadPath(settings.baseline)},
        {"json", 0, launch::ReadPath(options.json)},
        {"plot", 0, launch::ReadPath(options.plot)},
        {"help", 'h', &options.help}}));

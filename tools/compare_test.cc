@@ -25,7 +25,8 @@ TEST(CompareTest, JudgesEveryCollectiveAndWritesItsFiles) {
   ASSERT_EQ(compare.Wait(), 0) << compare.err();
   for (const std::string name :
        {"all_reduce", "reduce_scatter", "broadcast", "all_gather", "all_to_all",
-        "all_reduce_4", "all_reduce_8", "gloo_2", "gloo_4", "mpi"}) {
+        "send_recv", "all_reduce_4", "all_reduce_8", "gloo_2", "gloo_4",
+        "mpi"}) {
     EXPECT_THAT(compare.out(),
                 ContainsRegex("\n" + name + " +[0-9.]+x [^\n]*(met|MISSED)\n"));
     EXPECT_THAT(testing::ReadFile(json),
@@ -38,12 +39,21 @@ TEST(CompareTest, JudgesEveryCollectiveAndWritesItsFiles) {
   EXPECT_THAT(testing::ReadFile(plot), EndsWith("</svg>\n"));
 }
 
+TEST(CompareTest, JudgesAgainstAnotherBuild) {
+  TestProcess compare({"tools/compare", "--cases", "in_place", "--sizes", "1K",
+                       "--rounds", "1", "--baseline",
+                       "tools/comparison/weft_worker"});
+  ASSERT_EQ(compare.Wait(), 0) << compare.err();
+  EXPECT_THAT(compare.out(), ContainsRegex("Weft +baseline +ratio"));
+  EXPECT_THAT(compare.out(), ContainsRegex("\nin_place +[0-9.]+x +1.0x "));
+}
+
 TEST(CompareTest, JudgesEveryExtra) {
   TestProcess compare({"tools/compare", "--sections", " Extras", "--sizes",
                        "1K", "--rounds", "1"});
   ASSERT_EQ(compare.Wait(), 0) << compare.err();
   for (const std::string name :
-       {"bfloat16", "float16", "fused", "waiting", "start"}) {
+       {"bfloat16", "float16", "fused", "mixed", "waiting", "start"}) {
     EXPECT_THAT(compare.out(),
                 ContainsRegex("\n" + name + " +[0-9][^\n]*(met|MISSED)\n"));
   }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
 #include "weft/tensor/float8.h"
 
@@ -164,16 +165,43 @@ uint64_t Pattern::Element(int source, int64_t index) const {
              : static_cast<uint64_t>(value / divisor);
 }
 
-void Pattern::Fill(int source, int64_t first, int64_t count,
-                   std::byte* out) const {
+void Pattern::Write(int source, int64_t first, int64_t count, uint64_t flipped,
+                    std::byte* out) const {
   const size_t size = SizeOf(dtype_);
   for (int64_t i = 0; i < std::min(count, kPeriod); ++i) {
-    const uint64_t bits = Element(source, (first + i) % kPeriod);
+    const uint64_t bits = Element(source, (first + i) % kPeriod) ^ flipped;
     std::memcpy(out + i * size, &bits, size);
   }
   for (int64_t i = kPeriod; i < count; i += kPeriod) {
     std::memcpy(out + i * size, out, std::min(kPeriod, count - i) * size);
   }
+}
+
+void Pattern::Fill(int source, int64_t first, int64_t count,
+                   std::byte* out) const {
+  Write(source, first, count, 0, out);
+}
+
+void Pattern::Poison(int source, int64_t first, int64_t count,
+                     std::byte* out) const {
+  Write(source, first, count, ~uint64_t{0}, out);
+}
+
+int64_t Pattern::CountWrong(int source, int64_t first, int64_t count,
+                            const std::byte* data) const {
+  const size_t size = SizeOf(dtype_);
+  std::vector<std::byte> period(std::min(count, kPeriod) * size);
+  Fill(source, first, std::min(count, kPeriod), period.data());
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < count; i += kPeriod) {
+    const std::byte* const got = data + i * size;
+    const size_t bytes = std::min(kPeriod, count - i) * size;
+    if (std::memcmp(got, period.data(), bytes) == 0) continue;
+    for (size_t at = 0; at < bytes; at += size) {
+      wrong += std::memcmp(got + at, &period[at], size) != 0 ? 1 : 0;
+    }
+  }
+  return wrong;
 }
 
 }  // namespace weft::bench

@@ -29,12 +29,21 @@ class Pattern {
   // Writes `count` of a source's elements, from element `first` on.
   void Fill(int source, int64_t first, int64_t count, std::byte* out) const;
 
+  // Writes the opposite of every bit that Fill would.
+  void Poison(int source, int64_t first, int64_t count, std::byte* out) const;
+
+  // How many of the `count` elements at `data` differ from what Fill writes.
+  int64_t CountWrong(int source, int64_t first, int64_t count,
+                     const std::byte* data) const;
+
  private:
   // An integer, or the whole number that a floating-point element holds.
   int64_t Input(int source, int64_t index) const;
   int64_t Combine(int64_t a, int64_t b) const;
   // The element's bits, in the low bytes.
   uint64_t Element(int source, int64_t index) const;
+  void Write(int source, int64_t first, int64_t count, uint64_t flipped,
+             std::byte* out) const;
 
   const DType dtype_;
   const std::optional<ReduceOp> op_;

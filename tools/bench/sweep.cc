@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
+#include <cmath>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
+#include "weft/tools/bench/timing.h"
 #include "weft/tools/bench/trial.h"
 
 namespace weft::bench {
@@ -60,34 +61,26 @@ absl::StatusOr<Measurement> MeasureTrial(const Case& c, bool in_place,
                                          ProcessGroup& group, Device& device) {
   WEFT_ASSIGN_OR_RETURN(Trial trial,
                         Trial::Create(c, group.rank(), in_place, device));
-  const auto repeat = [&](int calls) -> absl::Status {
-    for (int i = 0; i < calls; ++i) {
-      WEFT_RETURN_IF_ERROR(trial.Call(group).Wait());
-    }
-    return absl::OkStatus();
-  };
+  const auto call = [&] { return trial.Call(group).Wait(); };
+  const auto barrier = [&] { return group.Barrier().Wait(); };
   const auto count_wrong = [&](uint64_t with) -> absl::StatusOr<int64_t> {
     WEFT_RETURN_IF_ERROR(trial.Prepare(with));
-    WEFT_RETURN_IF_ERROR(repeat(1));
+    WEFT_RETURN_IF_ERROR(call());
     return trial.CountWrong();
   };
   const uint64_t seed = static_cast<uint64_t>(options.seed) * 2;
 
   WEFT_ASSIGN_OR_RETURN(const int64_t wrong_before, count_wrong(seed));
 
-  WEFT_RETURN_IF_ERROR(repeat(options.warmups));
-  WEFT_RETURN_IF_ERROR(group.Barrier().Wait());
-  const auto start = std::chrono::steady_clock::now();
-  WEFT_RETURN_IF_ERROR(repeat(options.iterations));
-  const std::chrono::nanoseconds time =
-      std::chrono::steady_clock::now() - start;
-  // A rank that went ahead would take a core from those still being timed.
-  WEFT_RETURN_IF_ERROR(group.Barrier().Wait());
+  for (int i = 0; i < options.warmups; ++i) WEFT_RETURN_IF_ERROR(call());
+  WEFT_ASSIGN_OR_RETURN(const Sample sample,
+                        Time(options.iterations, barrier, call));
 
   WEFT_ASSIGN_OR_RETURN(const int64_t wrong_after, count_wrong(seed + 1));
   const int64_t wrong = wrong_before + wrong_after;
 
-  std::array<int64_t, 2> totals = {time.count(), wrong};
+  std::array<int64_t, 2> totals = {
+      std::llround(1e9 * (sample.end - sample.start)), wrong};
   const Tensor tensor = Tensor::Borrow(absl::MakeSpan(totals));
   WEFT_RETURN_IF_ERROR(group.AllReduce(tensor, tensor, ReduceOp::kSum).Wait());
   const double nanoseconds =

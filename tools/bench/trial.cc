@@ -1,13 +1,7 @@
 #include "weft/tools/bench/trial.h"
 
-#include <algorithm>
-#include <cstddef>
-#include <cstring>
-#include <functional>
-
 #include "absl/functional/function_ref.h"
 #include "weft/tensor/copy.h"
-#include "weft/tools/bench/pattern.h"
 
 namespace weft::bench {
 namespace {
@@ -54,8 +48,6 @@ absl::StatusOr<Trial> Trial::Create(const Case& c, int rank, bool in_place,
       WEFT_ASSIGN_OR_RETURN(in, allocate(layout.in_size));
       WEFT_ASSIGN_OR_RETURN(out, allocate(layout.out_size));
     }
-    WEFT_ASSIGN_OR_RETURN(trial.expected_.emplace_back(),
-                          Tensor::Empty(c.dtype, {layout.out_size}));
   }
   for (int i = 1; i < InputsPerOutput(c.collective); ++i) {
     WEFT_ASSIGN_OR_RETURN(trial.in_.emplace_back(), allocate(layout.in_size));
@@ -63,22 +55,39 @@ absl::StatusOr<Trial> Trial::Create(const Case& c, int rank, bool in_place,
   return trial;
 }
 
+Trial Trial::Borrow(const Case& c, int rank, std::byte* in, std::byte* out) {
+  Trial trial(c, rank);
+  const Layout& layout = trial.layout_;
+  if (in == out) {
+    in += layout.in_offset * SizeOf(c.dtype);
+    out += layout.out_offset * SizeOf(c.dtype);
+  }
+  trial.in_ = {Tensor::Borrow(in, c.dtype, layout.in_size)};
+  trial.out_ = {Tensor::Borrow(out, c.dtype, layout.out_size)};
+  return trial;
+}
+
+// The inputs, the output, and a copy on the host of one that is on a device.
 int Trial::Footprint(const Collective& collective) {
   return InputsPerOutput(collective) + 2;
 }
 
+Pattern Trial::PatternOf(int tensor) const {
+  return {case_.dtype, case_.op,
+          case_.ranks * InputsPerOutput(case_.collective),
+          seed_ * kListLength + tensor};
+}
+
 absl::Status Trial::Prepare(uint64_t seed) {
+  seed_ = seed;
   const int inputs = InputsPerOutput(case_.collective);
   for (int i = 0; i < case_.tensors(); ++i) {
-    const Pattern pattern(case_.dtype, case_.op, case_.ranks * inputs,
-                          seed * kListLength + i);
-    std::byte* end = Bytes(expected_[i]);
-    for (const Layout::Run& run : layout_.runs) {
-      pattern.Fill(run.source, run.first, run.count, end);
-      end += run.count * SizeOf(case_.dtype);
-    }
+    const Pattern pattern = PatternOf(i);
     WEFT_RETURN_IF_ERROR(Fill(out_[i], [&](std::byte* out) {
-      std::transform(Bytes(expected_[i]), end, out, std::bit_not());
+      for (const Layout::Run& run : layout_.runs) {
+        pattern.Poison(run.source, run.first, run.count, out);
+        out += run.count * SizeOf(case_.dtype);
+      }
     }));
     for (int j = 0; j < inputs; ++j) {
       WEFT_RETURN_IF_ERROR(Fill(in_[i * inputs + j], [&](std::byte* in) {
@@ -90,17 +99,14 @@ absl::Status Trial::Prepare(uint64_t seed) {
 }
 
 absl::StatusOr<int64_t> Trial::CountWrong() const {
-  const size_t size = SizeOf(case_.dtype);
   int64_t wrong = 0;
-  for (size_t i = 0; i < out_.size(); ++i) {
+  for (int i = 0; i < case_.tensors(); ++i) {
     WEFT_ASSIGN_OR_RETURN(const Tensor host, OnHost(out_[i]));
     WEFT_RETURN_IF_ERROR(Copy(out_[i], host));
     const std::byte* got = Bytes(host);
-    const std::byte* want = Bytes(expected_[i]);
-    const size_t bytes = out_[i].nbytes();
-    if (bytes == 0 || std::memcmp(got, want, bytes) == 0) continue;
-    for (size_t at = 0; at < bytes; at += size) {
-      wrong += std::memcmp(got + at, want + at, size) != 0 ? 1 : 0;
+    for (const Layout::Run& run : layout_.runs) {
+      wrong += PatternOf(i).CountWrong(run.source, run.first, run.count, got);
+      got += run.count * SizeOf(case_.dtype);
     }
   }
   return wrong;

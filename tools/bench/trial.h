@@ -7,11 +7,13 @@
 #ifndef WEFT_TOOLS_BENCH_TRIAL_H_
 #define WEFT_TOOLS_BENCH_TRIAL_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "weft/tools/bench/layout.h"
+#include "weft/tools/bench/pattern.h"
 #include "weft/weft.h"
 
 namespace weft::bench {
@@ -20,6 +22,10 @@ class Trial {
  public:
   static absl::StatusOr<Trial> Create(const Case& c, int rank, bool in_place,
                                       Device& device = Device::Host());
+
+  // On the caller's memory, for a case of one input and one output. Each
+  // pointer has room for the case's bytes. They are equal for a call in place.
+  static Trial Borrow(const Case& c, int rank, std::byte* in, std::byte* out);
 
   // The most memory that one takes, as a multiple of the case's size.
   static int Footprint(const Collective& collective);
@@ -33,10 +39,13 @@ class Trial {
   // How many elements differ from the result of one call after Prepare.
   absl::StatusOr<int64_t> CountWrong() const;
 
+  const std::vector<Tensor>& inputs() const { return in_; }
   const std::vector<Tensor>& outputs() const { return out_; }
 
  private:
   Trial(const Case& c, int rank) : case_(c), rank_(rank), layout_(c, rank) {}
+
+  Pattern PatternOf(int tensor) const;
 
   Work CallPlain(ProcessGroup& group) const;
   Work CallUneven(ProcessGroup& group) const;
@@ -47,7 +56,7 @@ class Trial {
   Layout layout_;
   std::vector<Tensor> in_;
   std::vector<Tensor> out_;
-  std::vector<Tensor> expected_;  // On the host.
+  uint64_t seed_ = 0;
 };
 
 }  // namespace weft::bench

@@ -1,17 +1,27 @@
 #include "weft/tools/comparison/collectives.h"
 
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "weft/base/status_macros.h"
 #include "weft/tools/comparison/contest.h"
 
 namespace weft::comparison {
 namespace {
 
-enum Who : uint8_t { kShm, kOnGloo, kOnMpi, kOpenMpi, kMpich, kGloo };
+enum Who : uint8_t {
+  kShm,
+  kOnGloo,
+  kOnMpi,
+  kOpenMpi,
+  kMpich,
+  kIntelMpi,
+  kGloo
+};
 
 // That of the MPI which Weft's backend is built with.
 #ifdef WEFT_WITH_MPICH
@@ -20,9 +30,16 @@ constexpr Launcher kOwnLauncher = Launcher::kMpich;
 constexpr Launcher kOwnLauncher = Launcher::kOpenMpi;
 #endif
 
+#ifdef WEFT_WITH_INTEL_MPI
+constexpr Who kMpis[] = {kOpenMpi, kMpich, kIntelMpi};
+#else
+constexpr Who kMpis[] = {kOpenMpi, kMpich};
+#endif
+
 const char* NameOf(Who who) {
   constexpr const char* kNames[] = {"Weft",     "Weft on Gloo", "Weft on MPI",
-                                    "Open MPI", "MPICH",        "Gloo"};
+                                    "Open MPI", "MPICH",        "Intel MPI",
+                                    "Gloo"};
   return kNames[who];
 }
 
@@ -40,75 +57,84 @@ Program ProgramOf(Who who) {
       Worker("weft_mpi", kOwnLauncher, {"WEFT_BACKEND=mpi"}),
       Worker("openmpi", kOpenMpi),
       Worker("mpich", kMpich),
+      Worker("intel_mpi", kIntelMpi),
       Worker("gloo")};
   return programs[who];
 }
 
-std::vector<int64_t> SizesOf(const Settings& settings) {
-  return settings.SizesOr(
-      {16, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20});
-}
-
 // See library.h.
 std::string Request(std::string_view operation, int64_t bytes,
-                    std::string_view dtype = "float32", int tensors = 1) {
-  return absl::StrCat(operation, " ", dtype, " ", bytes, " ", tensors);
+                    std::string_view dtypes = "float32", int tensors = 1) {
+  return absl::StrCat(operation, " ", dtypes, " ", bytes, " ", tensors);
 }
 
 struct Case {
   const char* name;
   const char* title;
-  const char* operation;
+  std::string_view operation;
   int ranks;
-  std::vector<Who> contenders;
-  int peers;
+  Who subject;  // Its peer is Gloo if it runs on Gloo, and otherwise the MPIs.
   Target target;
+  absl::Span<const int64_t> sizes = kUsualSizes;
   int64_t least_bytes = 0;
 };
 
-std::vector<Case> Cases() {
-  const std::vector<Who> mpis = {kShm, kOpenMpi, kMpich};
-  const std::vector<Who> gloos = {kOnGloo, kGloo};
-  // clang-format off
-  return {
-      {"all_reduce", "all-reduce", "all_reduce", 2, mpis, 2, {2.0, 1.1}},
-      {"reduce_scatter", "reduce-scatter", "reduce_scatter", 2, mpis, 2, {2.5, 1.0}},
-      {"broadcast", "broadcast", "broadcast", 2, mpis, 2, {1.7, 1.0}},
-      {"all_gather", "all-gather", "all_gather", 2, mpis, 2, {1.7, 1.0}},
-      {"all_to_all", "all-to-all", "all_to_all", 2, mpis, 2, {1.7, 1.0}},
-      {"in_place", "all-reduce in place", "in_place", 2, mpis, 2, {}},
-      {"all_reduce_4", "all-reduce", "all_reduce", 4, mpis, 2, {2.0, 1.0}},
-      {"all_reduce_8", "all-reduce", "all_reduce", 8, mpis, 2, {2.0, 1.0}},
-      {"gloo_2", "all-reduce on Gloo", "all_reduce", 2, gloos, 1, {1.5, 0.9}},
-      {"gloo_in_place", "all-reduce in place on Gloo", "in_place", 2, gloos, 1, {}},
-      {"gloo_4", "all-reduce on Gloo", "all_reduce", 4, gloos, 1, {1.5, 0.9}},
-      {"mpi", "all-reduce on MPI", "all_reduce", 2, {kOnMpi, kOpenMpi, kMpich}, 2,
-       {1.0, 0.8}, 64 << 10},
-  };
-  // clang-format on
-}
+constexpr int64_t kMessageSizes[] = {64,         1536,     48 << 10,
+                                     1280 << 10, 12 << 20, 96 << 20};
+
+// clang-format off
+constexpr Case kCases[] = {
+    {"all_reduce", "all-reduce", "all_reduce", 2, kShm, {2.0, 1.1}},
+    {"reduce_scatter", "reduce-scatter", "reduce_scatter", 2, kShm, {2.5, 1.0}},
+    {"broadcast", "broadcast", "broadcast", 2, kShm, {1.7, 1.0}},
+    {"all_gather", "all-gather", "all_gather", 2, kShm, {1.7, 1.0}},
+    {"all_to_all", "all-to-all", "all_to_all", 2, kShm, {1.7, 1.0}},
+    {"in_place", "all-reduce in place", "in_place", 2, kShm, {}},
+    {"send_recv", "send and receive", "send_recv", 2, kShm, {1.0, 0.7}, kMessageSizes},
+    {"all_reduce_4", "all-reduce", "all_reduce", 4, kShm, {2.0, 1.0}},
+    {"all_reduce_8", "all-reduce", "all_reduce", 8, kShm, {2.0, 1.0}},
+    {"gloo_2", "all-reduce on Gloo", "all_reduce", 2, kOnGloo, {1.5, 0.9}},
+    {"gloo_in_place", "all-reduce in place on Gloo", "in_place", 2, kOnGloo, {}},
+    {"gloo_4", "all-reduce on Gloo", "all_reduce", 4, kOnGloo, {1.5, 0.9}},
+    {"mpi", "all-reduce on MPI", "all_reduce", 2, kOnMpi, {1.0, 0.8}, kUsualSizes, 64 << 10},
+};
+// clang-format on
 
 void AddCase(const Case& what, const Settings& settings, Contest& contest) {
   Table table = {.name = what.name,
                  .title = absl::StrCat(what.title, ", ", what.ranks, " ranks"),
-                 .peers = what.peers,
                  .target = what.target,
                  .plotted = what.target.mean != 0};
-  for (const Who who : what.contenders) {
+  std::vector<Program> programs;
+  const auto enter = [&](Who who) {
     table.contenders.emplace_back(NameOf(who));
+    programs.push_back(ProgramOf(who));
+  };
+  enter(what.subject);
+  // Weft on MPI is another program than the baseline's.
+  if (!settings.baseline.empty() && what.subject != kOnMpi) {
+    enter(what.subject);
+    table.contenders.back() = "baseline";
+    programs.back().path = std::filesystem::absolute(settings.baseline);
+    table.target = {1.0, 0.9};
+  } else if (what.subject == kOnGloo) {
+    enter(kGloo);
+  } else {
+    for (const Who who : kMpis) enter(who);
   }
+  table.peers = static_cast<int>(programs.size()) - 1;
   contest.AddTable(std::move(table));
+
   // Every rank is the root as often, since some roots cost a library more.
-  const int cycle =
-      std::string_view(what.operation) == "broadcast" ? what.ranks : 1;
-  for (const int64_t bytes : SizesOf(settings)) {
+  const bool rooted =
+      what.operation == "broadcast" || what.operation == "send_recv";
+  for (const int64_t bytes : settings.SizesOr(what.sizes)) {
     if (bytes < what.least_bytes) continue;
     std::vector<Entry> entries;
-    entries.reserve(what.contenders.size());
-    for (const Who who : what.contenders) {
-      entries.push_back({ProgramOf(who), what.ranks,
-                         Request(what.operation, bytes), Metric::kCallTime,
-                         cycle});
+    entries.reserve(programs.size());
+    for (const Program& program : programs) {
+      entries.push_back({program, what.ranks, Request(what.operation, bytes),
+                         Metric::kCallTime, rooted ? what.ranks : 1});
     }
     contest.AddRow(FormatSize(bytes), bytes, std::move(entries));
   }
@@ -121,7 +147,7 @@ void AddFloors(const Settings& settings, Contest& contest) {
   contest.AddRow("cache line to the other core", 0,
                  {{Worker("floor"), 2, "line"}});
   contest.AddRow("cache line each way", 0, {{Worker("floor"), 2, "swap"}});
-  for (const int64_t bytes : SizesOf(settings)) {
+  for (const int64_t bytes : settings.SizesOr(kUsualSizes)) {
     contest.AddRow(absl::StrCat("memcpy of ", FormatSize(bytes)), bytes,
                    {{Worker("floor"), 2, absl::StrCat(bytes)}});
   }
@@ -133,7 +159,7 @@ absl::StatusOr<Findings> RunCollectives(const Settings& settings) {
   for (const int ranks : {2, 4, 8}) {
     Contest contest(settings);
     if (ranks == 2 && settings.Wants("floors")) AddFloors(settings, contest);
-    for (const Case& what : Cases()) {
+    for (const Case& what : kCases) {
       if (what.ranks == ranks && settings.Wants(what.name)) {
         AddCase(what, settings, contest);
       }
@@ -153,7 +179,7 @@ void AddHalf(const char* dtype, const Settings& settings, Contest& contest) {
                     .contenders = {dtype, "float32"},
                     .peers = 1,
                     .target = {.worst = 0.7}});
-  for (const int64_t bytes : SizesOf(settings)) {
+  for (const int64_t bytes : settings.SizesOr(kUsualSizes)) {
     contest.AddRow(FormatSize(bytes), bytes,
                    {{ProgramOf(kShm), 2, Request("all_reduce", bytes, dtype)},
                     {ProgramOf(kShm), 2, Request("all_reduce", bytes)}});
@@ -170,10 +196,33 @@ void AddFused(Contest& contest) {
        .target = {.worst = 0.5}});
   for (const int64_t each : {256, 1 << 10, 4 << 10, 16 << 10}) {
     const int64_t bytes = each * kTensors;
-    contest.AddRow(
-        absl::StrCat(kTensors, " x ", FormatSize(each)), bytes,
-        {{ProgramOf(kShm), 2, Request("list", bytes, "float32", kTensors)},
-         {ProgramOf(kShm), 2, Request("all_reduce", bytes)}});
+    contest.AddRow(absl::StrCat(kTensors, " x ", FormatSize(each)), bytes,
+                   {{ProgramOf(kShm), 2,
+                     Request("all_reduce", bytes, "float32", kTensors)},
+                    {ProgramOf(kShm), 2, Request("all_reduce", bytes)}});
+  }
+}
+
+void AddMixed(Contest& contest) {
+  constexpr int kTensors = 10'000;
+  constexpr int64_t kBytes = int64_t{64} * kTensors;
+  contest.AddTable(
+      {.name = "mixed",
+       .title = "all-reduce of 10,000 x 64 B, every other of a second type",
+       .contenders = {"alternating", "all float32"},
+       .peers = 1,
+       .target = {.worst = 0.5}});
+  for (const int ranks : {2, 4}) {
+    Program program = ranks == 2 ? ProgramOf(kShm) : Worker("weft");
+    program.clusters = ranks / 2;
+    for (const char* second : {"int32", "bfloat16"}) {
+      const std::string both = absl::StrCat("float32,", second);
+      contest.AddRow(
+          absl::StrCat(ranks == 2 ? "shm, " : "2 + 2 ranks, ", second), kBytes,
+          {{program, ranks, Request("all_reduce", kBytes, both, kTensors)},
+           {program, ranks,
+            Request("all_reduce", kBytes, "float32", kTensors)}});
+    }
   }
 }
 
@@ -213,6 +262,7 @@ absl::StatusOr<Findings> RunExtras(const Settings& settings) {
     if (settings.Wants(dtype)) AddHalf(dtype, settings, contest);
   }
   if (settings.Wants("fused")) AddFused(contest);
+  if (settings.Wants("mixed")) AddMixed(contest);
   if (settings.Wants("waiting")) AddWaiting(contest);
   if (settings.Wants("start")) AddStart(contest);
   return contest.Run(settings.RoundsOr(9));
@@ -222,13 +272,13 @@ absl::StatusOr<Findings> RunExtras(const Settings& settings) {
 
 Section CollectivesSection() {
   Section section = {"collectives", {"floors"}, RunCollectives};
-  for (const Case& what : Cases()) section.cases.emplace_back(what.name);
+  for (const Case& what : kCases) section.cases.emplace_back(what.name);
   return section;
 }
 
 Section ExtrasSection() {
   return {"extras",
-          {"bfloat16", "float16", "fused", "waiting", "start"},
+          {"bfloat16", "float16", "fused", "mixed", "waiting", "start"},
           RunExtras};
 }
 

@@ -7,10 +7,10 @@
 
 namespace weft::comparison {
 
-// Weft's backends against Open MPI, MPICH and Gloo's own collectives.
+// Weft's backends against the MPIs and Gloo's own collectives.
 Section CollectivesSection();
 
-// 16-bit floats, fused lists, the cost of waiting, and the start of a group.
+// 16-bit floats, lists, the cost of waiting, and the start of a group.
 Section ExtrasSection();
 
 }  // namespace weft::comparison

@@ -43,8 +43,7 @@ void Contest::AddRow(std::string label, int64_t bytes,
 }
 
 absl::StatusOr<double> Contest::Measure(const Entry& entry, int64_t calls) {
-  std::unique_ptr<Team>& team =
-      teams_[{entry.program.path, entry.program.environment, entry.ranks}];
+  std::unique_ptr<Team>& team = teams_[{entry.program, entry.ranks}];
   if (team == nullptr) {
     WEFT_ASSIGN_OR_RETURN(team,
                           Team::Start(entry.program, entry.ranks, settings_));

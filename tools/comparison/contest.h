@@ -14,7 +14,7 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -68,9 +68,7 @@ class Contest {
   const Settings& settings_;
   std::vector<Table> tables_;
   std::vector<Heat> heats_;
-  std::map<std::tuple<std::string, std::vector<std::string>, int>,
-           std::unique_ptr<Team>>
-      teams_;
+  std::map<std::pair<Program, int>, std::unique_ptr<Team>> teams_;
 };
 
 }  // namespace weft::comparison

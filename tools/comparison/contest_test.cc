@@ -23,9 +23,10 @@ absl::StatusOr<Findings> RunAlone(const std::string& path,
 TEST(ContestTest, AWrongResultEndsTheContest) {
   for (const std::string request :
        {"all_reduce float32 64 1", "all_reduce bfloat16 64 1",
-        "in_place float32 64 1", "list float32 640 10",
+        "in_place float32 64 1", "all_reduce float32,int32 640 10",
         "reduce_scatter float32 64 1", "broadcast float32 64 1",
-        "all_gather float32 64 1", "all_to_all float32 64 1"}) {
+        "all_gather float32 64 1", "all_to_all float32 64 1",
+        "send_recv float32 64 1"}) {
     ::testing::internal::CaptureStderr();
     EXPECT_THAT(RunAlone("tools/comparison/idle_worker", request),
                 FailsWith(absl::StatusCode::kAborted, request));

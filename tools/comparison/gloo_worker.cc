@@ -19,13 +19,10 @@ class Gloo final : public Library {
   }
 
   Runner Bind(const Call& call) override {
-    if (call.collective != Collective::kAllReduce ||
-        call.dtype != DType::kFloat32 || call.tensors.size() != 1) {
-      return nullptr;
-    }
-    return [this, tensor = call.tensors[0]](int) {
-      gloo_.Sum(static_cast<float*>(tensor.in), static_cast<float*>(tensor.out),
-                tensor.out_count);
+    if (call.kind != Kind::kAllReduce || !call.is_plain()) return nullptr;
+    return [this, in = call.ins[0], out = call.outs[0]](int) {
+      gloo_.Sum(static_cast<float*>(in.data()), static_cast<float*>(out.data()),
+                out.numel());
       return absl::OkStatus();
     };
   }

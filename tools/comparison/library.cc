@@ -1,124 +1,80 @@
 #include "weft/tools/comparison/library.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <numeric>
 #include <random>
-#include <string>
 #include <string_view>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
-#include "weft/tensor/float16.h"
+#include "weft/tools/bench/trial.h"
 
 namespace weft::comparison {
 namespace {
 
-using enum Collective;
+using enum Kind;
 
-// Inputs repeat after a prime number of elements, so data that is misplaced by
-// any round distance shows, yet memcmp can do the checking.
-constexpr size_t kPeriod = 1021;
-
-// Whole numbers, so small that every sum is exact in every type.
-float Input(int rank, size_t phase, DType dtype) {
-  const size_t value = phase * (2 * rank + 1) + rank;
-  return static_cast<float>(dtype == DType::kFloat32 ? value : value % 31);
-}
-
-class Pattern {
+// Starts at a page. It is kept from one request to the next, so that no call
+// that is timed meets a page for the first time.
+class Buffer {
  public:
-  // The sum of the inputs of ranks [first, end).
-  Pattern(DType dtype, int first, int end)
-      : element_(SizeOf(dtype)), bytes_(2 * kPeriod * element_) {
-    for (size_t i = 0; i < 2 * kPeriod; ++i) {
-      float sum = 0;
-      for (int rank = first; rank < end; ++rank) {
-        sum += Input(rank, i % kPeriod, dtype);
-      }
-      const uint16_t half =
-          dtype == DType::kFloat16 ? Float16(sum).bits() : BFloat16(sum).bits();
-      std::memcpy(
-          &bytes_[i * element_],
-          element_ == sizeof(half) ? static_cast<const void*>(&half) : &sum,
-          element_);
-    }
-  }
-
-  void Fill(std::byte* data, size_t count) const {
-    for (size_t at = 0; at < count; at += kPeriod) {
-      std::memcpy(data + at * element_, bytes_.data(),
-                  std::min(kPeriod, count - at) * element_);
-    }
-  }
-
-  // Whether `data` has `count` elements of the pattern, from its `first` on.
-  bool Matches(const std::byte* data, size_t first, size_t count) const {
-    for (size_t at = 0; at < count; at += kPeriod) {
-      if (std::memcmp(data + at * element_, &bytes_[first % kPeriod * element_],
-                      std::min(kPeriod, count - at) * element_) != 0) {
-        return false;
-      }
-    }
-    return true;
-  }
-
- private:
-  size_t element_;
-  std::vector<std::byte> bytes_;
-};
-
-// Ordinary pages, as a program's own allocator would give.
-class Memory {
- public:
-  std::byte* data() const { return data_.get(); }
+  explicit Buffer(Library& library)
+      : library_(library),
+        memory_(nullptr, [&library](void* memory) { library.Free(memory); }) {}
 
   // Loses the contents if it has to grow.
-  absl::Status Reserve(size_t size) {
+  absl::StatusOr<std::byte*> Reserve(size_t size) {
     constexpr size_t kPage = 4096;
-    if (size <= size_) return absl::OkStatus();
-    size_ = (size + kPage - 1) / kPage * kPage;
-    data_.reset();
-    data_.reset(static_cast<std::byte*>(std::aligned_alloc(kPage, size_)));
-    if (data_ != nullptr) return absl::OkStatus();
-    return absl::ResourceExhaustedError("no memory for the buffers");
+    if (size + kPage > size_) {
+      size_ = size + kPage;
+      memory_.reset();
+      memory_.reset(library_.Allocate(size_));
+    }
+    if (memory_ == nullptr) {
+      return absl::ResourceExhaustedError("no memory for the buffers");
+    }
+    void* start = memory_.get();
+    size_t room = size_;
+    return static_cast<std::byte*>(std::align(kPage, size, start, room));
   }
 
  private:
-  std::unique_ptr<std::byte, decltype([](void* p) { std::free(p); })> data_;
+  Library& library_;
+  std::unique_ptr<void, std::function<void(void*)>> memory_;
   size_t size_ = 0;
 };
 
 struct Task {
-  Collective collective = kAllReduce;
+  Kind kind = kAllReduce;
   bool in_place = false;
   bool late = false;  // Rank 0 keeps the others waiting.
-  DType dtype = DType::kFloat32;
-  size_t bytes = 0;
-  size_t tensors = 1;
+  std::vector<DType> dtypes;
+  int64_t bytes = 0;
+  int64_t tensors = 1;
 };
 
 absl::StatusOr<Task> Parse(std::string_view request) {
   const std::map<std::string_view, Task> operations = {
       {"all_reduce", {}},
-      {"list", {}},
       {"in_place", {.in_place = true}},
       {"late", {.late = true}},
       {"reduce_scatter", {kReduceScatter}},
       {"broadcast", {kBroadcast, true}},
       {"all_gather", {kAllGather}},
-      {"all_to_all", {kAllToAll}}};
+      {"all_to_all", {kAllToAll}},
+      {"send_recv", {kSendRecv}}};
   const std::vector<std::string_view> words = absl::StrSplit(request, ' ');
   if (words.size() == 4 && operations.contains(words[0])) {
     Task task = operations.at(words[0]);
-    WEFT_ASSIGN_OR_RETURN(task.dtype, ParseDType(words[1]));
+    for (const std::string_view name : absl::StrSplit(words[1], ',')) {
+      WEFT_ASSIGN_OR_RETURN(task.dtypes.emplace_back(), ParseDType(name));
+    }
     if (absl::SimpleAtoi(words[2], &task.bytes) &&
         absl::SimpleAtoi(words[3], &task.tensors)) {
       return task;
@@ -130,126 +86,97 @@ absl::StatusOr<Task> Parse(std::string_view request) {
 class Bench {
  public:
   Bench(const Place& place, Library& library)
-      : rank_(place.rank), size_(place.size), library_(library) {}
+      : place_(place), library_(library), in_(library), out_(library) {}
 
   absl::StatusOr<Sample> Answer(std::string_view request, int64_t calls) {
     WEFT_ASSIGN_OR_RETURN(task_, Parse(request));
-    WEFT_RETURN_IF_ERROR(LayOut());
-    const Library::Runner runner = library_.Bind(call_);
+    WEFT_RETURN_IF_ERROR(Reset());
+    Call what = {task_.kind};
+    for (const bench::Trial& trial : trials_) {
+      what.ins.push_back(trial.inputs()[0]);
+      what.outs.push_back(trial.outputs()[0]);
+    }
+    const Library::Runner runner = library_.Bind(what);
     if (runner == nullptr) return absl::UnimplementedError(request);
     const auto barrier = [&] { return library_.Barrier(); };
     const auto call = [&] {
       const int root = root_;
-      root_ = root + 1 == size_ ? 0 : root + 1;
+      root_ = root + 1 == place_.size ? 0 : root + 1;
       return runner(root);
     };
 
     // Another team has had the caches. Nothing larger would stay in them.
     if (task_.bytes <= 32 << 20) {
-      Reset();
       for (int64_t i = 0; i <= calls / 8; ++i) WEFT_RETURN_IF_ERROR(call());
+      WEFT_RETURN_IF_ERROR(Reset());
     }
-    Reset();
     WEFT_ASSIGN_OR_RETURN(
         const Sample sample,
         !task_.late ? Time(calls, barrier, call) : Time(calls, barrier, [&] {
-          if (rank_ == 0) absl::SleepFor(absl::Milliseconds(500));
+          if (place_.rank == 0) absl::SleepFor(absl::Milliseconds(500));
           return call();
         }));
-    // Sums in place pile up, so the one that is checked comes afterwards.
-    if (task_.in_place && task_.collective == kAllReduce && calls > 1) {
-      Reset();
+
+    // Sums in place pile up, so the one that is checked comes afterwards. After
+    // one broadcast all hold the same bytes, so each root is tried anew.
+    const bool piled = task_.in_place && task_.kind == kAllReduce && calls > 1;
+    if (!piled) WEFT_RETURN_IF_ERROR(Check(request));
+    const int more = task_.kind == kBroadcast ? place_.size : (piled ? 1 : 0);
+    for (int i = 0; i < more; ++i) {
+      WEFT_RETURN_IF_ERROR(Reset());
       WEFT_RETURN_IF_ERROR(call());
+      WEFT_RETURN_IF_ERROR(Check(request));
     }
-    bool right = IsRight();
-    // After one broadcast all hold the same bytes, so each root is tried anew.
-    for (int i = 0; task_.collective == kBroadcast && i < size_; ++i) {
-      Reset();
-      WEFT_RETURN_IF_ERROR(call());
-      right &= IsRight();
-    }
-    if (right) return sample;
-    return absl::DataLossError(
-        absl::StrCat("rank ", rank_, " got a wrong result for ", request));
+    return sample;
   }
 
  private:
-  // The tensors of a list have gaps between them, and are in no order.
-  absl::Status LayOut() {
-    const size_t element = SizeOf(task_.dtype);
-    const size_t each = task_.bytes / task_.tensors;
-    const size_t stride = each + (task_.tensors > 1 ? 64 : 0);
-    extent_ = stride * task_.tensors / element;
-    WEFT_RETURN_IF_ERROR(out_.Reserve(extent_ * element));
-    if (extent_ > filled_ || task_.dtype != call_.dtype) {
-      WEFT_RETURN_IF_ERROR(in_.Reserve(extent_ * element));
-      InputOf(rank_).Fill(in_.data(), extent_);
-      filled_ = extent_;
-    }
+  // Writes new inputs, and poisons the outputs. A task's tensors are always in
+  // the same places. Those of a list have gaps between them, and no order.
+  absl::Status Reset() {
+    const int64_t each = task_.bytes / task_.tensors;
+    const int64_t stride = each + (task_.tensors > 1 ? 64 : 0);
+    Buffer& input = task_.in_place ? out_ : in_;
+    WEFT_ASSIGN_OR_RETURN(auto* const in,
+                          input.Reserve(stride * task_.tensors));
+    WEFT_ASSIGN_OR_RETURN(auto* const out,
+                          out_.Reserve(stride * task_.tensors));
+    std::vector<int64_t> slots(task_.tensors);
+    std::iota(slots.begin(), slots.end(), 0);
+    std::shuffle(slots.begin(), slots.end(), std::mt19937(1));
 
-    call_ = {task_.collective, task_.dtype};
-    const auto count = static_cast<int64_t>(each / element);
-    for (size_t i = 0; i < task_.tensors; ++i) {
-      call_.tensors.push_back(
-          {(task_.in_place ? out_ : in_).data() + i * stride,
-           out_.data() + i * stride,
-           task_.collective == kAllGather ? count / size_ : count,
-           task_.collective == kReduceScatter ? count / size_ : count});
+    trials_.clear();
+    bench::Case c = {{.kind = task_.kind}, place_.size};
+    if (c.collective.reduces()) c.op = ReduceOp::kSum;
+    c.root = root_;
+    for (const int64_t slot : slots) {
+      c.dtype = task_.dtypes[trials_.size() % task_.dtypes.size()];
+      trials_.push_back(bench::Trial::Borrow(c.WithSize(each), place_.rank,
+                                             in + slot * stride,
+                                             out + slot * stride));
+      WEFT_RETURN_IF_ERROR(trials_.back().Prepare(++seed_));
     }
-    std::shuffle(call_.tensors.begin(), call_.tensors.end(), std::mt19937(1));
     return absl::OkStatus();
   }
 
-  Pattern InputOf(int rank) const { return {task_.dtype, rank, rank + 1}; }
-
-  void Reset() {
-    source_ = root_;
-    const size_t size = extent_ * SizeOf(task_.dtype);
-    if (task_.collective == kBroadcast ? rank_ == source_ : task_.in_place) {
-      std::memcpy(out_.data(), in_.data(), size);
-    } else {
-      std::memset(out_.data(), 0xFF, size);
+  absl::Status Check(std::string_view request) const {
+    for (const bench::Trial& trial : trials_) {
+      WEFT_ASSIGN_OR_RETURN(const int64_t wrong, trial.CountWrong());
+      if (wrong == 0) continue;
+      return absl::DataLossError(absl::StrCat(
+          "rank ", place_.rank, " got a wrong result for ", request));
     }
+    return absl::OkStatus();
   }
 
-  bool IsRight() const {
-    const Pattern sum(task_.dtype, 0, size_);
-    const size_t element = SizeOf(task_.dtype);
-    return std::ranges::all_of(call_.tensors, [&](const Buffers& tensor) {
-      const auto* const out = static_cast<const std::byte*>(tensor.out);
-      const size_t count = tensor.out_count;
-      if (task_.collective == kAllReduce) {
-        return sum.Matches(out, (out - out_.data()) / element, count);
-      }
-      if (task_.collective == kReduceScatter) {
-        return sum.Matches(out, count * rank_, count);
-      }
-      if (task_.collective == kBroadcast) {
-        return InputOf(source_).Matches(out, 0, count);
-      }
-      const size_t piece = count / size_;
-      const size_t first = task_.collective == kAllToAll ? piece * rank_ : 0;
-      for (int rank = 0; rank < size_; ++rank) {
-        if (!InputOf(rank).Matches(out + piece * rank * element, first,
-                                   piece)) {
-          return false;
-        }
-      }
-      return true;
-    });
-  }
-
-  const int rank_;
-  const int size_;
+  const Place place_;
   Library& library_;
-  Memory in_;
-  Memory out_;
-  size_t filled_ = 0;  // The elements of `in_` that hold this rank's input.
-  size_t extent_ = 0;  // Those that the task spans.
+  Buffer in_;
+  Buffer out_;
   Task task_;
-  Call call_;
-  int root_ = 0;    // Of the next call.
-  int source_ = 0;  // The first root since Reset, whose data all end up with.
+  std::vector<bench::Trial> trials_;  // One for each tensor.
+  int root_ = 0;                      // Of the next call.
+  uint64_t seed_ = 0;
 };
 
 }  // namespace

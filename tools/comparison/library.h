@@ -1,42 +1,39 @@
 // The part of a worker that is the same for every library of collectives: the
-// buffers, their data, the timing and the check of the result.
+// buffers, the timing and the check of the result.
 //
-// A request is "OPERATION DTYPE BYTES TENSORS". BYTES is the size of the larger
-// of input and output, over all tensors. Reductions are sums.
+// A request is "OPERATION DTYPES BYTES TENSORS". BYTES is the size of the
+// larger of input and output, over all tensors. The tensors take the types,
+// which have commas between them, in turn. Reductions are sums.
 
 #ifndef WEFT_TOOLS_COMPARISON_LIBRARY_H_
 #define WEFT_TOOLS_COMPARISON_LIBRARY_H_
 
 #include <cstddef>
-#include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "weft/tensor/dtype.h"
+#include "weft/tensor/tensor.h"
+#include "weft/tools/bench/collective.h"
 #include "weft/tools/comparison/worker.h"
 
 namespace weft::comparison {
 
-enum class Collective : uint8_t {
-  kAllReduce,
-  kReduceScatter,
-  kBroadcast,
-  kAllGather,
-  kAllToAll,
-};
+using bench::Kind;
 
-struct Buffers {
-  void* in = nullptr;  // Equal to `out` for a call in place.
-  void* out = nullptr;
-  int64_t in_count = 0;
-  int64_t out_count = 0;
-};
-
+// A broadcast uses only the outputs. kSendRecv is one way of a ping-pong
+// between two ranks: the root sends its input to the other's output.
 struct Call {
-  Collective collective = Collective::kAllReduce;
-  DType dtype = DType::kFloat32;
-  std::vector<Buffers> tensors;  // More than one only for a list.
+  // Whether it is on one tensor of float32, as every library's calls can be.
+  bool is_plain() const {
+    return outs.size() == 1 && outs[0].dtype() == DType::kFloat32;
+  }
+
+  Kind kind = Kind::kAllReduce;
+  // More than one only for a list. In place, they start at the same address.
+  std::vector<Tensor> ins;
+  std::vector<Tensor> outs;
 };
 
 class Library {
@@ -45,9 +42,14 @@ class Library {
 
   virtual ~Library() = default;
 
+  // Memory for buffers, or null. It need not be aligned.
+  virtual void* Allocate(size_t size) { return std::malloc(size); }
+  virtual void Free(void* memory) { std::free(memory); }
+
   virtual absl::Status Barrier() = 0;
 
-  // What makes the call, or null if the library has no such call.
+  // What makes the call, or null if the library has no such call. `call`
+  // outlives the result.
   virtual Runner Bind(const Call& call) = 0;
 };
 

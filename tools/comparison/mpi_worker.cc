@@ -1,4 +1,4 @@
-// MPI's own blocking collectives, at its cheapest level of thread support. An
+// MPI's own blocking calls, at its cheapest level of thread support. An
 // error ends the job, as it does by default.
 
 #include <mpi.h>
@@ -16,55 +16,71 @@ absl::Status Check(int code) {
 
 class Mpi final : public Library {
  public:
-  explicit Mpi(int size) : size_(size) {}
+  explicit Mpi(const Place& place) : place_(place) {}
+
+  // Intel MPI gives shared memory, which saves it a copy.
+  void* Allocate(size_t size) override {
+    void* memory = nullptr;
+    MPI_Alloc_mem(static_cast<MPI_Aint>(size), MPI_INFO_NULL,
+                  static_cast<void*>(&memory));
+    return memory;
+  }
+  void Free(void* memory) override { MPI_Free_mem(memory); }
 
   absl::Status Barrier() override { return Check(MPI_Barrier(MPI_COMM_WORLD)); }
 
   Runner Bind(const Call& call) override {
-    if (call.dtype != DType::kFloat32 || call.tensors.size() != 1) {
-      return nullptr;
-    }
-    const Buffers& tensor = call.tensors[0];
-    void* const out = tensor.out;
-    const void* const in = tensor.in == out ? MPI_IN_PLACE : tensor.in;
-    const int count = static_cast<int>(tensor.out_count);
-    const int piece = count / size_;
-    switch (call.collective) {
-      case Collective::kAllReduce:
+    if (!call.is_plain()) return nullptr;
+    void* const out = call.outs[0].data();
+    const void* const in =
+        call.ins[0].data() == out ? MPI_IN_PLACE : call.ins[0].data();
+    const int count = static_cast<int>(call.outs[0].numel());
+    const int piece = count / place_.size;
+    switch (call.kind) {
+      case Kind::kAllReduce:
         return [=](int) {
           return Check(MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM,
                                      MPI_COMM_WORLD));
         };
-      case Collective::kReduceScatter:
+      case Kind::kReduceScatter:
         return [=](int) {
           return Check(MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT,
                                                 MPI_SUM, MPI_COMM_WORLD));
         };
-      case Collective::kBroadcast:
+      case Kind::kBroadcast:
         return [=](int root) {
           return Check(MPI_Bcast(out, count, MPI_FLOAT, root, MPI_COMM_WORLD));
         };
-      case Collective::kAllGather:
+      case Kind::kAllGather:
         return [=](int) {
           return Check(MPI_Allgather(in, piece, MPI_FLOAT, out, piece,
                                      MPI_FLOAT, MPI_COMM_WORLD));
         };
-      case Collective::kAllToAll:
+      case Kind::kAllToAll:
         return [=](int) {
           return Check(MPI_Alltoall(in, piece, MPI_FLOAT, out, piece, MPI_FLOAT,
                                     MPI_COMM_WORLD));
         };
+      case Kind::kSendRecv:
+        return [=, rank = place_.rank](int root) {
+          return Check(
+              root == rank
+                  ? MPI_Send(in, count, MPI_FLOAT, 1 - root, 0, MPI_COMM_WORLD)
+                  : MPI_Recv(out, count, MPI_FLOAT, root, 0, MPI_COMM_WORLD,
+                             MPI_STATUS_IGNORE));
+        };
+      default:
+        return nullptr;
     }
-    return nullptr;
   }
 
  private:
-  const int size_;
+  const Place place_;
 };
 
 absl::Status Run(const Place& place) {
   WEFT_RETURN_IF_ERROR(Check(MPI_Init(nullptr, nullptr)));
-  Mpi library(place.size);
+  Mpi library(place);
   WEFT_RETURN_IF_ERROR(ServeCollectives(place, library));
   return Check(MPI_Finalize());
 }

@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "weft/tools/bench/timing.h"
+
 namespace weft::comparison {
 
 // The environment of a worker.
@@ -17,16 +19,11 @@ inline constexpr char kSocketVariable[] = "WEFT_COMPARE_SOCKET";
 inline constexpr char kCoresVariable[] = "WEFT_COMPARE_CORES";  // "0,1"
 inline constexpr char kUnpinnedVariable[] = "WEFT_COMPARE_UNPINNED";
 
+using bench::Sample;  // A worker's answer to an Order.
+
 struct Order {
   int64_t calls = 0;
   char request[248] = {};
-};
-
-// One rank's view of a run of calls, in seconds.
-struct Sample {
-  double start = 0;  // On the monotonic clock, which the ranks share.
-  double end = 0;
-  double cpu = 0;  // Used by the whole process in between.
 };
 
 inline sockaddr_un AbstractAddress(std::string_view name) {

@@ -40,8 +40,7 @@ absl::StatusOr<Findings> RunPyTorch(const Settings& settings) {
                       .contenders = contenders,
                       .peers = 2,
                       .target = {.worst = 3.0}});
-    for (const int64_t bytes : settings.SizesOr(
-             {16, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20})) {
+    for (const int64_t bytes : settings.SizesOr(kUsualSizes)) {
       contest.AddRow(FormatSize(bytes), bytes,
                      Entries(absl::StrCat("all_reduce ", bytes)));
     }

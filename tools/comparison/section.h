@@ -12,22 +12,27 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "weft/tools/comparison/findings.h"
 
 namespace weft::comparison {
+
+inline constexpr int64_t kUsualSizes[] = {16,      1 << 10,  64 << 10,
+                                          1 << 20, 16 << 20, 128 << 20};
 
 struct Settings {
   bool Wants(std::string_view name) const {
     return std::ranges::find(cases, name) != cases.end();
   }
-  std::vector<int64_t> SizesOr(const std::vector<int64_t>& usual) const {
-    return sizes.empty() ? usual : sizes;
+  std::vector<int64_t> SizesOr(absl::Span<const int64_t> usual) const {
+    return sizes.empty() ? std::vector(usual.begin(), usual.end()) : sizes;
   }
   int RoundsOr(int usual) const { return rounds == 0 ? usual : rounds; }
 
   std::vector<std::string> cases;
   std::vector<int64_t> sizes;  // Multiples of 16 bytes.
   int rounds = 0;
+  std::string baseline;  // Another build's weft_worker, or empty.
 
   std::vector<int> cores;  // Rank r runs on cores[r % cores.size()].
   bool unpinned = false;   // Every rank runs on any of them instead.

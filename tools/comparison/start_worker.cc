@@ -15,7 +15,7 @@ namespace {
 
 absl::StatusOr<Sample> Join(const Place& place, std::string_view late) {
   if (late == absl::StrCat(place.rank)) absl::SleepFor(absl::Milliseconds(50));
-  const Stopwatch stopwatch;
+  const bench::Stopwatch stopwatch;
   WEFT_ASSIGN_OR_RETURN(const auto job, Job::FromEnvironment());
   const Sample sample = stopwatch.Stop();
 

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -27,7 +27,16 @@ constexpr absl::Duration kAnswerTimeout = absl::Minutes(5);
 
 // Workers pin themselves, so no launcher binds. Where ranks outnumber cores,
 // each MPI is told to yield while it waits. The rest keeps it on this host.
-Strings MpiEnvironment(Launcher launcher, bool crowded) {
+Strings MpiEnvironment(Launcher launcher, const std::filesystem::path& prefix,
+                       bool crowded) {
+  if (launcher == Launcher::kIntelMpi) {
+    return {absl::StrCat("I_MPI_ROOT=", prefix.string()),
+            "I_MPI_PIN=0",
+            "I_MPI_FABRICS=shm",
+            "I_MPI_HYDRA_BOOTSTRAP=fork",
+            "I_MPI_HYDRA_IFACE=lo",
+            absl::StrCat("I_MPI_THREAD_YIELD=", crowded ? 1 : 0)};
+  }
   if (launcher == Launcher::kMpich) {
     Strings environment = {"UCX_TLS=self,sm", "FI_PROVIDER=tcp",
                            "FI_TCP_IFACE=lo", "HYDRA_IFACE=lo"};
@@ -55,17 +64,17 @@ Strings MpiEnvironment(Launcher launcher, bool crowded) {
   return environment;
 }
 
-absl::StatusOr<Strings> MpiCommand(const Program& program, int ranks,
-                                   const std::string& runfiles) {
+// The folder that an MPI is installed in.
+absl::StatusOr<std::filesystem::path> FindMpi(Launcher launcher,
+                                              const std::string& runfiles) {
+  constexpr const char* kRepositories[] = {"", "openmpi", "mpich", "intel_mpi"};
   const std::string link =
-      absl::StrCat(runfiles, "/../",
-                   program.launcher == Launcher::kMpich ? "mpich" : "openmpi",
+      absl::StrCat(runfiles, "/../", kRepositories[static_cast<int>(launcher)],
                    "/env/bin/mpiexec");
-  char path[PATH_MAX];
-  if (realpath(link.c_str(), path) == nullptr) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("finding ", link));
-  }
-  return Strings{path, "--bind-to", "none", "-n", absl::StrCat(ranks)};
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::canonical(link, error);
+  if (!error) return path.parent_path().parent_path();
+  return absl::ErrnoToStatus(error.value(), absl::StrCat("finding ", link));
 }
 
 absl::StatusOr<FileDescriptor> Listen(std::string_view name) {
@@ -114,24 +123,32 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Start(const Program& program,
   }
 
   std::unique_ptr<Team> team(new Team(program.path));
-  const std::string path = absl::StrCat(settings.runfiles, "/", program.path);
+  const std::string path =
+      std::filesystem::path(settings.runfiles) / program.path;
   if (program.launcher == Launcher::kDirect) {
     WEFT_ASSIGN_OR_RETURN(const std::string store, FreeEndpoint());
     WEFT_ASSIGN_OR_RETURN(const std::string token, NewToken());
     environment.push_back(absl::StrCat("WEFT_STORE=", store));
     environment.push_back(absl::StrCat("WEFT_TOKEN=", token));
     environment.push_back(absl::StrCat("WEFT_WORLD_SIZE=", ranks));
-    environment.emplace_back();
     for (int rank = 0; rank < ranks; ++rank) {
-      environment.back() = absl::StrCat("WEFT_RANK=", rank);
-      WEFT_RETURN_IF_ERROR(team->Spawn({path}, environment));
+      Strings own = environment;
+      own.push_back(absl::StrCat("WEFT_RANK=", rank));
+      if (program.clusters > 1) {
+        own.push_back(
+            absl::StrCat("WEFT_CLUSTER=", rank * program.clusters / ranks));
+      }
+      WEFT_RETURN_IF_ERROR(team->Spawn({path}, own));
     }
   } else {
-    WEFT_ASSIGN_OR_RETURN(Strings command,
-                          MpiCommand(program, ranks, settings.runfiles));
-    command.push_back(path);
-    const Strings more =
-        MpiEnvironment(program.launcher, ranks > std::ssize(settings.cores));
+    WEFT_ASSIGN_OR_RETURN(const std::filesystem::path prefix,
+                          FindMpi(program.launcher, settings.runfiles));
+    Strings command = {prefix / "bin/mpiexec", "-n", absl::StrCat(ranks), path};
+    if (program.launcher != Launcher::kIntelMpi) {
+      command.insert(command.begin() + 1, {"--bind-to", "none"});
+    }
+    const Strings more = MpiEnvironment(program.launcher, prefix,
+                                        ranks > std::ssize(settings.cores));
     environment.insert(environment.end(), more.begin(), more.end());
     WEFT_RETURN_IF_ERROR(team->Spawn(command, environment));
   }

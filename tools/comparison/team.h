@@ -25,12 +25,17 @@ enum class Launcher : uint8_t {
   kDirect,  // With the variables that Job::FromEnvironment() reads.
   kOpenMpi,
   kMpich,
+  kIntelMpi,
 };
 
 struct Program {
-  std::string path;  // From the workspace's root. List it in compare's `data`.
+  auto operator<=>(const Program&) const = default;
+
+  // From the workspace's root, and listed in compare's `data`; or absolute.
+  std::string path;
   Launcher launcher = Launcher::kDirect;
   std::vector<std::string> environment;  // NAME=value
+  int clusters = 1;  // kDirect cuts the ranks into this many equal ones.
 };
 
 class Team {

@@ -1,7 +1,5 @@
 // Weft's collectives, through the public API and with its default settings.
 
-#include <vector>
-
 #include "weft/base/status_macros.h"
 #include "weft/tools/comparison/library.h"
 #include "weft/weft.h"
@@ -17,37 +15,36 @@ class Weft final : public Library {
 
   Runner Bind(const Call& call) override {
     constexpr ReduceOp kSum = ReduceOp::kSum;
-    ins_.clear();
-    outs_.clear();
-    for (const Buffers& tensor : call.tensors) {
-      ins_.push_back(Tensor::Borrow(tensor.in, call.dtype, tensor.in_count));
-      outs_.push_back(Tensor::Borrow(tensor.out, call.dtype, tensor.out_count));
+    if (call.ins.size() > 1) {
+      return [&](int) {
+        return group_.AllReduceList(call.ins, call.outs, kSum).Wait();
+      };
     }
-    if (ins_.size() > 1) {
-      return
-          [&](int) { return group_.AllReduceList(ins_, outs_, kSum).Wait(); };
-    }
-    const Tensor& in = ins_[0];
-    const Tensor& out = outs_[0];
-    switch (call.collective) {
-      case Collective::kAllReduce:
+    const Tensor& in = call.ins[0];
+    const Tensor& out = call.outs[0];
+    switch (call.kind) {
+      case Kind::kAllReduce:
         return [&](int) { return group_.AllReduce(in, out, kSum).Wait(); };
-      case Collective::kReduceScatter:
+      case Kind::kReduceScatter:
         return [&](int) { return group_.ReduceScatter(in, out, kSum).Wait(); };
-      case Collective::kBroadcast:
+      case Kind::kBroadcast:
         return [&](int root) { return group_.Broadcast(out, root).Wait(); };
-      case Collective::kAllGather:
+      case Kind::kAllGather:
         return [&](int) { return group_.AllGather(in, out).Wait(); };
-      case Collective::kAllToAll:
+      case Kind::kAllToAll:
         return [&](int) { return group_.AllToAll(in, out).Wait(); };
+      case Kind::kSendRecv:
+        return [&, rank = group_.rank()](int root) {
+          return root == rank ? group_.Send(in, 1 - root).Wait()
+                              : group_.Recv(out, root).Wait();
+        };
+      default:
+        return nullptr;
     }
-    return nullptr;
   }
 
  private:
   ProcessGroup& group_;
-  std::vector<Tensor> ins_;
-  std::vector<Tensor> outs_;
 };
 
 absl::Status Run(const Place& place) {

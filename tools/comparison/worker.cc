@@ -7,23 +7,16 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <ctime>
 #include <initializer_list>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "weft/base/file_descriptor.h"
+#include "weft/base/status_macros.h"
 
 namespace weft::comparison {
 namespace {
-
-double Seconds(clockid_t clock) {
-  timespec time = {};
-  clock_gettime(clock, &time);
-  return static_cast<double>(time.tv_sec) +
-         1e-9 * static_cast<double>(time.tv_nsec);
-}
 
 // The first of the variables that holds a number, or -1.
 int NumberIn(std::initializer_list<const char*> variables) {
@@ -99,17 +92,6 @@ absl::Status Serve(Answer answer) {
       return absl::ErrnoToStatus(errno, "answering compare");
     }
   }
-}
-
-// The process's clock takes a system call, so it is read outside the other.
-Stopwatch::Stopwatch() {
-  begun_.cpu = Seconds(CLOCK_PROCESS_CPUTIME_ID);
-  begun_.start = Seconds(CLOCK_MONOTONIC);
-}
-
-Sample Stopwatch::Stop() const {
-  return {begun_.start, Seconds(CLOCK_MONOTONIC),
-          Seconds(CLOCK_PROCESS_CPUTIME_ID) - begun_.cpu};
 }
 
 }  // namespace weft::comparison

@@ -21,10 +21,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/base/status_macros.h"
+#include "weft/tools/bench/timing.h"
 #include "weft/tools/comparison/protocol.h"
 
 namespace weft::comparison {
+
+using bench::Time;
 
 struct Place {
   int rank = 0;
@@ -41,28 +43,6 @@ using Answer = absl::FunctionRef<absl::StatusOr<Sample>(
 // Answers requests until the team is dismissed. Every rank gets the same ones.
 // An answer that is an error is printed, and ends the process.
 absl::Status Serve(Answer answer);
-
-class Stopwatch {
- public:
-  Stopwatch();
-  Sample Stop() const;
-
- private:
-  Sample begun_;
-};
-
-// Times `calls` calls between barriers. The first barrier may wake ranks at
-// different times, and the last keeps a rank that is done off the cores.
-template <typename Barrier, typename Call>
-absl::StatusOr<Sample> Time(int64_t calls, Barrier barrier, Call call) {
-  WEFT_RETURN_IF_ERROR(barrier());
-  WEFT_RETURN_IF_ERROR(barrier());
-  const Stopwatch stopwatch;
-  for (int64_t i = 0; i < calls; ++i) WEFT_RETURN_IF_ERROR(call());
-  const Sample sample = stopwatch.Stop();
-  WEFT_RETURN_IF_ERROR(barrier());
-  return sample;
-}
 
 }  // namespace weft::comparison
 
