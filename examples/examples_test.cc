@@ -71,8 +71,7 @@ TEST(TrainTest, GoesOnWithoutAKilledRankAndStillMatchesOneProcess) {
                                            " .* has died\n  3 ranks go on")));
   }
   TestProcess run({"examples/train", "--kill-rank=4"});
-  EXPECT_EQ(run.Wait(), 1);
-  EXPECT_THAT(run.err(), HasSubstr("not one of 4"));
+  run.ExpectExit(1, "not one of 4");
 }
 
 TEST(TrainTest, FindsAFileFromWhereBazelRunWasTyped) {

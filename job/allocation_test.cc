@@ -1,22 +1,10 @@
 // A blocking call over shared memory allocates nothing once its buffers exist.
 
-#include <cstdlib>
-#include <new>
 #include <vector>
 
 #include "weft/base/testing.h"
+#include "weft/testing/harness/allocations.h"
 #include "weft/testing/harness/launch.h"
-
-namespace {
-thread_local int allocations = 0;
-}  // namespace
-
-void* operator new(size_t size) {
-  ++allocations;
-  return std::malloc(size);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
 namespace weft::testing {
 namespace {

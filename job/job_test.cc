@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <barrier>
-#include <filesystem>
 #include <functional>
 #include <latch>
 #include <thread>
@@ -21,7 +20,8 @@
 #include "weft/store/tcp_store_server.h"
 #include "weft/testing/conformance/trial.h"
 #include "weft/testing/harness/launch.h"
-#include "weft/testing/harness/test_process.h"
+#include "weft/testing/harness/resources.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -235,16 +235,12 @@ TEST(Job, ARelayServesJobsAtOnceAndAfterAFailedStartAndKeepsNothing) {
                   options.world_size = 3;
                   options.timeout = absl::Milliseconds(500);
                 });
-  {
-    std::vector<std::jthread> jobs(4);
-    for (int job = 0; job < 4; ++job) {
-      jobs[job] =
-          std::jthread(AsThreads, Threads("abb"), [&, job](JobOptions options) {
-            use_relay(options, job);
-            JoinAndSum(options, job + 1);
-          });
-    }
-  }
+  OnThreads(4, [&](int job) {
+    AsThreads(Threads("abb"), [&](JobOptions options) {
+      use_relay(options, job);
+      JoinAndSum(options, job + 1);
+    });
+  });
   const auto store =
       TcpStore::Connect({relay->endpoint(), "test token"}).value();
   EXPECT_TRUE(Eventually([&] { return store->Count("").value() == 0; }));
@@ -311,11 +307,8 @@ TEST_P(Churn, GroupsComeAndGoWithNoGrowthInKeysDescriptorsOrThreads) {
             {layout.relay ? *options.relay : *options.store, options.token})
             .value();
     const auto census = [&] {
-      const auto entries = [](const char* folder) {
-        return std::distance(std::filesystem::directory_iterator(folder), {});
-      };
-      return std::tuple(store->Count("").value(), entries("/proc/self/fd"),
-                        entries("/proc/self/task"));
+      return std::tuple(store->Count("").value(), CountDescriptors(),
+                        CountThreads());
     };
     const auto churn = [&](int groups) {
       for (int i = 0; i < groups; ++i) {

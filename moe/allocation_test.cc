@@ -1,36 +1,14 @@
 // A steady loop allocates nothing large, though its routing changes.
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <cstring>
-#include <new>
 #include <random>
 #include <vector>
 
 #include "weft/base/testing.h"
 #include "weft/moe/dispatcher.h"
+#include "weft/testing/harness/allocations.h"
 #include "weft/testing/harness/launch.h"
-
-namespace {
-thread_local size_t largest = 0;
-}  // namespace
-
-void* operator new(size_t size) {
-  largest = std::max(largest, size);
-  return std::malloc(size);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-
-// Host tensors come from here.
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" int posix_memalign(void** out, size_t alignment,
-                              size_t size) noexcept {
-  largest = std::max(largest, size);
-  *out = std::aligned_alloc(alignment, (size / alignment + 1) * alignment);
-  return *out == nullptr ? ENOMEM : 0;
-}
 
 namespace weft::testing {
 namespace {
@@ -54,7 +32,7 @@ TEST(Dispatcher, ASteadyLoopAllocatesNothingLarge) {
     for (int step = 0; step < 12; ++step) {
       std::ranges::generate(*ids.AsSpan<int32_t>(),
                             [&] { return random() % 16; });
-      largest = 0;
+      largest_allocation = 0;
       ASSERT_OK_AND_ASSIGN(const moe::Dispatched in,
                            dispatcher.Dispatch(tokens, ids, {.count = 16}));
       ASSERT_OK_AND_ASSIGN(const Tensor sums,
@@ -64,9 +42,10 @@ TEST(Dispatcher, ASteadyLoopAllocatesNothingLarge) {
           dispatcher.CombineBackward(sums, in.rows, weights, in.plan));
       ASSERT_OK(dispatcher.DispatchBackward(gradients.expert_outputs, in.plan));
       if (step == 0) {
-        EXPECT_GT(largest, tokens.nbytes());
+        EXPECT_GT(largest_allocation, tokens.nbytes());
       } else if (step > 2) {
-        EXPECT_LT(largest, tokens.nbytes() / 16) << "in step " << step;
+        EXPECT_LT(largest_allocation, tokens.nbytes() / 16)
+            << "in step " << step;
       }
     }
   });

@@ -6,10 +6,7 @@
 #include <linux/filter.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,6 +32,8 @@
 #include "weft/net/frame.h"
 #include "weft/net/handshake.h"
 #include "weft/net/test_sockets.h"
+#include "weft/testing/harness/process.h"
+#include "weft/testing/harness/resources.h"
 
 namespace weft::net {
 namespace {
@@ -396,35 +395,22 @@ TEST(Socket, ProbesForNoLessThanItsTimeout) {
 class FewDescriptors : public ::testing::Test {
  protected:
   void SetUp() override {
-    getrlimit(RLIMIT_NOFILE, &limit_);
 #ifdef __SANITIZE_ADDRESS__
     GTEST_SKIP() << "UBSan needs descriptors of its own";
 #endif
   }
-  void TearDown() override { setrlimit(RLIMIT_NOFILE, &limit_); }
-
-  void AllowOnly(rlim_t count) const {
-    const rlimit lower = {.rlim_cur = count, .rlim_max = limit_.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &lower);
-  }
-
- private:
-  rlimit limit_ = {};
 };
 
 TEST_F(FewDescriptors, AServerSaysSoAndServesThoseItHas) {
   const testing::ReservedPort port;
-  const pid_t child = fork();
-  ASSERT_GE(child, 0);
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    AllowOnly(32);
+  const testing::Process child = testing::Process::Fork([&] {
+    const testing::DescriptorLimit limit(32);
     const auto server = Start({.endpoint = port.endpoint(),
                                .token = kToken,
                                .handshake_timeout = absl::InfiniteDuration()});
     while (server.ok()) pause();
-    _exit(1);
-  }
+    return 1;
+  });
   std::vector<std::unique_ptr<Connection>> clients;
   ASSERT_OK_AND_ASSIGN(clients.emplace_back(), Open(port.endpoint()));
   // Strangers take every descriptor, and have to give way.
@@ -440,7 +426,7 @@ TEST_F(FewDescriptors, AServerSaysSoAndServesThoseItHas) {
   for (const auto& client : clients) ExpectEcho(*client);
 
   clockid_t clock = 0;
-  ASSERT_EQ(clock_getcpuclockid(child, &clock), 0);
+  ASSERT_EQ(clock_getcpuclockid(child.pid(), &clock), 0);
   const auto busy = [clock] {
     timespec time = {};
     clock_gettime(clock, &time);
@@ -459,13 +445,11 @@ TEST_F(FewDescriptors, AServerSaysSoAndServesThoseItHas) {
     next = Open(port.endpoint());
   }
   EXPECT_OK(next);
-  kill(child, SIGKILL);
-  waitpid(child, nullptr, 0);
 }
 
 TEST_F(FewDescriptors, AClientNamesItsLimitAtOnce) {
   ASSERT_OK_AND_ASSIGN(const auto server, Start());
-  AllowOnly(3);
+  const testing::DescriptorLimit limit(3);
   const auto exhausted = FailsWith(
       StatusCode::kResourceExhausted,
       "this process has used up its 3 file descriptors; raise its `ulimit -n`");

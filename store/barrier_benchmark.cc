@@ -2,10 +2,8 @@
 // thread with a connection of its own. The server is another process, so that
 // its time and memory can be told from theirs.
 
-#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -26,6 +24,8 @@
 #include "weft/base/status_macros.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
+#include "weft/testing/harness/process.h"
+#include "weft/testing/harness/resources.h"
 
 namespace weft {
 namespace {
@@ -33,14 +33,7 @@ namespace {
 constexpr char kToken[] = "secret";
 constexpr absl::Duration kTimeout = absl::Minutes(2);
 
-double HeapBytes() {
-#if __GLIBC_PREREQ(2, 33)
-  const auto heap = mallinfo2();
-#else
-  const auto heap = mallinfo();
-#endif
-  return static_cast<double>(heap.uordblks + heap.hblkhd);
-}
+double HeapBytes() { return static_cast<double>(testing::HeapBytes()); }
 
 struct ServerState {
   uint16_t port = 0;
@@ -49,7 +42,7 @@ struct ServerState {
 };
 
 // Serves, and answers each byte from `control` with its state.
-[[noreturn]] void Serve(int control) {
+int Serve(int control) {
   const auto server = TcpStoreServer::Start({.token = kToken});
   for (char byte = 0; server.ok() && read(control, &byte, 1) == 1;) {
     const ServerState state = {
@@ -57,7 +50,7 @@ struct ServerState {
         static_cast<double>(std::clock()) / CLOCKS_PER_SEC};
     send(control, &state, sizeof(state), MSG_NOSIGNAL);
   }
-  _exit(0);
+  return 0;
 }
 
 absl::StatusOr<ServerState> Ask(int control) {
@@ -132,15 +125,13 @@ absl::Status MeasureWithNewServer(benchmark::State& state) {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) {
     return absl::ErrnoToStatus(errno, "socketpair");
   }
-  const pid_t server = fork();
-  if (server == 0) {
+  const testing::Process server = testing::Process::Fork([&] {
     close(ends[0]);
-    Serve(ends[1]);
-  }
+    return Serve(ends[1]);
+  });
   close(ends[1]);
   absl::Status status = Measure(state, ends[0]);
   close(ends[0]);
-  if (server > 0) waitpid(server, nullptr, 0);
   return status;
 }
 

@@ -24,6 +24,7 @@
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
 #include "weft/store/test_recorder.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft {
 namespace {
@@ -157,21 +158,17 @@ TEST_P(Conformance, RacingChangesAreAtomicAndSeenInOneOrder) {
   Recorder recorder;
   ASSERT_OK_AND_ASSIGN(const auto watch, other->Watch("n", recorder.watcher()));
   std::atomic<int> wins = 0;
-  std::vector<std::thread> threads;
-  threads.reserve(kThreads);
-  for (int t = 0; t < kThreads; ++t) {
-    threads.emplace_back([&, store = t % 2 ? store_.get() : other.get()] {
-      for (int i = 0; i < kRounds; ++i) {
-        EXPECT_OK(store->Add("n", 1));
-        wins += store
-                    ->CompareAndSet(absl::StrCat("lock", i), std::nullopt, "",
-                                    Lifetime::kStore)
-                    .value()
-                    .swapped;
-      }
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
+  testing::OnThreads(kThreads, [&](int thread) {
+    Store* const store = thread % 2 ? store_.get() : other.get();
+    for (int i = 0; i < kRounds; ++i) {
+      EXPECT_OK(store->Add("n", 1));
+      wins += store
+                  ->CompareAndSet(absl::StrCat("lock", i), std::nullopt, "",
+                                  Lifetime::kStore)
+                  .value()
+                  .swapped;
+    }
+  });
   EXPECT_EQ(wins, kRounds);
   for (int i = 1; i <= kThreads * kRounds; ++i) {
     ASSERT_EQ(recorder.Next(), absl::StrCat("n=", i));

@@ -5,7 +5,6 @@
 #include "weft/store/tcp_store.h"
 
 #include <pthread.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -28,6 +27,7 @@
 #include "weft/store/protocol.h"
 #include "weft/store/tcp_store_server.h"
 #include "weft/store/test_recorder.h"
+#include "weft/testing/harness/process.h"
 
 namespace weft {
 namespace {
@@ -71,19 +71,11 @@ class TcpStoreTest : public ::testing::Test {
 };
 
 // Runs `body` in a child process, which exits with 0 if it returns true.
-pid_t Fork(const std::function<bool()>& body) {
+testing::Process Fork(const std::function<bool()>& body) {
   // Lets the other threads go idle: AddressSanitizer's allocator, unlike
   // libc's, stays locked in the child if it was in use at the fork.
   absl::SleepFor(kMoment);
-  const pid_t child = fork();
-  if (child == 0) _exit(body() ? 0 : 1);
-  return child;
-}
-
-int Reap(pid_t child) {
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
+  return testing::Process::Fork([&] { return body() ? 0 : 1; });
 }
 
 TEST_F(TcpStoreTest, KnowsItsAddressAndChecksTheToken) {
@@ -114,21 +106,22 @@ TEST_F(TcpStoreTest, AKilledClientLosesItsKeysThoughItsChildLives) {
   // The grandchild, a data loader, lives until this pipe closes.
   int lifeline[2];
   ASSERT_EQ(pipe(lifeline), 0);
-  const pid_t rank = Fork([&] {
+  testing::Process rank = Fork([&] {
     close(lifeline[1]);
     char byte = 0;
     const std::unique_ptr<TcpStore> store = Connect(endpoint_);
-    Fork([&] { return read(lifeline[0], &byte, 1) == 0; });
+    // Fork's child would die with the rank.
+    absl::SleepFor(kMoment);
+    if (fork() == 0) _exit(read(lifeline[0], &byte, 1) == 0 ? 0 : 1);
     return store->Set("alive", "1", Lifetime::kConnection).ok() &&
            store->Wait({"never"}, kTestTimeout).ok();
   });
-  ASSERT_GT(rank, 0);
   ASSERT_OK_AND_ASSIGN(const auto watch,
                        store_->Watch("", recorder_.watcher()));
   EXPECT_EQ(recorder_.Next(), "alive=1");
-  kill(rank, SIGKILL);
+  rank.Signal(SIGKILL);
   EXPECT_EQ(recorder_.Next(), "alive deleted");
-  EXPECT_EQ(WTERMSIG(Reap(rank)), SIGKILL);
+  EXPECT_EQ(rank.Wait(), -SIGKILL);
   EXPECT_OK(store_->Set("never", "for a wait that is gone"));
   close(lifeline[0]);
   close(lifeline[1]);
@@ -138,7 +131,7 @@ TEST_F(TcpStoreTest, AForkedChildDisturbsNothing) {
   ASSERT_OK(store_->Set("alive", "1", Lifetime::kConnection));
   ASSERT_OK_AND_ASSIGN(auto watch, store_->Watch("", recorder_.watcher()));
   EXPECT_EQ(recorder_.Next(), "alive=1");
-  const pid_t child = Fork([&] {
+  testing::Process child = Fork([&] {
     const absl::Status status = store_->Set("from the child", "");
     store_->Close();
     watch.reset();
@@ -146,8 +139,7 @@ TEST_F(TcpStoreTest, AForkedChildDisturbsNothing) {
     server_.reset();
     return absl::IsFailedPrecondition(status);
   });
-  ASSERT_GT(child, 0);
-  EXPECT_EQ(Reap(child), 0);
+  EXPECT_EQ(child.Wait(), 0);
   ASSERT_OK(Connect(endpoint_)->Set("after", "2"));
   EXPECT_EQ(recorder_.Next(), "after=2");
 }

@@ -1,30 +1,16 @@
-// What a small collective does with tensors must stay off the heap. This is a
-// program of its own because it replaces operator new.
-
-#include <cstdlib>
-#include <new>
+// What a small collective does with tensors must stay off the heap.
 
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
 #include "weft/tensor/copy.h"
 #include "weft/tensor/reduce.h"
 #include "weft/tensor/tensor.h"
-
-namespace {
-thread_local int allocations = 0;
-}  // namespace
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  return std::malloc(bytes);
-}
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*bytes*/) noexcept {
-  std::free(block);
-}
+#include "weft/testing/harness/allocations.h"
 
 namespace weft {
 namespace {
+
+using testing::allocations;
 
 TEST(AllocationTest, OnlyEmptyAllocates) {
   const int at_first = allocations;

@@ -85,16 +85,14 @@ class Faults : public lab::Fixture,
   }
 
   bool AllRun() {
-    return Eventually([&] {
-      return std::ranges::all_of(ranks_, [](const TestProcess* rank) {
-        return absl::StrContains(rank->out(), "running");
-      });
+    return std::ranges::all_of(ranks_, [](const TestProcess* rank) {
+      return rank->AwaitOut("running");
     });
   }
 
   void ExpectFails(int rank, const std::string& pattern) {
-    EXPECT_EQ(ranks_[rank]->Wait(), 1) << "rank " << rank;
-    EXPECT_THAT(ranks_[rank]->err(), ContainsRegex(pattern)) << "rank " << rank;
+    SCOPED_TRACE(absl::StrCat("rank ", rank));
+    ranks_[rank]->ExpectExit(1, pattern);
   }
 
   // Asks the doctor until it says `verdict`, and returns all that it said.
@@ -160,7 +158,7 @@ TEST_P(CutLinks, ALinkThatOnlyTheDataTakesIsBlamedAndNoRank) {
 TEST_P(Faults, ALostStoreOrRelayIsReportedAsSuch) {
   StartRanks({kRank, "1h"});
   ASSERT_TRUE(AllRun());
-  kill(relay_->pid(), SIGKILL);
+  relay_->Signal(SIGKILL);
   for (int rank = 0; rank < 4; ++rank)
     ExpectFails(rank, "lost the (store|relay) at 10.9.9.9:4000");
 }
@@ -168,7 +166,7 @@ TEST_P(Faults, ALostStoreOrRelayIsReportedAsSuch) {
 TEST_P(Faults, CtrlCOnOneRankEndsTheOthersInACollective) {
   StartRanks({kRank, "1h"});
   ASSERT_TRUE(AllRun());
-  kill(ranks_[0]->pid(), SIGINT);
+  ranks_[0]->Signal(SIGINT);
   EXPECT_EQ(ranks_[0]->Wait(), -SIGINT);
   for (const int rank : {1, 2, 3}) ExpectFails(rank, "rank 0 .* has died");
 }
@@ -176,7 +174,7 @@ TEST_P(Faults, CtrlCOnOneRankEndsTheOthersInACollective) {
 TEST_P(Faults, CtrlCOnOneRankEndsTheOthersInTheRendezvous) {
   StartRanks({kRank, "1h"}, /*count=*/3);
   Consult({"--store", kHub}, "Held up by rank 3:", 3);
-  kill(ranks_[0]->pid(), SIGINT);
+  ranks_[0]->Signal(SIGINT);
   EXPECT_EQ(ranks_[0]->Wait(), -SIGINT);
   for (const int rank : {1, 2}) ExpectFails(rank, "rank 0 .*has died");
 }
@@ -187,9 +185,9 @@ TEST_P(Faults, ASmallDevShmIsEnoughAndKilledRanksLeaveNothingThere) {
   StartRanks({kRank, "1h"});
   ASSERT_TRUE(AllRun());
   Consult({"--store", kHub}, "all_reduce #", 0);
-  for (const TestProcess* rank : ranks_) kill(rank->pid(), SIGSTOP);
+  for (const TestProcess* rank : ranks_) rank->Signal(SIGSTOP);
   for (TestProcess* rank : ranks_) {
-    kill(rank->pid(), SIGKILL);
+    rank->Signal(SIGKILL);
     EXPECT_EQ(rank->Wait(), -SIGKILL);
   }
   EXPECT_TRUE(std::filesystem::is_empty("/dev/shm"));
@@ -207,7 +205,7 @@ TEST_P(Doctor, NamesARankThatIdlesOrIsStopped) {
               ContainsRegex("rank 2 .* is alive and last finished barrier #1"));
 
   Consult({"--store", kHub}, "--job takes its WEFT_JOB", 1);
-  kill(ranks_[2]->pid(), SIGSTOP);
+  ranks_[2]->Signal(SIGSTOP);
   Consult({"--store", kHub, "--job", " night run"}, "does not respond", 3);
 }
 
@@ -230,8 +228,7 @@ TEST_P(Doctor, MeasuresTheLinkThatThereIs) {
 
 TEST(KeepGoingTest, EndsThoughARankIsStuckForGood) {
   TestProcess run({"tools/weft_run", "-n3", "--keep-going", kRank, "2s", "1"});
-  EXPECT_EQ(run.Wait(), 0) << run.err();
-  EXPECT_THAT(run.err(), HasSubstr("the others have given up on rank 1"));
+  run.ExpectExit(0, "the others have given up on rank 1");
 }
 
 TEST(DoctorTest, AloneDescribesTheHost) {

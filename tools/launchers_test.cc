@@ -3,13 +3,11 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <fstream>
 #include <list>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
 #include "weft/net/test_sockets.h"
@@ -75,20 +73,15 @@ Words Script(Words flags, const std::string& script) {
   return flags;
 }
 
-bool HasPrinted(const TestProcess& run, const char* text) {
-  return testing::Eventually(
-      [&] { return absl::StrContains(run.out(), text); });
-}
-
 // The three stay in the job, stopped, so only the launcher can end the wait.
 TEST(Launchers, WeftRunEndsARankThatWaitsInAGatherForThreeThatFailed) {
-  const std::string gate = testing::NewTempPath();
-  TestProcess run(Script(
-      {"--grace", "100ms"},
-      absl::StrCat("[ $WEFT_RANK = 0 ] && exec $gather; $gather & until [ -e ",
-                   gate, " ]; do sleep 0.02; done; kill -STOP $!; exit 5")));
-  ASSERT_TRUE(HasPrinted(run, "# backend"));
-  std::ofstream(gate).flush();
+  const testing::GateFile gate;
+  TestProcess run(
+      Script({"--grace", "100ms"},
+             absl::StrCat("[ $WEFT_RANK = 0 ] && exec $gather; $gather & ",
+                          gate.Await(), "kill -STOP $!; exit 5")));
+  ASSERT_TRUE(run.AwaitOut("# backend"));
+  gate.Open();
   EXPECT_EQ(run.Wait(), 5);
   EXPECT_THAT(testing::Lines(run.err()).back(),
               ::testing::ContainsRegex("rank [123] .* exited with code 5"));
@@ -101,24 +94,23 @@ TEST(Launchers, CtrlCEndsWeftRunDuringRendezvousOrACollective) {
                   "late"),
         std::pair("exec $gather", "# backend")}) {
     TestProcess run(Script({"--restarts", "3"}, script));
-    ASSERT_TRUE(HasPrinted(run, sign));
-    kill(run.pid(), SIGINT);
+    ASSERT_TRUE(run.AwaitOut(sign));
+    run.Signal(SIGINT);
     EXPECT_EQ(run.Wait(), 128 + SIGINT);
     EXPECT_THAT(run.err(), ::testing::Not(HasSubstr("restart")));
   }
 }
 
 TEST(Launchers, WeftRunRestartsAJobThatWasKilledInACollective) {
-  const std::string gate = testing::NewTempPath();
+  const testing::GateFile gate;
   TestProcess run(Script(
       {"--restarts", "1", "--relay", "--clusters", "2,2"},
       absl::StrCat("[ $WEFT_ATTEMPT = 1 ] && exec tools/weft_bench -e 1K; "
-                   "[ $WEFT_RANK = 2 ] || exec $gather; $gather & until [ -e ",
-                   gate, " ]; do sleep 0.02; done; kill -KILL $! $$")));
-  ASSERT_TRUE(HasPrinted(run, "# backend"));
-  std::ofstream(gate).flush();
-  EXPECT_EQ(run.Wait(), 0) << run.err();
-  EXPECT_THAT(run.err(), HasSubstr("restart 1 of 1"));
+                   "[ $WEFT_RANK = 2 ] || exec $gather; $gather & ",
+                   gate.Await(), "kill -KILL $! $$")));
+  ASSERT_TRUE(run.AwaitOut("# backend"));
+  gate.Open();
+  run.ExpectExit(0, "restart 1 of 1");
 }
 
 TEST(Launchers, MpiexecNeedsNoSettings) {

@@ -8,7 +8,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -149,13 +148,9 @@ class TwoHosts : public lab::Fixture {
       WEFT_RETURN_IF_ERROR(job->world().Barrier().Wait());
       return job->meeting_point();
     };
-    std::vector<std::jthread> threads;
-    for (int rank = 0; rank < 4; ++rank) {
-      EXPECT_OK(hosts_[rank / 2].Visit([&] {
-        threads.emplace_back([&, rank] { results[rank] = join(rank); });
-      }));
-    }
-    threads.clear();
+    testing::OnThreads(4, [&](int rank) {
+      EXPECT_OK(hosts_[rank / 2].Visit([&] { results[rank] = join(rank); }));
+    });
     Job::WaitForStores();
     return results;
   }
@@ -241,9 +236,7 @@ TEST_F(TwoHosts, ThoseWhoServeWaitForTheirOwnNameToResolve) {
         &StartRank(hosts_[rank], rank, 2,
                    {"WEFT_STORE=zero.test:4001", "examples/hello"}));
   }
-  EXPECT_EQ(hasty.Wait(), 1);
-  EXPECT_THAT(hasty.err(),
-              ContainsRegex("DEADLINE_EXCEEDED.*cannot resolve \"zero.test\""));
+  hasty.ExpectExit(1, "DEADLINE_EXCEEDED.*cannot resolve \"zero.test\"");
   std::ofstream(names, std::ios::app) << "10.1.0.1 zero.test\n";
   for (TestProcess* process : waiting)
     EXPECT_EQ(process->Wait(), 0) << process->err();

@@ -1,5 +1,4 @@
 #include <csignal>
-#include <fstream>
 #include <list>
 #include <string>
 #include <thread>
@@ -12,6 +11,7 @@
 #include "weft/base/wire.h"
 #include "weft/net/connection.h"
 #include "weft/process_group/link/protocol.h"
+#include "weft/testing/harness/resources.h"
 #include "weft/testing/harness/test_process.h"
 
 namespace weft {
@@ -53,22 +53,13 @@ class WeftRelayTest : public ::testing::Test {
     }
     EXPECT_TRUE(
         testing::Eventually([&] { return !ranks.front().out().empty(); }));
-    kill(relay_.pid(), signal);
+    relay_.Signal(signal);
     for (TestProcess& rank : ranks) {
       EXPECT_EQ(rank.Wait(), 1);
       EXPECT_THAT(rank.err(),
                   HasSubstr("lost the relay at " + endpoint_.ToString()));
     }
     return relay_.Wait();
-  }
-
-  int64_t PeakKibibytes() {
-    std::ifstream status(absl::StrCat("/proc/", relay_.pid(), "/status"));
-    for (std::string word; status >> word && word != "VmHWM:";) {
-    }
-    int64_t peak = 0;
-    EXPECT_TRUE(status >> peak);
-    return peak;
   }
 
   TestProcess relay_{
@@ -99,8 +90,9 @@ TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
     frame.Raw(5);
     ASSERT_EQ(frame.U32(), i);
   }
-  EXPECT_LT(PeakKibibytes(), 64 << 10);
-  RecordProperty("peak_kib", PeakKibibytes());
+  const int64_t peak = testing::PeakResidentBytes(relay_.pid());
+  EXPECT_LT(peak, 64 << 20);
+  RecordProperty("peak_kib", peak >> 10);
 }
 
 TEST_F(WeftRelayTest, StopsCleanlyOnSigterm) {
@@ -113,12 +105,10 @@ TEST_F(WeftRelayTest, IsReportedIfKilled) {
 
 TEST(WeftRelay, NeedsAnAddressAndAToken) {
   TestProcess no_address({"WEFT_TOKEN=secret", "tools/weft_relay"});
-  EXPECT_EQ(no_address.Wait(), 2);
-  EXPECT_THAT(no_address.err(), HasSubstr("--listen"));
+  no_address.ExpectExit(2, "--listen");
   TestProcess no_token(
       {"WEFT_TOKEN= ", "tools/weft_relay", "--listen", "127.0.0.1:0"});
-  EXPECT_EQ(no_token.Wait(), 2);
-  EXPECT_THAT(no_token.err(), HasSubstr("WEFT_TOKEN"));
+  no_token.ExpectExit(2, "WEFT_TOKEN");
 }
 
 TEST(WeftRun, ServesARelay) {

@@ -177,7 +177,7 @@ TEST_P(Moe, WideRowsMatchTheDenseLayer) {
 // On one host these take several rounds, of which the ranks have unequal
 // shares.
 TEST_P(Moe, ManyRowsMatchTheDenseLayer) {
-  if (GetParam().layout.clusters != "aaa") GTEST_SKIP();
+  if (GetParam().clusters != "aaa") GTEST_SKIP();
   Run([](Seat& seat) {
     moe::Dispatcher dispatcher(seat.world);
     std::mt19937 random(5);
@@ -190,7 +190,7 @@ TEST_P(Moe, ManyRowsMatchTheDenseLayer) {
 
 // Values whose partial sums bfloat16 holds, so that both ways are exact.
 TEST_P(Moe, ManyRowsMayHaveNarrowPartials) {
-  if (GetParam().layout.clusters != "aaa") GTEST_SKIP();
+  if (GetParam().clusters != "aaa") GTEST_SKIP();
   Run([](Seat& seat) {
     constexpr int64_t kHidden = 7168;
     const int64_t count = int64_t{80} * seat.rank;

@@ -21,7 +21,7 @@ constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 
 // Between the first rank and the last, so across clusters if there are any.
 TEST_P(Moe, ExchangeGivesPaddlesDocumentedResults) {
-  if (GetParam().layout.size() < 2) GTEST_SKIP() << "it takes two ranks";
+  if (GetParam().size() < 2) GTEST_SKIP() << "it takes two ranks";
   Run([](Seat& seat) {
     ASSERT_OK_AND_ASSIGN(const std::shared_ptr<ProcessGroup> pair,
                          seat.job.NewGroup("pair", {0, seat.size - 1}));

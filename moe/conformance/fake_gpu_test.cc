@@ -26,35 +26,35 @@ namespace {
 using enum DType;
 using ::testing::ElementsAre;
 
-const Setting kNccl = {WithFakeGpus({"Nccl", AsThreads, "aaa"}, "012")};
-const Setting kStaged = {
-    WithFakeGpus({"StagedBesideAHost", AsProcesses, "aaa"}, "0-0")};
-const Setting kClusters = {
-    WithFakeGpus({"NcclInClusters", AsProcesses, "abacb"}, "301-2")};
+const Layout kNccl = WithFakeGpus({"Nccl", AsThreads, "aaa"}, "012");
+const Layout kStaged =
+    WithFakeGpus({"StagedBesideAHost", AsProcesses, "aaa"}, "0-0");
+const Layout kClusters =
+    WithFakeGpus({"NcclInClusters", AsProcesses, "abacb"}, "301-2");
 // Weft has no kernels for AMD's GPUs.
-const Setting kNoKernels = {{.name = "NoKernels",
-                             .launch = AsProcesses,
-                             .clusters = "aab",
-                             .vendor = [](int /*rank*/) {
-                               return std::make_shared<ccl::RuntimeVendor>(
-                                   hip::Devices(),
-                                   [] { return nccl::LoadRccl(""); });
-                             }}};
-const Setting kPair = {{.name = "Nccl",
-                        .launch = AsProcesses,
-                        .clusters = "aa",
-                        .vendor = [](int /*rank*/) {
-                          return std::make_shared<fake::Nvidia>(
-                              std::vector{0, 1});
-                        }}};
+const Layout kNoKernels = {.name = "NoKernels",
+                           .launch = AsProcesses,
+                           .clusters = "aab",
+                           .vendor = [](int /*rank*/) {
+                             return std::make_shared<ccl::RuntimeVendor>(
+                                 hip::Devices(),
+                                 [] { return nccl::LoadRccl(""); });
+                           }};
+const Layout kPair = {
+    .name = "Nccl",
+    .launch = AsProcesses,
+    .clusters = "aa",
+    .vendor = [](int /*rank*/) {
+      return std::make_shared<fake::Nvidia>(std::vector{0, 1});
+    }};
 
-WEFT_MOE_SUITE(Moe, kNccl, kStaged, kClusters, kNoKernels);
-WEFT_MOE_SUITE(MoeErrors, kNccl, kNoKernels);
-WEFT_MOE_SUITE(MoeRings, kPair);
-WEFT_MOE_SUITE(MoeLocalRings, kPair);
+WEFT_CONFORMANCE_SUITE(Moe, kNccl, kStaged, kClusters, kNoKernels);
+WEFT_CONFORMANCE_SUITE(MoeErrors, kNccl, kNoKernels);
+WEFT_CONFORMANCE_SUITE(MoeRings, kPair);
+WEFT_CONFORMANCE_SUITE(MoeLocalRings, kPair);
 
 class OnDevice : public MoeTest {};
-WEFT_MOE_SUITE(OnDevice, kNccl);
+WEFT_CONFORMANCE_SUITE(OnDevice, kNccl);
 
 // Counts the host's waits for a stream.
 class WatchedStream final : public Stream {

@@ -7,20 +7,20 @@ namespace {
 
 using enum BackendKind;
 
-const Setting kAlone = {{"Alone", AsThreads, "a"}};
-const Setting kOnShm = {{"Shm", AsProcesses, "aaa", "", {kShm}}};
-const Setting kOnGloo = {{"Gloo", AsThreads, "aaa", "", {kGloo}}};
-const Setting kOnePlusOne = {{"OnePlusOne", AsThreads, "ab"}};
-const Setting kUnequal = {{"OnePlusThree", AsProcesses, "abbb", "0010"}};
-const Setting kInterleaved = {{"ThreeInterleaved", AsThreads, "bacab"}};
-const Setting kRelayed = {{.name = "InterleavedByRelay",
-                           .launch = AsThreads,
-                           .clusters = "ababb",
-                           .relay = true}};
+const Layout kAlone = {"Alone", AsThreads, "a"};
+const Layout kOnShm = {"Shm", AsProcesses, "aaa", "", {kShm}};
+const Layout kOnGloo = {"Gloo", AsThreads, "aaa", "", {kGloo}};
+const Layout kOnePlusOne = {"OnePlusOne", AsThreads, "ab"};
+const Layout kUnequal = {"OnePlusThree", AsProcesses, "abbb", "0010"};
+const Layout kInterleaved = {"ThreeInterleaved", AsThreads, "bacab"};
+const Layout kRelayed = {.name = "InterleavedByRelay",
+                         .launch = AsThreads,
+                         .clusters = "ababb",
+                         .relay = true};
 
-WEFT_MOE_SUITE(Moe, kAlone, kOnShm, kOnGloo, kOnePlusOne, kUnequal,
-               kInterleaved, kRelayed);
-WEFT_MOE_SUITE(MoeErrors, kOnShm, kOnGloo, kUnequal, kRelayed);
+WEFT_CONFORMANCE_SUITE(Moe, kAlone, kOnShm, kOnGloo, kOnePlusOne, kUnequal,
+                       kInterleaved, kRelayed);
+WEFT_CONFORMANCE_SUITE(MoeErrors, kOnShm, kOnGloo, kUnequal, kRelayed);
 
 }  // namespace
 }  // namespace weft::testing

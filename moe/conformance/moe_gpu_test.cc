@@ -6,14 +6,14 @@
 namespace weft::testing {
 namespace {
 
-Setting Staged() {
-  return {
-      WithGpus({"TwoRanks", AsProcesses, "aa", "", {BackendKind::kShm}}, "gg")};
+Layout Staged() {
+  return WithGpus({"TwoRanks", AsProcesses, "aa", "", {BackendKind::kShm}},
+                  "gg");
 }
 
-WEFT_MOE_SUITE(Moe, Setting{OnNccl(1)}, Setting{OnNccl(2)}, Staged(),
-               Setting{WithGpus({"GpusAndAHost", AsProcesses, "abc"}, "gg-")});
-WEFT_MOE_SUITE(MoeErrors, Staged());
+WEFT_CONFORMANCE_SUITE(Moe, OnNccl(1), OnNccl(2), Staged(),
+                       WithGpus({"GpusAndAHost", AsProcesses, "abc"}, "gg-"));
+WEFT_CONFORMANCE_SUITE(MoeErrors, Staged());
 
 }  // namespace
 }  // namespace weft::testing

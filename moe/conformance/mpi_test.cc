@@ -6,12 +6,12 @@
 namespace weft::testing {
 namespace {
 
-const Setting kOnMpi = {{"Mpi", UnderMpiexec, "aaa", "", {BackendKind::kMpi}}};
-const Setting kInACluster = {
-    {"MpiInACluster", UnderMpiexec, "aba", "", {BackendKind::kMpi}}};
+const Layout kOnMpi = {"Mpi", UnderMpiexec, "aaa", "", {BackendKind::kMpi}};
+const Layout kInACluster = {
+    "MpiInACluster", UnderMpiexec, "aba", "", {BackendKind::kMpi}};
 
-WEFT_MOE_SUITE(Moe, kOnMpi, kInACluster);
-WEFT_MOE_SUITE(MoeErrors, kOnMpi);
+WEFT_CONFORMANCE_SUITE(Moe, kOnMpi, kInACluster);
+WEFT_CONFORMANCE_SUITE(MoeErrors, kOnMpi);
 
 }  // namespace
 }  // namespace weft::testing

@@ -82,7 +82,7 @@ struct Rings {
 
 TEST_P(MoeRings, WorkHoweverTheyWereMade) {
   Run([](Seat& seat) {
-    Rings made(seat, GetParam().layout);
+    Rings made(seat, GetParam());
     CommRegistry& registry = made.registry;
     Device& device = seat.job.device();
     const int rank = seat.rank;
@@ -113,7 +113,7 @@ TEST_P(MoeRings, WorkHoweverTheyWereMade) {
 
 TEST_P(MoeLocalRings, OfSeveralDevicesTakeTheOneOfTheCall) {
   Run([](Seat& seat) {
-    Rings made(seat, GetParam().layout);
+    Rings made(seat, GetParam());
     if (seat.rank > 0) return;
     const std::vector devices = {made.vendor->GetDevice(1).value(),
                                  made.vendor->GetDevice(0).value()};
@@ -133,7 +133,7 @@ TEST_P(MoeLocalRings, OfSeveralDevicesTakeTheOneOfTheCall) {
 
 TEST_P(MoeRings, CountsThatDisagreeAreNamed) {
   Run([](Seat& seat) {
-    Rings made(seat, GetParam().layout);
+    Rings made(seat, GetParam());
     ASSERT_OK(
         made.registry.Create(0, made.store, seat.rank, 2, seat.job.device()));
     Rows rows = RowsOf(seat.rank);
@@ -154,7 +154,7 @@ TEST_P(MoeRings, CountsThatDisagreeAreNamed) {
 
 TEST_P(MoeRings, ARefusedCallIsNotDoneWhileItUsesTheCommunicator) {
   Run([](Seat& seat) {
-    Rings made(seat, GetParam().layout);
+    Rings made(seat, GetParam());
     ASSERT_OK(
         made.registry.Create(0, made.store, seat.rank, 2, seat.job.device()));
     const Tensor three = seat.fixture.Counts({1, 1, 1});
@@ -175,7 +175,7 @@ TEST_P(MoeRings, ARefusedCallIsNotDoneWhileItUsesTheCommunicator) {
 
 TEST_P(MoeRings, AnAbsentRankEndsTheCallAtItsDeadline) {
   Run([](Seat& seat) {
-    Rings made(seat, GetParam().layout);
+    Rings made(seat, GetParam());
     ASSERT_OK(
         made.registry.Create(0, made.store, seat.rank, 2, seat.job.device()));
     ExpectRoundTrip({made.registry, 0}, seat.rank, *seat.run.stream);

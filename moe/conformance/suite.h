@@ -1,30 +1,19 @@
 // The MoE suite. A test links the cases, and lists where to run them:
 //
-//   WEFT_MOE_SUITE(Moe, Setting{layout}, Setting{other, &kernels});
+//   WEFT_CONFORMANCE_SUITE(Moe, Layout{...}, Layout{...});
 
 #ifndef WEFT_MOE_CONFORMANCE_SUITE_H_
 #define WEFT_MOE_CONFORMANCE_SUITE_H_
 
 #include <functional>
 #include <memory>
-#include <ostream>
 
 #include "weft/base/testing.h"
 #include "weft/moe/conformance/fixture.h"
 #include "weft/moe/options.h"
-#include "weft/testing/harness/launch.h"
-#include "weft/testing/harness/layout.h"
+#include "weft/testing/conformance/suite.h"
 
 namespace weft::testing {
-
-struct Setting {
-  friend std::ostream& operator<<(std::ostream& out, const Setting& setting) {
-    return out << setting.layout;
-  }
-
-  Layout layout;
-  const moe::Kernels* kernels = nullptr;
-};
 
 // What a case is given on each rank. Its stream is not the default one.
 struct Seat {
@@ -41,19 +30,15 @@ struct Seat {
   moe::RunOptions run;
 };
 
-class MoeTest : public ::testing::TestWithParam<Setting> {
+class MoeTest : public Conformance {
  protected:
-  void SetUp() override {
-    if (!GetParam().layout.skip.empty()) GTEST_SKIP() << GetParam().layout.skip;
-  }
-
   void Run(const std::function<void(Seat&)>& body) {
-    RunJob(GetParam().layout, [&](Job& job) {
+    Conformance::Run([&](Job& job) {
       ASSERT_OK_AND_ASSIGN(const auto stream, job.device().NewStream());
       Fixture fixture(*stream);
       ProcessGroup& world = job.world();
       Seat seat = {job,          world,   world.rank(),
-                   world.size(), fixture, {stream.get(), GetParam().kernels}};
+                   world.size(), fixture, {stream.get()}};
       body(seat);
     });
   }
@@ -71,9 +56,5 @@ class MoeRings : public MoeTest {};
 class MoeLocalRings : public MoeTest {};  // Rank 0 must see two devices.
 
 }  // namespace weft::testing
-
-#define WEFT_MOE_SUITE(suite, ...)                                  \
-  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
-                           ::testing::PrintToStringParamName())
 
 #endif  // WEFT_MOE_CONFORMANCE_SUITE_H_

@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <functional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "weft/base/testing.h"
@@ -12,6 +11,7 @@
 #include "weft/store/memory_store.h"
 #include "weft/testing/fakes/gpu.h"
 #include "weft/testing/fakes/nccl.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -24,12 +24,6 @@ using enum absl::StatusCode;
 class Registry : public ::testing::Test {
  protected:
   ~Registry() override { EXPECT_EQ(fake::LiveCommunicators(), 0); }
-
-  static void Parallel(int count, const std::function<void(int)>& body) {
-    std::vector<std::jthread> threads;
-    threads.reserve(count);
-    for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
-  }
 
   // An all-reduce as a framework would make it: on the native handle, with its
   // input and output on another stream.
@@ -80,7 +74,7 @@ TEST_F(Registry, FollowsTheTimeoutOfTheEnvironment) {
 
 TEST_F(Registry, CreatesFromAnId) {
   ASSERT_OK_AND_ASSIGN(const std::string id, CommRegistry(library_).NewId());
-  Parallel(3, [&](int rank) {
+  OnThreads(3, [&](int rank) {
     CommRegistry registry(library_);
     ASSERT_OK_AND_ASSIGN(const auto comm,
                          registry.Create(7, id, rank, 3, Gpu(rank)));
@@ -95,7 +89,7 @@ TEST_F(Registry, CreatesFromAnId) {
 }
 
 TEST_F(Registry, CreatesThroughAStoreAgainAndAgainAndLeavesNoKeys) {
-  Parallel(3, [&](int rank) {
+  OnThreads(3, [&](int rank) {
     CommRegistry registry(library_);
     const std::shared_ptr<Store> store = store_.NewClient();
     for (int turn = 0; turn < 5; ++turn) {
@@ -119,7 +113,7 @@ TEST_F(Registry, CreatesForAllDevicesOfAProcess) {
       registry.Get(1),
       FailsWith(kInvalidArgument,
                 "so name one; the registry has ring 1 (cuda:2, cuda:0)"));
-  Parallel(2, [&](int rank) { EXPECT_EQ(Sum(*comms[rank], rank + 4), 9); });
+  OnThreads(2, [&](int rank) { EXPECT_EQ(Sum(*comms[rank], rank + 4), 9); });
 
   ASSERT_OK(registry.Release(1, Gpu(2)));
   EXPECT_EQ(*registry.Get(1), comms[1]);
@@ -127,13 +121,13 @@ TEST_F(Registry, CreatesForAllDevicesOfAProcess) {
 
 TEST_F(Registry, CreatesForSeveralDevicesOfSeveralProcesses) {
   ASSERT_OK_AND_ASSIGN(const std::string id, library_->NewId());
-  Parallel(2, [&](int process) {
+  OnThreads(2, [&](int process) {
     CommRegistry registry(library_);
     std::vector devices = {&Gpu(2 * process), &Gpu(2 * process + 1)};
     ASSERT_OK_AND_ASSIGN(const auto even,
                          registry.CreateAcross(0, id, process, 2, devices));
     EXPECT_EQ(even[1]->rank(), 2 * process + 1);
-    Parallel(
+    OnThreads(
         2, [&](int i) { EXPECT_EQ(Sum(*even[i], 1 << even[i]->rank()), 15); });
 
     if (process == 0) devices.push_back(&Gpu(4));
@@ -141,14 +135,14 @@ TEST_F(Registry, CreatesForSeveralDevicesOfSeveralProcesses) {
         const auto uneven,
         registry.CreateAcross(1, store_.NewClient(), process, 2, devices));
     EXPECT_EQ(uneven[1]->rank(), 3 * process + 1);
-    Parallel(3 - process, [&](int i) {
+    OnThreads(3 - process, [&](int i) {
       EXPECT_EQ(Sum(*uneven[i], 1 << uneven[i]->rank()), 31);
     });
   });
 }
 
 TEST_F(Registry, BuildsTheRingsOfAHierarchy) {
-  Parallel(5, [&](int rank) {
+  OnThreads(5, [&](int rank) {
     CommRegistry registry(library_);
     ASSERT_OK_AND_ASSIGN(const auto rings,
                          registry.CreateHierarchy(1, 2, store_.NewClient(),
@@ -250,7 +244,7 @@ TEST_F(Registry, RefusesWrongArguments) {
               refused("null"));
   EXPECT_THAT(CommRegistry().NewId(),
               FailsWith(kFailedPrecondition, "without a library"));
-  Parallel(2, [&](int rank) {
+  OnThreads(2, [&](int rank) {
     EXPECT_THAT(CommRegistry(library_).CreateHierarchy(
                     0, 1, store_.NewClient(), rank, 2, rank + 1, Gpu(rank)),
                 refused("in nodes of"));

@@ -5,7 +5,6 @@
 // The fake also refuses what CUDA leaves undefined, such as the use of a
 // destroyed stream, which no test can put to a real one.
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -21,6 +20,7 @@
 #include "weft/tensor/cuda/driver.h"
 #include "weft/tensor/cuda/test_streams.h"
 #include "weft/tensor/cuda/testing.h"
+#include "weft/testing/harness/process.h"
 
 namespace weft::cuda {
 namespace {
@@ -106,12 +106,11 @@ TEST(RulesAtTheStart, NothingWorksBeforeCuInit) {
 }
 
 TEST_F(Rules, AForkedChildCannotUseCuda) {
-  const pid_t child = fork();
   void* data = nullptr;
-  if (child == 0) _exit(Cu().MemAlloc(&data, 1) == kNotInitialized ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  const auto allocate = [&] {
+    return Cu().MemAlloc(&data, 1) == kNotInitialized ? 0 : 1;
+  };
+  EXPECT_EQ(testing::Process::Fork(allocate).Wait(), 0);
 }
 
 TEST_F(Rules, AThreadNeedsAContext) {

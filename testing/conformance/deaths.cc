@@ -1,6 +1,5 @@
 // The group's timeout is an hour, so these pass only if the death is seen.
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +12,8 @@
 #include "absl/time/clock.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/trial.h"
+#include "weft/testing/harness/process.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -43,10 +44,7 @@ TEST_P(Deaths, SurvivorsNameARankKilledInMidTransfer) {
       ProcessGroup& world = job.world();
       std::jthread killer;
       if (world.rank() == victim) {
-        killer = std::jthread([victim] {
-          absl::SleepFor(absl::Milliseconds(50 + 13 * victim));
-          Die();
-        });
+        killer = After(absl::Milliseconds(50 + 13 * victim), Die);
       }
       ExpectNames(SumUntilFailure(world, {.async = world.rank() % 2 == 0}),
                   kUnavailable, victim, "has died");
@@ -75,10 +73,7 @@ TEST_P(Deaths, AStreamReadsEachCallsWholeResultOrPoison) {
       EXPECT_EQ(std::ranges::count(seen, seen[0]), kCount);
       EXPECT_TRUE(seen[0] == sum || (seen[0] == kPoison && !status.ok()));
       if (world.rank() > 0 || killer.joinable()) continue;
-      killer = std::jthread([] {
-        absl::SleepFor(absl::Milliseconds(40));
-        Die();
-      });
+      killer = After(absl::Milliseconds(40), Die);
     }
     ExpectNames(status, kUnavailable, 0, "has died");
 
@@ -132,10 +127,7 @@ TEST_P(Deaths, AStoppedRankIsNamedAtTheDeadline) {
       Meet(job, "start");
       std::jthread freezer;
       if (job.world().rank() == victim) {
-        freezer = std::jthread([] {
-          absl::SleepFor(absl::Milliseconds(200));
-          Freeze();
-        });
+        freezer = After(absl::Milliseconds(200), Freeze);
       }
       ExpectNames(SumUntilFailure(job.world(), {.timeout = absl::Seconds(2)}),
                   kDeadlineExceeded, victim,
@@ -160,17 +152,14 @@ TEST_P(Deaths, AStoppedRankIsNamedByOneThatWaitsForAnother) {
 TEST_P(Deaths, ForkedChildrenNeitherDisturbARankNorHideItsDeath) {
   GetParam().launch(GetParam(), [](const JobOptions& options) {
     ASSERT_OK_AND_ASSIGN(auto job, Job::Create(options));
-    if (const pid_t child = fork(); child == 0) {
+    Process child = Process::Fork([&] {
       job.reset();
-      _exit(0);
-    } else {
-      int status = -1;
-      waitpid(child, &status, 0);
-      EXPECT_EQ(status, 0);
-    }
+      return 0;
+    });
+    EXPECT_EQ(child.Wait(), 0);
     Trial(job->world(), GetParam(), {.count = 70000}).Verify();
 
-    // This one lives until the test's own process has ended.
+    // Unlike a Process, this one outlives its rank, until the test has ended.
     const pid_t test = getppid();
     if (options.rank == 1 && fork() == 0) {
       close(STDOUT_FILENO);

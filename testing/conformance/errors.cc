@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/trial.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -316,10 +317,8 @@ TEST_P(Errors, AbortFromAnotherThreadEndsCallsOnEveryRank) {
     Meet(job, "posted");
     std::jthread aborter;
     if (world.rank() == 1) {
-      aborter = std::jthread([&] {
-        absl::SleepFor(absl::Milliseconds(100));
-        world.Abort("out of time");
-      });
+      aborter =
+          After(absl::Milliseconds(100), [&] { world.Abort("out of time"); });
     }
     // These are large and many, so that the abort meets data on the move.
     const Tensor tensor = Zeros(3 << 20);

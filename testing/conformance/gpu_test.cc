@@ -33,8 +33,8 @@ WEFT_CONFORMANCE_SUITE(Results, OnNccl(1), OnNccl(CountGpus() < 4 ? 2 : 4),
 WEFT_CONFORMANCE_SUITE(Errors, OnNccl(4), Clusters());
 WEFT_CONFORMANCE_SUITE(Deaths, OnNccl(3), Clusters());
 WEFT_CONFORMANCE_SUITE(Launches, OnNccl(3));
-WEFT_MOE_SUITE(MoeRings, Setting{OnNccl(2)});
-WEFT_MOE_SUITE(MoeLocalRings, Setting{TwoGpus()});
+WEFT_CONFORMANCE_SUITE(MoeRings, OnNccl(2));
+WEFT_CONFORMANCE_SUITE(MoeLocalRings, TwoGpus());
 
 }  // namespace
 }  // namespace weft::testing

@@ -5,9 +5,6 @@
 //
 // A runtime does not survive a fork, so this process never starts one.
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <iostream>
 #include <string>
@@ -18,6 +15,7 @@
 #include "weft/moe/conformance/suite.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/vendor_suite.h"
+#include "weft/testing/harness/process.h"
 
 namespace weft::testing {
 namespace {
@@ -28,15 +26,12 @@ struct VendorDevices {
 };
 
 int CountDevices(const KnownVendor& known) {
-  const pid_t child = fork();
-  if (child == 0) {
+  Process child = Process::Fork([&] {
     const absl::StatusOr<int> count = known.link().value()->CountDevices();
     if (!count.ok()) std::cerr << count.status().message() << "\n";
-    _exit(std::min(count.value_or(0), 255));
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+    return std::min(count.value_or(0), 255);
+  });
+  return std::max(child.Wait(), 0);
 }
 
 // NVIDIA's have the GPU bundle.
@@ -82,12 +77,6 @@ std::vector<Layout> Layouts(const std::vector<std::string>& shapes) {
   return layouts;
 }
 
-std::vector<Setting> Settings(const std::vector<std::string>& shapes) {
-  std::vector<Setting> settings;
-  for (const Layout& layout : Layouts(shapes)) settings.push_back({layout});
-  return settings;
-}
-
 // Or a missing driver would pass, with everything skipped.
 TEST(Hardware, EachVendorThatIsBuiltInHasACard) {
   if (BuiltIn().empty()) GTEST_SKIP() << Layouts({})[0].skip;
@@ -105,10 +94,10 @@ WEFT_ON_HARDWARE(Results, Layouts({"a", "aa", "aaaa", "aabb"}));
 WEFT_ON_HARDWARE(Errors, Layouts({"aaaa", "abb"}));
 WEFT_ON_HARDWARE(Deaths, Layouts({"aaaa", "aab"}));
 WEFT_ON_HARDWARE(Large, Layouts({"aa"}));
-WEFT_ON_HARDWARE(Moe, Settings({"aa", "aab"}));
-WEFT_ON_HARDWARE(MoeErrors, Settings({"aa"}));
-WEFT_ON_HARDWARE(MoeRings, Settings({"aa"}));
-WEFT_ON_HARDWARE(MoeLocalRings, Settings({"aa"}));
+WEFT_ON_HARDWARE(Moe, Layouts({"aa", "aab"}));
+WEFT_ON_HARDWARE(MoeErrors, Layouts({"aa"}));
+WEFT_ON_HARDWARE(MoeRings, Layouts({"aa"}));
+WEFT_ON_HARDWARE(MoeLocalRings, Layouts({"aa"}));
 
 }  // namespace
 }  // namespace weft::testing

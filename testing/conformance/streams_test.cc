@@ -13,6 +13,7 @@
 #include "weft/testing/fakes/gpu.h"
 #include "weft/testing/fakes/nccl.h"
 #include "weft/testing/harness/fake_gpus.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -31,10 +32,6 @@ std::vector<int32_t> Same(int32_t value) { return std::vector(100000, value); }
 
 // The first time, a call is launched only after its check.
 void Rehearse(const std::function<Work()>& call) { ASSERT_OK(call().Wait()); }
-
-void Eventually(const std::function<bool()>& holds) {
-  while (!holds()) absl::SleepFor(absl::Milliseconds(1));
-}
 
 TEST(Streams, AnAsyncCallReturnsOnceQueuedAndIsOrderedBothWays) {
   RunJob(kNccl, [](Job& job) {
@@ -107,7 +104,8 @@ TEST(Streams, ADroppedTensorLivesUntilTheDeviceIsDone) {
       EXPECT_OK(world.Recv(out, 1 - world.rank()).Wait());
       EXPECT_THAT(out.Read(), Each(5));
       EXPECT_OK(send.Wait());
-      Eventually([&] { return fake::AllocatedBytes(device) == before; });
+      EXPECT_TRUE(
+          Eventually([&] { return fake::AllocatedBytes(device) == before; }));
     });
   }
 }
@@ -273,7 +271,7 @@ TEST(Nccl, AThreadsCallsOnTwoGroupsAreLaunchedInItsOrder) {
     if (world.rank() == 2) absl::SleepFor(absl::Milliseconds(50));
     const Work earlier = world.Broadcast(first, 0, {.async = true});
     const Work later = pair->Broadcast(second, 0, {.async = true});
-    Eventually([&] { return Calls(*pair, "ncclBroadcast") == 2; });
+    EXPECT_TRUE(Eventually([&] { return Calls(*pair, "ncclBroadcast") == 2; }));
     EXPECT_EQ(Calls(world, "ncclBroadcast"), 1);
     EXPECT_OK(earlier.Wait());
     EXPECT_OK(later.Wait());
@@ -321,7 +319,7 @@ TEST(Nccl, AnErrorLeavesNoGroupOpenAndFailsEveryRank) {
                   FailsWith(kInternal, "ncclRecv failed"));
       EXPECT_EQ(fake::OpenGroups(), 0);
     });
-    Eventually([] { return fake::LiveCommunicators() == 0; });
+    EXPECT_TRUE(Eventually([] { return fake::LiveCommunicators() == 0; }));
   });
 }
 
@@ -332,7 +330,8 @@ TEST(Nccl, AnErrorInTheBackgroundIsFound) {
       fake::LoseLink(world.communicator()->native_handle());
     EXPECT_THAT(world.AllReduce(Zeros(4), Zeros(4), kSum).Wait(),
                 FailsWith(kUnavailable, "remote error"));
-    Eventually([&] { return !world.communicator()->native_handle(); });
+    EXPECT_TRUE(
+        Eventually([&] { return !world.communicator()->native_handle(); }));
   });
 }
 
@@ -364,7 +363,8 @@ TEST(Nccl, AFailedCallIsNotDoneWhileTheDeviceMayStillRunIt) {
     Gate gate(job.device().default_stream());
     const Work work = world.Broadcast(Zeros(4), 0, {.async = true});
     Meet(job, "launched");
-    Eventually([&] { return !world.communicator()->native_handle(); });
+    EXPECT_TRUE(
+        Eventually([&] { return !world.communicator()->native_handle(); }));
     EXPECT_THAT(work.Wait(absl::Milliseconds(50)),
                 FailsWith(kDeadlineExceeded, "still in use"));
     gate.Open();

@@ -6,7 +6,6 @@
 #include <random>
 #include <set>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +13,7 @@
 #include "weft/process_group/ccl/comm_registry.h"
 #include "weft/process_group/ccl/vendor.h"
 #include "weft/testing/conformance/vendor_suite.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -134,7 +134,7 @@ TEST_P(Devices, AReductionThatTheLibraryLacksIsNamed) {
 // Each rank of a ring adds 2^rank, on the stream that wrote it.
 std::vector<int32_t> Sums(const std::vector<CommRegistry::Comm>& comms) {
   std::vector<int32_t> sums(comms.size(), -1);
-  const auto sum = [&](size_t i) {
+  OnThreads(static_cast<int>(comms.size()), [&](int i) {
     ccl::Communicator& comm = *comms[i];
     Stream& compute = comm.device().default_stream();
     Values<int32_t> value({1 << comm.rank()}, compute);
@@ -146,10 +146,7 @@ std::vector<int32_t> Sums(const std::vector<CommRegistry::Comm>& comms) {
         }));
     sums[i] = value.Read()[0];
     EXPECT_OK(comm.Await(*end, kDeviceTimeout));
-  };
-  std::vector<std::jthread> threads(comms.size());
-  for (size_t i = 0; i < comms.size(); ++i) threads[i] = std::jthread(sum, i);
-  threads.clear();
+  });
   return sums;
 }
 

@@ -36,6 +36,7 @@
 #include "weft/testing/fakes/nccl.h"
 #include "weft/testing/fakes/runtime.h"
 #include "weft/testing/fakes/vendor.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -84,15 +85,10 @@ WEFT_CONFORMANCE_SUITE(Rings, WEFT_EACH_VENDOR("aa"));
 WEFT_CONFORMANCE_SUITE(Results, WEFT_EACH_VENDOR("aaa"), Mixed());
 WEFT_CONFORMANCE_SUITE(Errors, WEFT_EACH_VENDOR("aaa"), Mixed());
 WEFT_CONFORMANCE_SUITE(Deaths, WEFT_EACH_VENDOR("aaa"), Mixed());
-WEFT_MOE_SUITE(Moe, Setting{On(kRccl, "aaa")}, Setting{On(kHccl, "aaa")},
-               Setting{On(kBkcl, "aaa")}, Setting{On(kCncl, "aaa")},
-               Setting{Mixed()});
-WEFT_MOE_SUITE(MoeErrors, Setting{Mixed()});
-WEFT_MOE_SUITE(MoeRings, Setting{On(kRccl, "aa")}, Setting{On(kHccl, "aa")},
-               Setting{On(kBkcl, "aa")}, Setting{On(kCncl, "aa")});
-WEFT_MOE_SUITE(MoeLocalRings, Setting{On(kRccl, "aa")},
-               Setting{On(kHccl, "aa")}, Setting{On(kBkcl, "aa")},
-               Setting{On(kCncl, "aa")});
+WEFT_CONFORMANCE_SUITE(Moe, WEFT_EACH_VENDOR("aaa"), Mixed());
+WEFT_CONFORMANCE_SUITE(MoeErrors, Mixed());
+WEFT_CONFORMANCE_SUITE(MoeRings, WEFT_EACH_VENDOR("aa"));
+WEFT_CONFORMANCE_SUITE(MoeLocalRings, WEFT_EACH_VENDOR("aa"));
 
 TEST(Mixed, EachClusterUsesItsOwnLibrary) {
   RunJob(Mixed(), [](Job& job) {
@@ -132,8 +128,7 @@ TEST(Mixed, MoeNamesAKilledRankOfEachKind) {
       absl::Status status = step();
       ASSERT_OK(status);
       Meet(job, "warm");
-      const std::jthread killer([&] {
-        absl::SleepFor(absl::Milliseconds(30));
+      const auto killer = After(absl::Milliseconds(30), [&] {
         if (job.world().rank() == victim) Die();
       });
       while (status.ok()) status = step();

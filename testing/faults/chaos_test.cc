@@ -5,7 +5,6 @@
 //
 // WEFT_CHAOS_SEED is the seed of the first round.
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,11 +13,11 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
-#include <new>
 #include <numeric>
 #include <random>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -30,8 +29,9 @@
 #include "weft/store/tcp_store.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/trial.h"
-#include "weft/testing/faults/holdings.h"
-#include "weft/testing/harness/test_process.h"
+#include "weft/testing/harness/process.h"
+#include "weft/testing/harness/resources.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -214,12 +214,7 @@ class Player {
 
   void Recover() {
     std::jthread saboteur;
-    if (rank_ == round_.second_victim) {
-      saboteur = std::jthread([this] {
-        absl::SleepFor(round_.lag * 4);
-        Die();
-      });
-    }
+    if (rank_ == round_.second_victim) saboteur = After(round_.lag * 4, Die);
     std::unique_ptr<ProcessGroup> group;
     for (bool settled = false; !settled;) {
       const Deadline start = Deadline::clock::now();
@@ -257,7 +252,11 @@ class Player {
 
 void PlayRank(const Round& round, Board& board, const JobOptions& options) {
   alarm(kHangSeconds);  // AsProcesses fails the test on that signal.
-  const Holdings before = Holdings::Now();
+  const auto held = [] {
+    return std::tuple(CountDescriptors(), CountThreads("weft-"),
+                      SegmentSizes().size());
+  };
+  const auto before = held();
   {
     ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
     // No fault comes before every rank has its world.
@@ -266,7 +265,7 @@ void PlayRank(const Round& round, Board& board, const JobOptions& options) {
     }
     Player(round, board, *job).Play();
   }
-  EXPECT_TRUE(Eventually([&] { return Holdings::Now() == before; }));
+  EXPECT_TRUE(Eventually([&] { return held() == before; }));
 }
 
 void ExpectEmptyStore(const JobOptions& options) {
@@ -286,10 +285,7 @@ struct Tally {
 
 void Play(Round round, Tally& tally) {
   SCOPED_TRACE(round.ToString());
-  const std::shared_ptr<Board> board(
-      new (mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
-                MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Board,
-      [](Board* memory) { munmap(memory, sizeof(Board)); });
+  const std::shared_ptr<Board> board = MakeShared<Board>();
   if (!round.layout.rank_zero_serves)
     round.layout.afterwards = ExpectEmptyStore;
   AsProcesses(round.layout, [&](const JobOptions& options) {

@@ -1,7 +1,6 @@
 // How the process of a rank 0 that serves the store ends, while rank 1 works.
 
 #include <csignal>
-#include <fstream>
 #include <string>
 #include <tuple>
 
@@ -24,7 +23,7 @@ class Exit
         {"--default-signal", absl::StrCat("WEFT_RANK=", rank),
          "WEFT_WORLD_SIZE=2", "WEFT_STORE=" + port_.endpoint().ToString(),
          "WEFT_TIMEOUT=1h", absl::StrCat("WEFT_BACKEND=", backend),
-         "testing/faults/leaver", mode, absl::StrCat(code), gate_});
+         "testing/faults/leaver", mode, absl::StrCat(code), gate_.path()});
   }
 
   static bool IsExiting(const TestProcess& zero) {
@@ -32,7 +31,7 @@ class Exit
   }
 
   const ReservedPort port_;
-  const std::string gate_ = NewTempPath();
+  const GateFile gate_;
 };
 INSTANTIATE_TEST_SUITE_P(, Exit,
                          ::testing::Values(std::tuple("shm", "local"),
@@ -53,7 +52,7 @@ TEST_P(Exit, WithSuccessServesTheStoreUntilTheOthersHaveLeft) {
   ASSERT_TRUE(IsExiting(zero));
   absl::SleepFor(absl::Milliseconds(300));
   EXPECT_TRUE(zero.Running());
-  std::ofstream(gate_).flush();
+  gate_.Open();
   EXPECT_EQ(one.Wait(), 0) << one.err();
   EXPECT_EQ(zero.Wait(), 0) << zero.err();
 }
@@ -62,7 +61,7 @@ TEST_P(Exit, CtrlCEndsTheWait) {
   TestProcess zero = Start(0);
   const TestProcess one = Start(1);
   ASSERT_TRUE(IsExiting(zero));
-  kill(zero.pid(), SIGINT);
+  zero.Signal(SIGINT);
   EXPECT_EQ(zero.Wait(), -SIGINT);
 }
 

@@ -1,16 +1,13 @@
 // Weft in someone else's process, which forks, exits and runs out of things.
 
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "weft/testing/harness/process.h"
 
-#include <cstdio>
 #include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -19,9 +16,9 @@
 #include "weft/store/tcp_store.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/trial.h"
-#include "weft/testing/faults/holdings.h"
 #include "weft/testing/faults/layouts.h"
-#include "weft/testing/harness/test_process.h"
+#include "weft/testing/harness/resources.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -37,28 +34,12 @@ class InAProcess : public Conformance {
 INSTANTIATE_TEST_SUITE_P(, InAProcess, ::testing::ValuesIn(EveryTransport()),
                          ::testing::PrintToStringParamName());
 
-// Lets this process open only `room` more descriptors.
-class FewDescriptors {
- public:
-  explicit FewDescriptors(int room) {
-    getrlimit(RLIMIT_NOFILE, &before_);
-    int limit = 0;
-    while (fcntl(limit, F_GETFD) >= 0 || room-- > 0) ++limit;
-    const rlimit few = {static_cast<rlim_t>(limit), before_.rlim_max};
-    EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
-  }
-  ~FewDescriptors() { setrlimit(RLIMIT_NOFILE, &before_); }
-
- private:
-  rlimit before_ = {};
-};
-
 TEST_P(InAProcess, EveryCallInAForkedChildIsAnErrorThatHarmsNothing) {
   Run([](Job& job) {
     ProcessGroup& world = job.world();
     const Tensor value = Zeros(1);
     const Work pending = world.Recv(Zeros(1), world.rank(), {.async = true});
-    if (const pid_t child = fork(); child == 0) {
+    Process child = Process::Fork([&] {
       const auto refused = FailsWith(kFailedPrecondition, "forked child");
       EXPECT_THAT(pending.Wait(), refused);
       EXPECT_THAT(world.Barrier().Wait(), refused);
@@ -69,13 +50,9 @@ TEST_P(InAProcess, EveryCallInAForkedChildIsAnErrorThatHarmsNothing) {
       EXPECT_THAT(job.Shrink(world), refused);
       EXPECT_FALSE(job.store().Set("key", "").ok());
       world.Abort("from a child");
-      std::fflush(nullptr);
-      _exit(HasFailure() ? 1 : 0);
-    } else {
-      int status = -1;
-      waitpid(child, &status, 0);
-      EXPECT_EQ(status, 0);
-    }
+      return HasFailure() ? 1 : 0;
+    });
+    EXPECT_EQ(child.Wait(), 0);
     EXPECT_OK(world.Send(value, world.rank()).Wait());
     EXPECT_OK(pending.Wait());
     Trial(world, GetParam(), {.count = 70000}).Verify();
@@ -137,10 +114,8 @@ TEST_P(InAProcess, AbortEndsCallsThoughEveryPeerIsStopped) {
     if (world.rank() != 1) Freeze();
     const Tensor values = Zeros(4 << 20);
     const Work send = world.Send(Zeros(4 << 20), 0, {.async = true});
-    const std::jthread aborter([&] {
-      absl::SleepFor(absl::Milliseconds(100));
-      world.Abort("enough");
-    });
+    const auto aborter =
+        After(absl::Milliseconds(100), [&] { world.Abort("enough"); });
     EXPECT_THAT(world.AllReduce(values, values, ReduceOp::kSum).Wait(),
                 FailsWith(kAborted, "enough"));
     EXPECT_THAT(send.Wait(), FailsWith(kAborted, "enough"));
@@ -154,12 +129,16 @@ TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
       ProcessGroup& world = job.world();
       // The first group starts threads that stay with the job.
       ASSERT_OK(job.Split(world, "first", 0));
-      const Holdings before = Holdings::Now();
+      const auto held = [] {
+        return std::pair(CountDescriptors(), SegmentSizes().size());
+      };
+      const auto before = held();
       int failures = 0;
       for (int room = 0;; ++room) {
         ASSERT_LT(room, 40);
-        std::optional<FewDescriptors> few;
-        if (world.rank() == poor) few.emplace(room);
+        std::optional<DescriptorLimit> few;
+        if (world.rank() == poor)
+          few.emplace(DescriptorLimit::WithRoomFor(room));
         const auto group = job.Split(world, "tight", 0);
         few.reset();
         if (group.ok()) {
@@ -170,11 +149,7 @@ TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
         EXPECT_THAT(group.status().message(), HasSubstr("ulimit -n")) << room;
       }
       EXPECT_GT(failures, 0);
-      EXPECT_TRUE(Eventually([&] {
-        const Holdings now = Holdings::Now();
-        return now.descriptors == before.descriptors &&
-               now.segments == before.segments;
-      }));
+      EXPECT_TRUE(Eventually([&] { return held() == before; }));
       Meet(job, "counted");  // A peer that leaves closes connections.
     });
   }

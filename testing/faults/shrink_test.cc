@@ -135,8 +135,8 @@ TEST(ShrinkTest, TheTimeoutAlsoCoversARankThatStopsHalfWay) {
     Meet(job, "start");
     if (world.rank() == 1) {
       // The first step of Shrink, and no more.
-      ASSERT_OK(
-          world.control()->AgreeOnSurvivors(false, absl::Hours(1), false));
+      ASSERT_OK(world.control_channel()->AgreeOnSurvivors(false, absl::Hours(1),
+                                                          false));
       Freeze();
     }
     ASSERT_OK_AND_ASSIGN(const auto rest, job.Shrink(world, absl::Seconds(2)));

@@ -1,8 +1,5 @@
 #include "weft/testing/harness/gpus.h"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -12,17 +9,13 @@
 #include "weft/job/cuda.h"
 #include "weft/tensor/cuda/testing.h"
 #include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/process.h"
 
 namespace weft::testing {
 
 int CountGpus() {
-  static const int count = [] {
-    const pid_t child = fork();
-    if (child == 0) _exit(cuda::CountDevices().value_or(0));
-    int status = 0;
-    waitpid(child, &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-  }();
+  static const int count = std::max(
+      Process::Fork([] { return cuda::CountDevices().value_or(0); }).Wait(), 0);
   return count;
 }
 

@@ -1,8 +1,5 @@
 #include "weft/testing/harness/launch.h"
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -10,7 +7,6 @@
 #include <cstdio>
 #include <ctime>
 #include <memory>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -19,6 +15,8 @@
 #include "weft/process_group/ccl/vendor.h"
 #include "weft/process_group/link/relay_server.h"
 #include "weft/store/tcp_store_server.h"
+#include "weft/testing/harness/process.h"
+#include "weft/testing/harness/threads.h"
 #include "weft/testing/harness/values.h"
 
 namespace weft::testing {
@@ -26,10 +24,8 @@ namespace {
 
 constexpr char kToken[] = "test token";
 
-// A flag for each rank that is stopped for good, shared with the launcher.
-constexpr int kMostProcesses = 256;
-std::atomic<bool>* frozen_flags = nullptr;
-int own_rank = 0;
+// Tells the test's own process that this rank is stopped for good.
+std::atomic<bool>* frozen_flag = nullptr;
 
 JobOptions OptionsFor(const Layout& layout, int rank,
                       const Endpoint& endpoint) {
@@ -68,12 +64,8 @@ void AsThreads(const Layout& layout, const RankBody& body) {
   const ReservedPort port;
   const Endpoint& endpoint = port.endpoint();
   const std::shared_ptr<void> server = Serve(layout, endpoint);
-  std::vector<std::jthread> threads;
-  threads.reserve(layout.size());
-  for (int rank = 0; rank < layout.size(); ++rank) {
-    threads.emplace_back([&, rank] { RunRank(layout, rank, endpoint, body); });
-  }
-  threads.clear();
+  OnThreads(layout.size(),
+            [&](int rank) { RunRank(layout, rank, endpoint, body); });
   Job::WaitForStores();
 }
 
@@ -81,43 +73,27 @@ void AsProcesses(const Layout& layout, const RankBody& body) {
   // The server starts after the forks, which must copy no other thread's locks.
   const ReservedPort port;
   const Endpoint& endpoint = port.endpoint();
-  ASSERT_LE(layout.size(), kMostProcesses);
-  const std::shared_ptr<void> flags(
-      mmap(nullptr, kMostProcesses, PROT_READ | PROT_WRITE,
-           MAP_SHARED | MAP_ANONYMOUS, -1, 0),
-      [](void* memory) { munmap(memory, kMostProcesses); });
-  frozen_flags = static_cast<std::atomic<bool>*>(flags.get());
-  std::vector<pid_t> pids;
-  std::fflush(nullptr);
+  const auto frozen = MakeShared<std::atomic<bool>>(layout.size());
+  std::vector<Process> ranks;
+  ranks.reserve(layout.size());
   for (int rank = 0; rank < layout.size(); ++rank) {
-    pids.push_back(fork());
-    ASSERT_GE(pids.back(), 0);
-    if (pids.back() > 0) continue;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    own_rank = rank;
-    RunRank(layout, rank, endpoint, body);
-    Job::WaitForStores();
-    std::fflush(nullptr);
-    _exit(::testing::Test::HasFailure() ? 1 : 0);
+    ranks.push_back(Process::Fork([&] {
+      frozen_flag = frozen.get() + rank;
+      RunRank(layout, rank, endpoint, body);
+      Job::WaitForStores();
+      return ::testing::Test::HasFailure() ? 1 : 0;
+    }));
   }
   const std::shared_ptr<void> server = Serve(layout, endpoint);
 
-  std::vector<pid_t> frozen;
   for (int rank = 0; rank < layout.size(); ++rank) {
-    int status = 0;
-    do {
-      ASSERT_EQ(waitpid(pids[rank], &status, WUNTRACED), pids[rank]);
-    } while (WIFSTOPPED(status) && !frozen_flags[rank]);
-    if (WIFSTOPPED(status)) {
-      frozen.push_back(pids[rank]);
-    } else if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL) {
-      EXPECT_EQ(status, 0) << "rank " << rank << " failed";
+    Process& process = ranks[rank];
+    while (process.WaitForStop() && !frozen.get()[rank]) {
     }
+    if (process.Running() || process.Wait() == -SIGKILL) continue;
+    EXPECT_EQ(process.Wait(), 0) << "rank " << rank << " failed";
   }
-  for (const pid_t pid : frozen) {
-    kill(pid, SIGKILL);
-    waitpid(pid, nullptr, 0);
-  }
+  ranks.clear();
   if (layout.afterwards) layout.afterwards(OptionsFor(layout, 0, endpoint));
 }
 
@@ -130,7 +106,7 @@ void Die() {
 void Freeze() {
   std::fflush(nullptr);
   if (::testing::Test::HasFailure()) _exit(1);
-  frozen_flags[own_rank] = true;
+  *frozen_flag = true;
   raise(SIGSTOP);
 }
 

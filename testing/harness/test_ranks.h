@@ -4,11 +4,10 @@
 #define WEFT_TESTING_HARNESS_TEST_RANKS_H_
 
 #include <functional>
-#include <thread>
-#include <vector>
 
 #include "weft/process_group/rendezvous.h"
 #include "weft/store/memory_store.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 
@@ -16,13 +15,9 @@ inline void RunRanks(int size,
                      const std::function<void(const Rendezvous&)>& body,
                      absl::Duration timeout = absl::Minutes(5)) {
   const MemoryStore store;
-  std::vector<std::jthread> threads;
-  threads.reserve(size);
-  for (int rank = 0; rank < size; ++rank) {
-    threads.emplace_back([&, rank] {
-      body(Rendezvous::Create(store.NewClient(), rank, size, timeout).value());
-    });
-  }
+  OnThreads(size, [&](int rank) {
+    body(Rendezvous::Create(store.NewClient(), rank, size, timeout).value());
+  });
 }
 
 }  // namespace weft::testing

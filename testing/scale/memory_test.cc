@@ -1,18 +1,14 @@
 // Memory grows at most linearly with the ranks, and not with the message.
 
-#include <malloc.h>
-
+#include <algorithm>
 #include <barrier>
 #include <cstdint>
-#include <cstdio>
-#include <fstream>
-#include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "weft/base/testing.h"
 #include "weft/process_group/shm/shm_backend.h"
 #include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/resources.h"
 #include "weft/testing/harness/test_ranks.h"
 
 namespace weft::testing {
@@ -20,16 +16,8 @@ namespace {
 
 // The size of the largest shared segment that this process has mapped.
 int64_t SegmentSize() {
-  std::ifstream maps("/proc/self/maps");
-  uint64_t largest = 0;
-  for (std::string line; std::getline(maps, line);) {
-    if (!absl::StrContains(line, "memfd:weft")) continue;
-    size_t dash = 0;
-    const uint64_t start = std::stoull(line, &dash, 16);
-    largest = std::max<uint64_t>(
-        largest, std::stoull(line.substr(dash + 1), nullptr, 16) - start);
-  }
-  return static_cast<int64_t>(largest);
+  const std::vector<int64_t> sizes = SegmentSizes();
+  return sizes.empty() ? 0 : std::ranges::max(sizes);
 }
 
 int64_t SharedBytes(int ranks) {
@@ -51,14 +39,7 @@ TEST(Memory, SharedMemoryIsLinearInTheRanks) {
 }
 
 // What this process holds. Working memory is kept from call to call.
-int64_t HeldBytes() {
-#if __GLIBC_PREREQ(2, 33)
-  const auto heap = mallinfo2();
-#else
-  const auto heap = mallinfo();
-#endif
-  return static_cast<int64_t>(heap.uordblks + heap.hblkhd) + SegmentSize();
-}
+int64_t HeldBytes() { return HeapBytes() + SegmentSize(); }
 
 void CallEach(ProcessGroup& world, const Tensor& all) {
   const Tensor own = *all.Slice(all.numel() / world.size() * world.rank(),

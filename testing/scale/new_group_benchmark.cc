@@ -1,7 +1,5 @@
 // How soon a new group of 16 processes is ready, after its last rank has asked.
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -10,6 +8,7 @@
 #include "benchmark/benchmark.h"
 #include "weft/base/deadline.h"
 #include "weft/testing/harness/launch.h"
+#include "weft/testing/harness/process.h"
 
 namespace weft::testing {
 namespace {
@@ -23,9 +22,8 @@ struct Times {
 };
 
 void NewGroup(benchmark::State& state, BackendKind backend) {
-  auto& times =
-      *static_cast<Times*>(mmap(nullptr, sizeof(Times), PROT_READ | PROT_WRITE,
-                                MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  const std::shared_ptr<Times> shared = MakeShared<Times>();
+  Times& times = *shared;
   std::array<int, kRanks> ranks;
   std::iota(ranks.begin(), ranks.end(), 0);
   for ([[maybe_unused]] auto _ : state) {
@@ -51,7 +49,6 @@ void NewGroup(benchmark::State& state, BackendKind backend) {
         std::ranges::max(times.ready) - std::ranges::max(times.asked);
     state.SetIterationTime(delay.count());
   }
-  munmap(&times, sizeof(Times));
 }
 
 void Configure(benchmark::Benchmark* benchmark) {

@@ -9,7 +9,6 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -18,6 +17,7 @@
 #include "weft/net/server.h"
 #include "weft/store/protocol.h"
 #include "weft/store/service.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft {
 namespace {
@@ -79,24 +79,19 @@ Counts CountStart(int size, int ranks_on_a_host, int clusters) {
                           .value();
   Counts counts;
   std::barrier started(size, [&]() noexcept { counts = store->Most(); });
-  std::vector<std::jthread> ranks;
-  ranks.reserve(size);
-  for (int rank = 0; rank < size; ++rank) {
-    ranks.emplace_back([&, rank] {
-      JobOptions options;
-      options.rank = rank;
-      options.world_size = size;
-      options.store = server->endpoint();
-      options.store_is_external = true;
-      options.host = absl::StrCat(rank / ranks_on_a_host);
-      options.cluster = absl::StrCat(rank * clusters / size);
-      options.device.kind = "host";
-      const auto job = Job::Create(options);
-      EXPECT_OK(job);
-      started.arrive_and_wait();
-    });
-  }
-  ranks.clear();
+  testing::OnThreads(size, [&](int rank) {
+    JobOptions options;
+    options.rank = rank;
+    options.world_size = size;
+    options.store = server->endpoint();
+    options.store_is_external = true;
+    options.host = absl::StrCat(rank / ranks_on_a_host);
+    options.cluster = absl::StrCat(rank * clusters / size);
+    options.device.kind = "host";
+    const auto job = Job::Create(options);
+    EXPECT_OK(job);
+    started.arrive_and_wait();
+  });
   return counts;
 }
 

@@ -8,9 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/base/testing.h"
@@ -32,12 +30,9 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::weft::testing::FailsWith;
 using ::weft::testing::TestProcess;
+using ::weft::testing::Words;
 
 using Strings = std::vector<std::string>;
-
-Strings Words(std::string_view text) {
-  return absl::StrSplit(text, ' ', absl::SkipEmpty());
-}
 
 Strings Bench(std::string_view launcher_flags, std::string_view flags) {
   return Words(absl::StrCat("tools/weft_run --no-prefix --grace 2m ",
@@ -274,8 +269,7 @@ TEST(ProgramTest, RefusesBeforeMeasuring) {
 TEST(ProgramTest, SurvivorsAndTheLauncherNameAKilledRank) {
   TestProcess run(Bench("-n 3", "-n 1000000000"));
   constexpr std::string_view kRankOne = "rank  1  pid";
-  ASSERT_TRUE(testing::Eventually(
-      [&] { return absl::StrContains(run.out(), "rank  2  pid"); }));
+  ASSERT_TRUE(run.AwaitOut("rank  2  pid"));
   const std::string out = run.out();
   kill(std::stoi(out.substr(out.find(kRankOne) + kRankOne.size())), SIGKILL);
   EXPECT_EQ(run.Wait(), 128 + SIGKILL) << run.err();

@@ -54,13 +54,19 @@ def weft_sh_test(name, **kwargs):
     """Like sh_test: `srcs` is one executable script, and `args` and `env` expand $(rootpath) of `data`."""
     _weft_sh_test(name = name, **_tagged(kwargs))
 
+# Tests are mostly assertion macros, which are slow to optimise.
+_TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def weft_cc_test_cases(name, **kwargs):
+    """GoogleTest cases, which run in each test that depends on them."""
+    weft_cc_library(name = name, testonly = True, copts = _TEST_COPTS, alwayslink = True, **kwargs)
+
 def weft_cc_test(name, srcs = None, deps = [], copts = [], size = "medium", **kwargs):
     """A GoogleTest program, from <name>.cc unless srcs says otherwise."""
     cc_test(
         name = name,
         srcs = [name + ".cc"] if srcs == None else srcs,
-        # Tests are mostly assertion macros, which are slow to optimise.
-        copts = _copts(["-O0", "-U_FORTIFY_SOURCE"] + copts),
+        copts = _copts(_TEST_COPTS + copts),
         linkstatic = True,
         size = size,
         deps = deps + ["@googletest//:gtest_main"],

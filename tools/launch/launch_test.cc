@@ -6,7 +6,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <memory>
 #include <string>
 #include <tuple>
@@ -14,7 +13,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/base/file_descriptor.h"
@@ -40,18 +38,15 @@ using ::testing::Not;
 using ::testing::UnorderedElementsAre;
 using ::weft::testing::Eventually;
 using ::weft::testing::FailsWith;
+using ::weft::testing::GateFile;
 using ::weft::testing::Lines;
-using ::weft::testing::NewTempPath;
 using ::weft::testing::TestProcess;
+using ::weft::testing::Words;
 using ::weft::testing::WriteTempFile;
 
 using Strings = std::vector<std::string>;
 
 constexpr char kWeftRun[] = "tools/weft_run";
-
-Strings Words(std::string_view text) {
-  return absl::StrSplit(text, ' ', absl::SkipEmpty());
-}
 
 // The command that runs `script` on each rank.
 Strings WeftRun(std::string_view flags, const std::string& script,
@@ -65,19 +60,6 @@ Strings WeftRun(std::string_view flags, const std::string& script,
 bool HasPrinted(const TestProcess& run, size_t lines) {
   return Eventually([&] { return Lines(run.out()).size() >= lines; });
 }
-
-// A script's way to wait for the test, or for another rank.
-class Gate {
- public:
-  std::string Await() const {
-    return absl::StrCat("until [ -e ", path_, " ]; do sleep 0.02; done; ");
-  }
-  std::string Opener() const { return absl::StrCat(": >", path_, "; "); }
-  void Open() const { std::ofstream(path_).flush(); }
-
- private:
-  const std::string path_ = NewTempPath();
-};
 
 TEST(OptionsTest, TakesWhatPeopleType) {
   ASSERT_OK_AND_ASSIGN(const auto options,
@@ -265,8 +247,7 @@ class PipedOutputTest : public ::testing::Test {
 TEST_F(PipedOutputTest, RanksGetSigpipeWhenTheReaderLeaves) {
   TestProcess run(WeftRun("-n 2", "exec yes"), writer_.get());
   reader_ = FileDescriptor();
-  EXPECT_EQ(run.Wait(), 128 + SIGPIPE);
-  EXPECT_THAT(run.err(), HasSubstr("was killed by signal 13"));
+  run.ExpectExit(128 + SIGPIPE, "was killed by signal 13");
 }
 
 TEST_F(PipedOutputTest, AStalledReaderDoesNotHoldUpAnInterrupt) {
@@ -276,13 +257,13 @@ TEST_F(PipedOutputTest, AStalledReaderDoesNotHoldUpAnInterrupt) {
     ioctl(reader_.get(), FIONREAD, &unread);
     return unread > 0;
   }));
-  kill(run.pid(), SIGINT);
+  run.Signal(SIGINT);
   EXPECT_EQ(run.Wait(), 128 + SIGINT);
 }
 
 TEST(FailureTest, ReturnsTheFirstAndLetsSurvivorsSpeak) {
   // Rank 0 fails only after the launcher has told of rank 1.
-  const Gate gate;
+  const GateFile gate;
   TestProcess run(WeftRun("-n 2 --grace 10m",
                           "[ $WEFT_RANK = 1 ] && echo why >&2 && exit 7; " +
                               gate.Await() + "echo lost rank 1 >&2; exit 9"));
@@ -302,7 +283,7 @@ TEST(FailureTest, ARankThatDiedComesBeforeOneThatWasSeenToEnd) {
         {"kill -ABRT $$", "kill -KILL $$", 128 + SIGKILL},
         {"exit 7", "kill -ABRT $$", 7},
         {"kill -SEGV $$", "kill -KILL $$", 128 + SIGSEGV}}) {
-    const Gate gate;
+    const GateFile gate;
     TestProcess run(WeftRun("-n 2 --grace 10m",
                             absl::StrCat("ulimit -c 0; [ $WEFT_RANK = 1 ] && ",
                                          first, "; ", gate.Await(), second)));
@@ -317,7 +298,7 @@ TEST(FailureTest, ARankThatDiedComesBeforeOneThatWasSeenToEnd) {
 }
 
 TEST(FailureTest, ARankThatIsKilledAfterTheGraceIsStillBlamed) {
-  const Gate gate;
+  const GateFile gate;
   TestProcess run(WeftRun(
       "-n 2 --grace 1ms",
       "if [ $WEFT_RANK = 0 ]; then trap 'kill -KILL $$' TERM; " +
@@ -327,13 +308,12 @@ TEST(FailureTest, ARankThatIsKilledAfterTheGraceIsStillBlamed) {
 }
 
 TEST(FailureTest, EndsSurvivorsThatIgnoreSigterm) {
-  const Gate gate;
+  const GateFile gate;
   TestProcess run(WeftRun("-n 2 --grace 10ms",
                           "if [ $WEFT_RANK = 0 ]; then trap '' TERM; " +
                               gate.Opener() + "sleep 600; fi; " + gate.Await() +
                               "kill -KILL $$"));
-  EXPECT_EQ(run.Wait(), 128 + SIGKILL);
-  EXPECT_THAT(run.err(), ContainsRegex("rank 1 .* killed by signal 9"));
+  run.ExpectExit(128 + SIGKILL, "rank 1 .* killed by signal 9");
   EXPECT_THAT(run.err(), HasSubstr("killed rank 0, which did not end"));
 }
 
@@ -357,12 +337,7 @@ TEST(FailureTest, ExplainsAProgramThatCannotStart) {
 
   std::filesystem::permissions(script, std::filesystem::perms::owner_all);
   TestProcess windows({kWeftRun, "-n4", script});
-  EXPECT_EQ(windows.Wait(), 127);
-  EXPECT_THAT(windows.err(), HasSubstr("CRLF"));
-}
-
-bool HasSaid(const TestProcess& run, std::string_view text) {
-  return Eventually([&] { return absl::StrContains(run.err(), text); });
+  windows.ExpectExit(127, "CRLF");
 }
 
 // The store that a rank has named with kTellStore, in this line of the output.
@@ -377,16 +352,15 @@ std::unique_ptr<TcpStore> StoreOf(const TestProcess& run, size_t line) {
 
 TEST(KeepGoingTest, SurvivorsKeepTheirStoreAndDecideTheExitCode) {
   for (const std::string flags : {"", "--relay"}) {
-    const Gate gate;
+    const GateFile gate;
     TestProcess run(
         WeftRun("-n 3 --grace 1ms --keep-going " + flags,
                 absl::StrCat("[ $WEFT_RANK = 0 ] && kill -KILL $$; ",
                              kTellStore, gate.Await(), "sleep 0.2")));
-    ASSERT_TRUE(HasSaid(run, "killed by signal 9 (Killed); the others go on"));
+    ASSERT_TRUE(run.AwaitErr("killed by signal 9 (Killed); the others go on"));
     EXPECT_OK(StoreOf(run, 0)->Set("key", "value"));
     gate.Open();
-    EXPECT_EQ(run.Wait(), 0) << run.err();
-    EXPECT_THAT(run.err(), HasSubstr("the job finished, though rank 0"));
+    run.ExpectExit(0, "the job finished, though rank 0");
   }
 }
 
@@ -414,7 +388,7 @@ TEST(RestartTest, EachAttemptKnowsItsNumberAndTheLastDecides) {
 }
 
 TEST(RestartTest, MeetsNoKeyOfTheAttemptBefore) {
-  const Gate gate;
+  const GateFile gate;
   const TestProcess run(WeftRun(
       "-n 1 --restarts 1", absl::StrCat(kTellStore, gate.Await(),
                                         "[ $WEFT_ATTEMPT = 1 ] && sleep 600")));
@@ -427,8 +401,8 @@ TEST(RestartTest, NeverAfterAnInterruptEvenDuringTheGrace) {
   for (const std::string flags : {"--grace 10m", "--keep-going"}) {
     TestProcess run(WeftRun("-n 2 --restarts 9 " + flags,
                             "[ $WEFT_RANK = 0 ] && exit 3; sleep 600"));
-    ASSERT_TRUE(HasSaid(run, "exited with code 3"));
-    kill(run.pid(), SIGINT);
+    ASSERT_TRUE(run.AwaitErr("exited with code 3"));
+    run.Signal(SIGINT);
     EXPECT_EQ(run.Wait(), flags == "--keep-going" ? 128 + SIGINT : 3);
     EXPECT_THAT(run.err(), Not(HasSubstr("restart")));
   }
@@ -441,7 +415,7 @@ TEST(SignalTest, ForwardsInterrupts) {
         "-n 2", absl::StrCat("trap 'echo caught; exit' ", name,
                              "; echo ready; while :; do sleep 0.02; done")));
     ASSERT_TRUE(HasPrinted(run, 2));
-    kill(run.pid(), number);
+    run.Signal(number);
     EXPECT_EQ(run.Wait(), 128 + number);
     EXPECT_THAT(run.out(), HasSubstr("[0] caught"));
     EXPECT_THAT(run.out(), HasSubstr("[1] caught"));
@@ -463,7 +437,7 @@ size_t CountAlive(const TestProcess& run) {
 }
 
 TEST(OrphanTest, NoneAfterSuccess) {
-  const Gate gate;
+  const GateFile gate;
   TestProcess run(WeftRun("-n 2 --no-prefix", kFamily + gate.Await()));
   ASSERT_TRUE(HasPrinted(run, 6));
   EXPECT_EQ(CountAlive(run), 6u);
@@ -500,11 +474,6 @@ class NodesTest : public ::testing::Test {
                    script, absl::StrCat("WEFT_TOKEN=secret ", variables));
   }
 
-  static void ExpectFailure(TestProcess& run, int code, const char* pattern) {
-    EXPECT_EQ(run.Wait(), code);
-    EXPECT_THAT(run.err(), ContainsRegex(pattern));
-  }
-
   static constexpr char kIdle[] = "echo ready; sleep 600";
   std::string store_;
 };
@@ -524,13 +493,13 @@ TEST_F(NodesTest, UnequalNodesAgreeOnRanks) {
 }
 
 TEST_F(NodesTest, NodeZeroStaysAndHearsOfALateFailure) {
-  const Gate gate;
+  const GateFile gate;
   TestProcess zero(Node(0, 2, "-n 1", "echo done"));
   TestProcess one(Node(1, 2, "-n 1", gate.Await() + "sleep 0.3; exit 5"));
   ASSERT_TRUE(HasPrinted(zero, 1));
   gate.Open();
-  ExpectFailure(one, 5, "rank 1 .* code 5");
-  ExpectFailure(zero, 5, "node 1 .*rank 1 .* code 5");
+  one.ExpectExit(5, "rank 1 .* code 5");
+  zero.ExpectExit(5, "node 1 .*rank 1 .* code 5");
 }
 
 TEST_F(NodesTest, AFailureEndsTheOthers) {
@@ -538,18 +507,18 @@ TEST_F(NodesTest, AFailureEndsTheOthers) {
   TestProcess one(Node(1, 3, "-n 1", kIdle));
   TestProcess two(Node(2, 3, "-n 1", "exit 4"));
   for (TestProcess* run : {&zero, &one, &two}) {
-    ExpectFailure(*run, 4, "node 2 .*rank 2 .* code 4");
+    run->ExpectExit(4, "node 2 .*rank 2 .* code 4");
   }
 }
 
 TEST_F(NodesTest, AllBlameARankThatDiedAfterASurvivorWasSeenToExit) {
   for (const int victim : {0, 1}) {
-    const Gate gate;
+    const GateFile gate;
     const std::string flags = "-n 1 --grace 10m";
     TestProcess hit(Node(victim, 3, flags, gate.Await() + "kill -KILL $$"));
     TestProcess survivor(Node(2, 3, flags, "exit 4"));
     TestProcess other(Node(1 - victim, 3, flags, gate.Await() + "exit 5"));
-    ASSERT_TRUE(HasSaid(hit, "code 4; ending the job"));
+    ASSERT_TRUE(hit.AwaitErr("code 4; ending the job"));
     gate.Open();
     const std::string pattern =
         absl::StrCat("node ", victim, " .*rank ", victim, " .* signal 9");
@@ -562,15 +531,15 @@ TEST_F(NodesTest, AllBlameARankThatDiedAfterASurvivorWasSeenToExit) {
 
 TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
   for (const bool dies : {false, true}) {
-    const Gate gate;
+    const GateFile gate;
     const std::string flags = "-n 1 --grace 10m";
-    const Gate left;
+    const GateFile left;
     TestProcess zero(
         Node(0, 2, flags, "echo up >&2; " + left.Await() + "exit 4"));
     TestProcess one(Node(1, 2, flags,
                          "ulimit -c 0; echo up >&2; " + gate.Await() +
                              (dies ? "kill -ABRT $$" : "exit 7")));
-    ASSERT_TRUE(HasSaid(zero, "] up") && HasSaid(one, "] up"));
+    ASSERT_TRUE(zero.AwaitErr("] up") && one.AwaitErr("] up"));
     const std::shared_ptr<Store> store =
         TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
     const auto job = JobKeys(store, "");
@@ -584,7 +553,7 @@ TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
       Notify(*store, kLeavingKey, "1");
     }
     left.Open();
-    ASSERT_TRUE(HasSaid(one, "code 4; ending the job"));
+    ASSERT_TRUE(one.AwaitErr("code 4; ending the job"));
     gate.Open();
     for (TestProcess* run : {&zero, &one}) {
       EXPECT_EQ(run->Wait(), dies ? 128 + SIGABRT : 7);
@@ -608,9 +577,9 @@ TEST_F(NodesTest, ALauncherThatHasSeenFewerRestartsTakesTheJobsCount) {
     first.AwaitEndOfStore();
   }
   TestProcess one(Node(1, 2, flags, "echo $WEFT_ATTEMPT"));
-  ExpectFailure(one, 3, "rank 0 .* code 3");
+  one.ExpectExit(3, "rank 0 .* code 3");
   EXPECT_EQ(one.out(), "[1] 1\n");
-  ExpectFailure(zero, 3, "restart 1 of 1");
+  zero.ExpectExit(3, "restart 1 of 1");
 }
 
 TEST_F(NodesTest, TheWorldSizeThatIsExpectedMustBeTheWholeJobs) {
@@ -631,24 +600,24 @@ TEST_F(NodesTest, ASignalToEitherLauncherEndsTheOther) {
       TestProcess hit(Node(victim, 2, "-n 1", kIdle));
       TestProcess other(Node(1 - victim, 2, "-n 1", kIdle));
       ASSERT_TRUE(HasPrinted(hit, 1) && HasPrinted(other, 1));
-      kill(hit.pid(), number);
+      hit.Signal(number);
       const bool killed = number == SIGKILL;
       const std::string pattern = absl::StrCat(
           "node ", victim, " [(].*", killed ? "has died" : "interrupted");
-      ExpectFailure(other, killed ? 1 : 128 + number, pattern.c_str());
+      other.ExpectExit(killed ? 1 : 128 + number, pattern);
       hit.Wait();
     }
   }
 }
 
 TEST_F(NodesTest, KeepGoingOutlivesARankAndALauncher) {
-  const Gate gate;
+  const GateFile gate;
   const std::string flags = "-n 1 --keep-going";
   TestProcess zero(Node(0, 3, flags, "kill -KILL $$"));
   TestProcess one(Node(1, 3, flags, kIdle));
   TestProcess two(Node(2, 3, flags, gate.Await() + "sleep 0.3; echo survived"));
-  ASSERT_TRUE(HasSaid(zero, "the others go on") && HasPrinted(one, 1));
-  kill(one.pid(), SIGKILL);
+  ASSERT_TRUE(zero.AwaitErr("the others go on") && HasPrinted(one, 1));
+  one.Signal(SIGKILL);
   one.Wait();
   gate.Open();
   EXPECT_EQ(zero.Wait(), 0) << zero.err();
@@ -659,13 +628,13 @@ TEST_F(NodesTest, KeepGoingOutlivesARankAndALauncher) {
 TEST_F(NodesTest, KeepGoingGivesAllNodesOneExitCode) {
   TestProcess zero(Node(0, 2, "-n 1 --keep-going", "sleep 0.3; echo survived"));
   TestProcess one(Node(1, 2, "-n 1 --keep-going", "exit 6"));
-  ExpectFailure(zero, 6, "node 1 .*rank 1 .* code 6");
-  ExpectFailure(one, 6, "node 1 .*rank 1 .* code 6");
+  zero.ExpectExit(6, "node 1 .*rank 1 .* code 6");
+  one.ExpectExit(6, "node 1 .*rank 1 .* code 6");
   EXPECT_EQ(zero.out(), "[0] survived\n");
 }
 
 TEST_F(NodesTest, AllRestartOnANewStoreThoughSomeHadFinished) {
-  const Gate first, last;
+  const GateFile first, last;
   const std::string flags = "-n 1 --restarts 3";
   TestProcess zero(Node(0, 3, flags, "[ $WEFT_ATTEMPT = 3 ] || sleep 600"));
   TestProcess one(Node(1, 3, flags, "true"));
@@ -688,10 +657,10 @@ TEST_F(NodesTest, AnInterruptOfANodeThatOnlyWaitsEndsAllForGood) {
     const std::string flags = "-n 1 --keep-going --restarts 9";
     TestProcess hit(Node(victim, 2, flags, "kill -KILL $$"));
     TestProcess other(Node(1 - victim, 2, flags, kIdle));
-    ASSERT_TRUE(HasSaid(hit, "the others go on") && HasPrinted(other, 1));
-    kill(hit.pid(), SIGINT);
+    ASSERT_TRUE(hit.AwaitErr("the others go on") && HasPrinted(other, 1));
+    hit.Signal(SIGINT);
     for (TestProcess* run : {&hit, &other}) {
-      ExpectFailure(*run, 128 + SIGINT, "interrupted");
+      run->ExpectExit(128 + SIGINT, "interrupted");
       EXPECT_THAT(run->err(), Not(HasSubstr("restart")));
     }
   }
@@ -702,17 +671,17 @@ TEST_F(NodesTest, NoRestartWithoutALauncher) {
     TestProcess hit(Node(victim, 2, "-n 1 --restarts 9", kIdle));
     TestProcess other(Node(1 - victim, 2, "-n 1 --restarts 9", kIdle));
     ASSERT_TRUE(HasPrinted(hit, 1) && HasPrinted(other, 1));
-    kill(hit.pid(), SIGKILL);
-    ExpectFailure(other, 1, "has died");
+    hit.Signal(SIGKILL);
+    other.ExpectExit(1, "has died");
     EXPECT_THAT(other.err(), Not(HasSubstr("restart")));
   }
 }
 
 TEST_F(NodesTest, NamesWhoIsMissing) {
   TestProcess one(Node(1, 2, "-n 1", kIdle, "WEFT_TIMEOUT=200ms"));
-  ExpectFailure(one, 1, "node 1 cannot join node 0");
+  one.ExpectExit(1, "node 1 cannot join node 0");
   TestProcess zero(Node(0, 3, "-n 1", kIdle, "WEFT_TIMEOUT=2s"));
-  ExpectFailure(zero, 1, "nodes 1, 2 of 3 did not arrive");
+  zero.ExpectExit(1, "nodes 1, 2 of 3 did not arrive");
 }
 
 TEST_F(NodesTest, NamesADuplicate) {
@@ -720,7 +689,7 @@ TEST_F(NodesTest, NamesADuplicate) {
   TestProcess one(Node(1, 3, "-n 1", kIdle));
   TestProcess again(Node(1, 3, "-n 1", kIdle));
   for (TestProcess* run : {&zero, &one, &again}) {
-    ExpectFailure(*run, 1, "two nodes have --node-rank 1");
+    run->ExpectExit(1, "two nodes have --node-rank 1");
     EXPECT_THAT(run->out(), IsEmpty());
   }
 }
@@ -729,32 +698,32 @@ TEST_F(NodesTest, NamesAContradiction) {
   TestProcess zero(Node(0, 2, "-n 1", kIdle));
   TestProcess one(Node(1, 3, "-n 1", kIdle));
   for (TestProcess* run : {&zero, &one}) {
-    ExpectFailure(*run, 1, "node 0 [(][^)]*[)][a-z ]* --nodes 2");
-    ExpectFailure(*run, 1, "node 1 [(][^)]*[)][a-z ]* --nodes 3");
+    run->ExpectExit(1, "node 0 [(][^)]*[)][a-z ]* --nodes 2");
+    run->ExpectExit(1, "node 1 [(][^)]*[)][a-z ]* --nodes 3");
   }
 }
 
 TEST_F(NodesTest, ClustersMustCoverTheWholeJob) {
   TestProcess zero(Node(0, 2, "-n 2 --clusters 1,1", kIdle));
   TestProcess one(Node(1, 2, "-n 2 --clusters 1,1", kIdle));
-  ExpectFailure(zero, 1, "adds up to 2 ranks, but the job has 4");
-  ExpectFailure(one, 1, "adds up to 2 ranks, but the job has 4");
+  zero.ExpectExit(1, "adds up to 2 ranks, but the job has 4");
+  one.ExpectExit(1, "adds up to 2 ranks, but the job has 4");
 }
 
 TEST_F(NodesTest, LatecomersDoNotDisturbARunningJob) {
-  const Gate gate;
+  const GateFile gate;
   TestProcess zero(Node(0, 2, "-n 1", "echo ready; " + gate.Await()));
   TestProcess one(Node(1, 2, "-n 1", gate.Await()));
   ASSERT_TRUE(HasPrinted(zero, 1));
 
   TestProcess second_zero(Node(0, 2, "-n 1", kIdle));
-  ExpectFailure(second_zero, 1, "only one node may have --node-rank 0");
+  second_zero.ExpectExit(1, "only one node may have --node-rank 0");
   TestProcess second_one(Node(1, 2, "-n 1", kIdle));
-  ExpectFailure(second_one, 1, "two nodes have --node-rank 1");
+  second_one.ExpectExit(1, "two nodes have --node-rank 1");
   TestProcess extra(Node(2, 3, "-n 1", kIdle));
-  ExpectFailure(extra, 1, "--nodes 2");
+  extra.ExpectExit(1, "--nodes 2");
   TestProcess stranger(Node(1, 2, "-n 1", kIdle, "WEFT_TOKEN=other"));
-  ExpectFailure(stranger, 1, "same --store and WEFT_TOKEN");
+  stranger.ExpectExit(1, "same --store and WEFT_TOKEN");
 
   gate.Open();
   EXPECT_EQ(zero.Wait(), 0) << zero.err();
