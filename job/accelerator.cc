@@ -46,7 +46,7 @@ VendorOr Search(const JobOptions& options) {
     if (!Allows(options.device, known.device)) continue;
     VendorOr vendor = known.Find();
     if (vendor.ok()) return vendor;
-    (known.link().ok() ? no_device : left_out).Update(vendor.status());
+    (known.Link().ok() ? no_device : left_out).Update(vendor.status());
   }
   no_device.Update(left_out);
   no_device.Update(absl::InvalidArgumentError("no vendor has such devices"));

@@ -110,7 +110,7 @@ TEST(Accelerator, WhatIsMissingIsAnErrorOnlyIfItWasAskedFor) {
 
 TEST(Accelerator, AVendorThatWasLeftOutSaysHowToBuildWithIt) {
   for (const KnownVendor& known : KnownVendors()) {
-    if (known.link().ok()) continue;
+    if (known.Link().ok()) continue;
     const auto advice =
         FailsWith(kFailedPrecondition,
                   "with --config=" + std::string(known.device == "cuda"

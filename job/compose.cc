@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/heter/heter_backend.h"
-#include "weft/job/gloo.h"
+#include "weft/job/linked/linked.h"
 #include "weft/job/mpi_runtime.h"
 #include "weft/job/vendors.h"
 #include "weft/process_group/ccl/ccl_backend.h"
@@ -127,8 +127,18 @@ BackendOr ComposeBackend(const JobOptions& options,
       const std::set<int> with_ccl,
       FindCclClusters(accelerator, rendezvous, infos, clusters));
 
-  const auto make_gloo = [&](const Rendezvous& ranks, std::vector<int> peers) {
-    return CreateGlooBackend(ranks, address, options.ports, std::move(peers));
+  const auto make_gloo = [&](const Rendezvous& ranks,
+                             std::vector<int> peers) -> BackendOr {
+    if (&LinkedGlooFactory == nullptr) {
+      return absl::FailedPreconditionError(
+          "the ranks need Gloo to reach each other, but this program was built "
+          "without it; build without --@weft//third_party:with_gloo=false, or "
+          "keep "
+          "each WEFT_CLUSTER to one host, leave WEFT_BACKEND unset, and join "
+          "the "
+          "clusters through a relay (WEFT_RELAY, or weft_run --relay)");
+    }
+    return LinkedGlooFactory()(ranks, address, std::move(peers), options.ports);
   };
   const auto make_host_side = [&](const Rendezvous& cluster) -> BackendOr {
     if (options.backend == BackendKind::kMpi && cluster.size() > 1) {

@@ -18,9 +18,9 @@
 #include "weft/base/status_macros.h"
 #include "weft/job/accelerator.h"
 #include "weft/job/group_factory.h"
+#include "weft/job/linked/linked.h"
 #include "weft/job/membership/departures.h"
 #include "weft/job/membership/membership.h"
-#include "weft/job/mpi_runtime.h"
 #include "weft/store/prefix_store.h"
 
 namespace weft {

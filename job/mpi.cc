@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
+#include "weft/job/linked/linked.h"
 #include "weft/job/mpi_runtime.h"
 #include "weft/process_group/mpi/environment.h"
 #include "weft/process_group/mpi/mpi_backend.h"

@@ -29,9 +29,6 @@ class MpiRuntime {
       const Rendezvous& rendezvous) = 0;
 };
 
-// For MPI_COMM_WORLD. Its address is null in a program without //job:mpi.
-[[gnu::weak]] std::shared_ptr<MpiRuntime> LinkedMpiRuntime();
-
 }  // namespace weft
 
 #endif  // WEFT_JOB_MPI_RUNTIME_H_

@@ -16,7 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "benchmark/benchmark.h"
 #include "weft/base/status_macros.h"
-#include "weft/job/cuda.h"
+#include "weft/job/linked/linked.h"
 #include "weft/process_group/ccl/communicator.h"
 #include "weft/tensor/cuda/testing.h"
 #include "weft/testing/harness/launch.h"
@@ -103,7 +103,7 @@ void Run(benchmark::State& state, int ranks, BackendKind backend,
   const testing::Layout layout = {
       .clusters = std::string(ranks, 'a'),
       .backends = {backend},
-      .vendor = [](int /*rank*/) { return CudaVendor().value(); }};
+      .vendor = [](int /*rank*/) { return LinkedCudaVendor(); }};
   while (state.KeepRunning()) {
     testing::AsThreads(layout, [&](JobOptions options) {
       if (backend != BackendKind::kNccl) options.device.index = 0;

@@ -15,6 +15,9 @@
 namespace weft {
 
 struct KnownVendor {
+  // Starts nothing. An error says how to build with this vendor.
+  absl::StatusOr<std::shared_ptr<ccl::Vendor>> Link() const;
+
   // The vendor if this process sees one of its devices, and otherwise why not.
   // It starts the vendor's runtime, which does not survive a fork.
   absl::StatusOr<std::shared_ptr<ccl::Vendor>> Find() const;
@@ -22,8 +25,9 @@ struct KnownVendor {
   std::string_view maker;   // "Huawei Ascend"
   std::string_view device;  // As in WEFT_DEVICE: "npu".
   BackendKind backend;
-  // Starts nothing. An error says how to build with this vendor.
-  absl::StatusOr<std::shared_ptr<ccl::Vendor>> (*link)();
+  std::shared_ptr<ccl::Vendor> (*linked)();  // Null if it was left out.
+  std::string_view library;        // In lower case, it names the build's flag.
+  std::string_view sdk_variables;  // Those that locate its SDK, if any.
 };
 
 // In the order in which a job looks for devices.

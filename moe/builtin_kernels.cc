@@ -2,17 +2,13 @@
 
 #include "weft/moe/host_kernels.h"
 
-#ifdef WEFT_MOE_CUDA
-#include "weft/moe/cuda/kernels.h"
-#endif
-
 namespace weft::moe {
 
 const Kernels* BuiltinKernels(const Device& device) {
   if (&device == &Device::Host()) return &HostKernels();
-#ifdef WEFT_MOE_CUDA
-  if (device.name().starts_with("cuda:")) return &CudaKernels();
-#endif
+  if (&LinkedCudaKernels != nullptr && device.name().starts_with("cuda:")) {
+    return &LinkedCudaKernels();
+  }
   return nullptr;
 }
 

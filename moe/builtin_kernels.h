@@ -11,6 +11,9 @@ namespace weft::moe {
 // Null if it has none for `device`.
 const Kernels* BuiltinKernels(const Device& device);
 
+// Its address is null in a build without CUDA, as in job/linked/linked.h.
+[[gnu::weak]] const Kernels& LinkedCudaKernels();
+
 }  // namespace weft::moe
 
 #endif  // WEFT_MOE_BUILTIN_KERNELS_H_

@@ -27,7 +27,7 @@ struct VendorDevices {
 
 int CountDevices(const KnownVendor& known) {
   Process child = Process::Fork([&] {
-    const absl::StatusOr<int> count = known.link().value()->CountDevices();
+    const absl::StatusOr<int> count = known.Link().value()->CountDevices();
     if (!count.ok()) std::cerr << count.status().message() << "\n";
     return std::min(count.value_or(0), 255);
   });
@@ -39,7 +39,7 @@ const std::vector<VendorDevices>& BuiltIn() {
   static const std::vector<VendorDevices> all = [] {
     std::vector<VendorDevices> found;
     for (const KnownVendor& known : KnownVendors()) {
-      if (known.backend == BackendKind::kNccl || !known.link().ok()) continue;
+      if (known.backend == BackendKind::kNccl || !known.Link().ok()) continue;
       found.push_back({known, CountDevices(known)});
     }
     return found;
@@ -60,8 +60,8 @@ std::vector<Layout> Layouts(const std::vector<std::string>& shapes) {
            .clusters = clusters,
            .backends = {known.backend},
            .vendor =
-               [link = known.link, needed](int rank) {
-                 return rank < needed ? link().value() : nullptr;
+               [known = known, needed](int rank) {
+                 return rank < needed ? known.Link().value() : nullptr;
                },
            .real_hardware = true,
            .skip = count < needed

@@ -51,7 +51,7 @@ std::shared_ptr<ccl::Vendor> FakeVendor(BackendKind backend) {
   if (backend == kAuto) return nullptr;
   if (backend == kNccl)
     return std::make_shared<fake::Nvidia>(std::vector{0, 1, 2, 3});
-  if (backend != kRccl) return VendorOf(backend)->link().value();
+  if (backend != kRccl) return VendorOf(backend)->Link().value();
   return std::make_shared<ccl::RuntimeVendor>(
       hip::Devices(), [] { return nccl::LoadRccl(""); });
 }
@@ -181,7 +181,7 @@ TEST(Vendors, WithoutACardAJobStartsAndSaysWhyOnlyIfAsked) {
 TEST(Vendors, TakeAFrameworksMemoryAndLeaveItsDeviceCurrent) {
   for (const KnownVendor& known : KnownVendors().subspan(1)) {
     InAProcess([&] {
-      Device& device = *known.link().value()->GetDevice(2).value();
+      Device& device = *known.Link().value()->GetDevice(2).value();
       void* theirs = nullptr;
       ASSERT_EQ(fake::Select(2), fake::Result::kSuccess);
       ASSERT_EQ(fake::Allocate(fake::Memory::kDevice, &theirs, 4),

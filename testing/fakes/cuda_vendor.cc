@@ -1,14 +1,14 @@
-// Sources come first in a link, so among a program's this takes the place of
-// the job's own way to find CUDA, whether or not the build has it.
+// Among a program's sources this gives its jobs the fake GPUs. Sources come
+// first in a link, so it also wins over the definition of a build with CUDA.
 
-#include "weft/job/cuda.h"
+#include "weft/job/linked/linked.h"
 #include "weft/process_group/ccl/nccl/nccl.h"
 #include "weft/process_group/ccl/runtime_vendor.h"
 #include "weft/tensor/cuda/device.h"
 
 namespace weft {
 
-absl::StatusOr<std::shared_ptr<ccl::Vendor>> CudaVendor() {
+std::shared_ptr<ccl::Vendor> LinkedCudaVendor() {
   return std::make_shared<ccl::RuntimeVendor>(cuda::Devices(),
                                               [] { return nccl::Load(""); });
 }

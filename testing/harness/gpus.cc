@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "weft/job/cuda.h"
+#include "weft/job/linked/linked.h"
 #include "weft/tensor/cuda/testing.h"
 #include "weft/testing/harness/launch.h"
 #include "weft/testing/harness/process.h"
@@ -26,7 +26,7 @@ Layout WithGpus(Layout layout, std::string ranks) {
   layout.real_hardware = true;
   layout.vendor = [ranks = std::move(ranks)](int rank) {
     setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/1);
-    return ranks[rank] == '-' ? nullptr : CudaVendor().value();
+    return ranks[rank] == '-' ? nullptr : LinkedCudaVendor();
   };
   return layout;
 }

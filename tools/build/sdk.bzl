@@ -15,7 +15,7 @@ def if_built_with(lists):
     """Joins the lists of the vendors whose flags are set.
 
     Args:
-      lists: a list for each name in VENDORS.
+      lists: a list for "cuda" and for each name in VENDORS, or for some of them.
 
     Returns:
       A configurable list.

@@ -17,7 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "weft/base/status_macros.h"
-#include "weft/job/gloo.h"
+#include "weft/job/linked/linked.h"
 #include "weft/job/vendors.h"
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/ccl/vendor.h"
@@ -68,7 +68,7 @@ std::string DescribeMpi() {
 }
 
 absl::StatusOr<std::string> DescribeVendor(const KnownVendor& known) {
-  WEFT_ASSIGN_OR_RETURN(const auto vendor, known.link());
+  WEFT_ASSIGN_OR_RETURN(const auto vendor, known.Link());
   const absl::StatusOr<int> devices = vendor->CountDevices();
   const absl::Status library = vendor->LoadLibrary().status();
   return absl::StrCat(
@@ -101,7 +101,9 @@ std::string DescribeHost() {
   AddAddresses(text);
 
   text += "\nLibraries\n";
-  AddRow(text, "gloo", HasGloo() ? "linked in" : "no: left out of this build");
+  AddRow(text, "gloo",
+         &LinkedGlooFactory != nullptr ? "linked in"
+                                       : "no: left out of this build");
   AddRow(text, "mpi", DescribeMpi());
   for (const KnownVendor& known : KnownVendors()) {
     const absl::StatusOr<std::string> found = DescribeVendor(known);

@@ -1,3 +1,5 @@
+#include "weft/python/native/cuda.h"
+
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -8,7 +10,6 @@
 
 #include "absl/base/no_destructor.h"
 #include "weft/base/status_macros.h"
-#include "weft/python/native/cuda.h"
 #include "weft/tensor/cuda/device.h"
 
 namespace weft::python {
@@ -32,7 +33,7 @@ absl::StatusOr<void*> CurrentHandle(int index) {
 
 }  // namespace
 
-absl::StatusOr<Stream*> CurrentCudaStream(int index) {
+absl::StatusOr<Stream*> LinkedCudaStream(int index) {
   using Streams = std::map<std::pair<int, void*>, std::unique_ptr<Stream>>;
   static std::mutex mutex;
   static absl::NoDestructor<Streams> streams;
