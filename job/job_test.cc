@@ -132,9 +132,21 @@ TEST(Job, WhatIsMissingOrContradictoryIsNamed) {
 }
 
 TEST(Job, AnotherProtocolVersionIsRefusedByName) {
-  EXPECT_THAT(RankInfo::Decode(3, "1\twhatever it holds"),
+  // What rank 0 of the release with version 3 leaves in the store.
+  const auto server = TcpStoreServer::Start({}).value();
+  const auto store = TcpStore::Connect({server->endpoint(), ""}).value();
+  const std::string info = "3\t2\t77\thost\t\tauto\t0\t0";
+  ASSERT_OK(store->Set("job:/abc/ranks/0", info));
+  ASSERT_OK(store->Set("job:/lobby/turn", "abc " + info));
+  EXPECT_THAT(Job::Create({.rank = 1,
+                           .world_size = 2,
+                           .store = server->endpoint(),
+                           .store_is_external = true}),
               FailsWith(kFailedPrecondition,
-                        "rank 3 speaks version 1 of Weft's group protocol"));
+                        "rank 0 speaks version 3 of Weft's group protocol"));
+  // That release names whatever comes before the first tab.
+  EXPECT_TRUE(RankInfo().Encode().starts_with(
+      absl::StrCat(kGroupProtocolVersion, "\t")));
   EXPECT_THAT(RankInfo::Decode(3, absl::StrCat(kGroupProtocolVersion, "\t4")),
               FailsWith(kDataLoss, "malformed"));
 }

@@ -16,7 +16,7 @@ namespace weft {
 // The version of everything that ranks exchange: descriptors, letters, the
 // layout of shared memory and the algorithms' steps. Ranks compare it on
 // joining a job.
-inline constexpr int kGroupProtocolVersion = 4;
+inline constexpr int kGroupProtocolVersion = 5;
 
 enum class Collective : uint8_t {
   kBarrier,

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -32,6 +33,10 @@ inline constexpr std::string_view kSilent =
 
 // How far a rank has come. Sequence numbers start at 1.
 struct Progress {
+  static auto Fields(auto& self) {
+    return std::tie(self.started, self.finished, self.last_finished);
+  }
+
   int64_t started = 0;
   int64_t finished = 0;
   Collective last_finished = Collective::kBarrier;
@@ -40,6 +45,10 @@ struct Progress {
 
 // A call that has not finished.
 struct Waiting {
+  static auto Fields(auto& self) {
+    return std::tie(self.operation, self.sequence, self.peer, self.duration);
+  }
+
   std::string operation;
   int64_t sequence = 0;  // Of a collective; 0 for a send or a receive.
   int peer = -1;         // Of a send or a receive; negative for any.

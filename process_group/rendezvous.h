@@ -69,11 +69,11 @@ class Rendezvous {
   absl::Status Explain(const absl::Status& symptom) const;
 
  private:
-  class Board;
+  struct Shared;
 
   Rendezvous() = default;
 
-  std::shared_ptr<Board> board_;
+  std::shared_ptr<Shared> shared_;
   std::string scope_;
   std::vector<int> ranks_;
   int rank_ = 0;

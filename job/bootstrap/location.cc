@@ -4,10 +4,8 @@
 #include <filesystem>
 #include <fstream>
 #include <system_error>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "weft/base/deadline.h"
 #include "weft/net/address.h"
 #include "weft/net/resolve.h"
@@ -55,16 +53,6 @@ Location Location::OfThisProcess(std::string_view launcher_host) {
     break;
   }
   return location;
-}
-
-Location Location::Decode(std::string_view text) {
-  std::vector<std::string> fields = absl::StrSplit(text, ' ');
-  fields.resize(3);
-  return {fields[0], fields[1], fields[2]};
-}
-
-std::string Location::Encode() const {
-  return absl::StrCat(network, " ", launcher_address, " ", own_address);
 }
 
 absl::StatusOr<std::string> ReachableAddress(absl::Span<const Location> ranks) {

@@ -5,6 +5,7 @@
 
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -17,8 +18,9 @@ struct Location {
   // store, or empty.
   static Location OfThisProcess(std::string_view launcher_host);
 
-  static Location Decode(std::string_view text);
-  std::string Encode() const;
+  static auto Fields(auto& self) {
+    return std::tie(self.network, self.launcher_address, self.own_address);
+  }
 
   // Equal for processes that have one loopback interface.
   std::string network;

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/process_group/member.h"
 
 namespace weft {
@@ -28,22 +28,11 @@ constexpr absl::Duration kStoreInterval = absl::Microseconds(50);
 // How long rank 0 has to say who is missing, once a rank has asked.
 constexpr absl::Duration kTimeToExplain = absl::Seconds(2);
 
-// The form of every value but the clock's.
+// The form of every value but the clock's. It must be the same in all versions,
+// so that their ranks get as far as the job's store, and are refused there.
 struct Record {
-  static std::optional<Record> Decode(std::string_view text) {
-    const std::vector<std::string_view> fields =
-        absl::StrSplit(text, absl::MaxSplits(' ', 2));
-    Record record;
-    if (fields.size() != 3 || !absl::SimpleAtoi(fields[0], &record.time) ||
-        !absl::SimpleAtoi(fields[1], &record.number)) {
-      return std::nullopt;
-    }
-    record.text = fields[2];
-    return record;
-  }
-
-  std::string Encode() const {
-    return absl::StrCat(time, " ", number, " ", text);
+  static auto Fields(auto& self) {
+    return std::tie(self.time, self.number, self.text);
   }
 
   int64_t time = 0;  // A meeting's name, or when it was answered.
@@ -52,9 +41,9 @@ struct Record {
 };
 constexpr int kOpen = -1;
 
-class Meeting {
+class PolledMeeting {
  public:
-  Meeting(LauncherStore& store, const JobOptions& options)
+  PolledMeeting(LauncherStore& store, const JobOptions& options)
       : store_(store), options_(options) {}
 
   absl::StatusOr<std::string> Lead(std::string_view note,
@@ -91,8 +80,8 @@ class Meeting {
       }
       if (expired) {
         if (!open || last_call) return DidNotArrive({0}, options_.timeout);
-        WEFT_RETURN_IF_ERROR(Write(
-            "expired", {*joined, 0, absl::FormatDuration(options_.timeout)}));
+        WEFT_RETURN_IF_ERROR(
+            Write("expired", {*joined, 0, WireEncode(options_.timeout)}));
         last_call = DeadlineAfter(kTimeToExplain);
       }
       Pause(std::max(kLongestPause, kStoreInterval * options_.world_size));
@@ -130,7 +119,7 @@ class Meeting {
     WEFT_ASSIGN_OR_RETURN(const std::optional<Record> expired, Read("expired"));
     absl::Duration timeout;
     if (expired && expired->time == name &&
-        absl::ParseDuration(expired->text, &timeout)) {
+        WireDecode(expired->text, timeout)) {
       return timeout;
     }
     return std::nullopt;
@@ -164,14 +153,15 @@ class Meeting {
   }
 
   absl::Status Write(std::string_view key, const Record& record) {
-    return store_.Set(Key(key), record.Encode());
+    return store_.Set(Key(key), WireEncode(record));
   }
 
   // A value that makes no sense is one more leftover.
   absl::StatusOr<std::optional<Record>> Read(std::string_view key) {
     WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> value,
                           store_.Find(Key(key)));
-    return value ? Record::Decode(*value) : std::nullopt;
+    if (Record record; value && WireDecode(*value, record)) return record;
+    return std::nullopt;
   }
 
   LauncherStore& store_;
@@ -186,7 +176,7 @@ absl::StatusOr<std::string> MeetThrough(LauncherStore& store,
                                         const JobOptions& options,
                                         std::string_view note,
                                         MakeAnswer make_answer) {
-  Meeting meeting(store, options);
+  PolledMeeting meeting(store, options);
   return options.rank == 0 ? meeting.Lead(note, make_answer)
                            : meeting.Attend(note);
 }

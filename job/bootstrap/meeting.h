@@ -1,6 +1,8 @@
 // How ranks meet through a launcher's store, which may outlive many attempts
 // and hold whatever they left. Each rank tells rank 0 something, and rank 0
-// gives all of them one answer. The keys are:
+// gives all of them one answer. Such a store has no watches, no deletion and no
+// keys that go with their writer, so store/meeting.h cannot run on it. The keys
+// are:
 //
 //   clock     A counter. Every process adds 1 to it when it arrives, and takes
 //             the sum as its time of arrival. Rank 0's names the meeting.

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "weft/base/context.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/job/bootstrap/location.h"
 #include "weft/job/bootstrap/meeting.h"
 #include "weft/job/launcher_store.h"
@@ -63,7 +63,8 @@ class TorchrunStore final : public LauncherStore {
 };
 
 // Serves on WEFT_INTERFACE, or else on `default_address`. Returns what the
-// other ranks need to know: the endpoint, a space and the token.
+// other ranks need to know: the endpoint, a space and the token. That is
+// text, since JobOptions::announce carries nothing else.
 absl::StatusOr<std::string> ServeOnFreePort(
     const JobOptions& options,
     const absl::StatusOr<std::string>& default_address, StoreLink& link) {
@@ -89,15 +90,17 @@ absl::StatusOr<std::string> ServeAndMeet(const JobOptions& options,
                                          LauncherStore& launcher,
                                          StoreLink& link) {
   const auto serve = [&](absl::Span<const std::string> notes) {
-    std::vector<Location> ranks;
-    ranks.reserve(notes.size());
-    for (const std::string& note : notes)
-      ranks.push_back(Location::Decode(note));
+    // A rank of another release is refused by name once it joins.
+    std::vector<Location> ranks(notes.size());
+    for (size_t rank = 0; rank < notes.size(); ++rank) {
+      if (!WireDecode(notes[rank], ranks[rank])) ranks[rank] = {};
+    }
     return WithContext(kCannotServe,
                        ServeOnFreePort(options, ReachableAddress(ranks), link));
   };
   return MeetThrough(launcher, options,
-                     Location::OfThisProcess(launcher.host()).Encode(), serve);
+                     WireEncode(Location::OfThisProcess(launcher.host())),
+                     serve);
 }
 
 // For channels that only broadcast: `announce` and MPI.
@@ -142,11 +145,10 @@ absl::StatusOr<std::string> ServeAndTell(const JobOptions& options,
 absl::StatusOr<Access> LocateThroughLauncher(const JobOptions& options,
                                              StoreLink& link) {
   WEFT_ASSIGN_OR_RETURN(const std::string text, ServeAndTell(options, link));
-  const std::pair<std::string, std::string> words =
-      absl::StrSplit(text, absl::MaxSplits(' ', 1));
-  WEFT_ASSIGN_OR_RETURN(Endpoint endpoint, Endpoint::Parse(words.first));
-  return Access{std::move(endpoint),
-                words.second.empty() ? options.token : words.second};
+  WireReader words(text);
+  WEFT_ASSIGN_OR_RETURN(Endpoint endpoint, Endpoint::Parse(words.Until(' ')));
+  const std::string token(words.Rest());
+  return Access{std::move(endpoint), token.empty() ? options.token : token};
 }
 
 absl::StatusOr<Access> Locate(const JobOptions& options, StoreLink& link) {

@@ -1,7 +1,5 @@
 #include "weft/job/diagnostics/report.h"
 
-#include <utility>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/base/wire.h"
@@ -39,24 +37,13 @@ std::vector<int> ReadRanks(WireReader& in, uint32_t world_size,
   return ranks;
 }
 
-int64_t ReadNumber(WireReader& in) { return static_cast<int64_t>(in.U64()); }
-
 }  // namespace
 
 std::string RankReport::Encode() const {
   WireWriter out;
-  out.U32(kGroupProtocolVersion).U32(world_size).U8(joined ? 1 : 0);
-  out.U32(groups.size());
+  out.U32(kGroupProtocolVersion).Write(world_size, joined).U32(groups.size());
   for (const GroupReport& group : groups) {
-    out.Bytes(group.id).Bytes(group.name).Bytes(group.failure);
-    WriteRanks(group.job_ranks, out);
-    out.U64(group.progress.started).U64(group.progress.finished);
-    out.U8(static_cast<uint8_t>(group.progress.last_finished));
-    out.U32(group.waiting.size());
-    for (const Waiting& call : group.waiting) {
-      out.Bytes(call.operation).U64(call.sequence).U32(call.peer);
-      out.U64(absl::ToInt64Milliseconds(call.duration));
-    }
+    WriteRanks(group.job_ranks, out.Write(group));
   }
   return out.Take();
 }
@@ -69,23 +56,15 @@ absl::StatusOr<RankReport> RankReport::Decode(std::string_view bytes) {
         absl::StrCat("it speaks version ", version,
                      " of Weft's group protocol, not ", kGroupProtocolVersion));
   }
-  const uint32_t world_size = in.U32();
-  if (world_size < 1 || world_size > kMaxWorldSize) in.Fail();
-  RankReport report = {static_cast<int>(world_size), in.U8() != 0};
+  RankReport report;
+  in.Read(report.world_size, report.joined);
+  if (report.world_size < 1 || report.world_size > kMaxWorldSize) in.Fail();
   size_t budget = kMostRanks;
   for (uint32_t groups = in.U32(); groups > 0 && in.ok(); --groups) {
     GroupReport& group = report.groups.emplace_back();
-    group.id = in.Bytes();
-    group.name = in.Bytes();
-    group.failure = in.Bytes();
-    group.job_ranks = ReadRanks(in, world_size, budget);
-    group.progress = {ReadNumber(in), ReadNumber(in),
-                      static_cast<Collective>(in.U8())};
-    for (uint32_t calls = in.U32(); calls > 0 && in.ok(); --calls) {
-      group.waiting.push_back({std::string(in.Bytes()), ReadNumber(in),
-                               static_cast<int>(in.U32()),
-                               absl::Milliseconds(ReadNumber(in))});
-      if (group.waiting.back().peer >= std::ssize(group.job_ranks)) in.Fail();
+    group.job_ranks = ReadRanks(in.Read(group), report.world_size, budget);
+    for (const Waiting& call : group.waiting) {
+      if (call.peer >= std::ssize(group.job_ranks)) in.Fail();
     }
   }
   if (!in.done()) return absl::DataLossError("its report is malformed");

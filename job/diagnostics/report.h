@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,12 @@
 namespace weft {
 
 struct GroupReport {
+  // The ranks follow these, in a shorter form than a list.
+  static auto Fields(auto& self) {
+    return std::tie(self.id, self.name, self.failure, self.progress,
+                    self.waiting);
+  }
+
   std::string id;  // The same on every member, and on no other group.
   std::string name;
   std::vector<int> job_ranks;

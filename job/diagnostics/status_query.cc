@@ -1,26 +1,28 @@
 #include "weft/job/diagnostics/status_query.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
-#include <utility>
-#include <vector>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/net/token.h"
 #include "weft/store/prefix_store.h"
 
 namespace weft {
 namespace {
 
+// A local step. Its one record is the query's name, once the store has shown
+// that it has taken the query and reported every claim.
+constexpr std::string_view kSent = "sent";
+
 std::string ReportsOf(std::string_view name) {
-  return absl::StrCat("reports/", name, "/");
+  return absl::StrCat("reports/", name);
+}
+
+bool IsAsked(const std::vector<int>& ranks, int rank) {
+  return ranks.empty() || std::ranges::count(ranks, rank) > 0;
 }
 
 }  // namespace
@@ -39,58 +41,55 @@ void Notify(Store& store, std::string_view key, std::string_view value) {
 }
 
 std::optional<std::string> AnswerKey(std::string_view query, int rank) {
-  const std::vector<std::string_view> words =
-      absl::StrSplit(query, ' ', absl::SkipEmpty());
-  const std::string own = absl::StrCat(rank);
-  if (words.empty() ||
-      (words.size() > 1 &&
-       std::find(words.begin() + 1, words.end(), own) == words.end())) {
-    return std::nullopt;
-  }
-  return ReportsOf(words[0]) + own;
+  WireReader in(query);
+  const std::string_view name = in.Until(' ');
+  std::vector<int> ranks;
+  if (!in.done()) in.Read(ranks);
+  if (name.empty() || !in.done() || !IsAsked(ranks, rank)) return std::nullopt;
+  return Meeting::Key(ReportsOf(name), rank);
 }
 
-absl::StatusOr<std::map<int, Sighting>> QueryStatus(
-    Store& job_keys, absl::Span<const int> ranks) {
+absl::Status StatusQuery::TrySend() {
   WEFT_ASSIGN_OR_RETURN(const std::string name, NewToken());
   const std::string reports = ReportsOf(name);
+  WEFT_RETURN_IF_ERROR(meeting_.Watch(kClaim));
+  WEFT_RETURN_IF_ERROR(meeting_.Watch(reports, [=, this](auto, int who, auto) {
+    if (who < 0) meeting_.Note(kSent, 0, name);
+    return absl::OkStatus();
+  }));
+  Notify(job_keys_, kStatusQueryKey,
+         absl::StrCat(name, " ", ranks_.empty() ? "" : WireEncode(ranks_)));
+  Notify(job_keys_, reports, "");
+  return absl::OkStatus();
+}
 
-  std::mutex mutex;
-  std::condition_variable changed;
+absl::StatusOr<std::map<int, Sighting>> StatusQuery::Await() {
+  WEFT_ASSIGN_OR_RETURN(
+      const Meeting::Result sent,
+      meeting_.Gather(kSent, {0}, DeadlineAfter(kAnswerTime)));
+  if (!sent.missing.empty()) {
+    return absl::DeadlineExceededError("the store does not respond");
+  }
+  const Deadline deadline = DeadlineAfter(kAnswerTime);
   std::map<int, Sighting> seen;
-  size_t answers = 0;
-  bool listed = false;  // Whether the claims that existed have all been seen.
-  const auto on_change = [&](std::string_view key,
-                             std::optional<std::string_view> value) {
-    std::lock_guard lock(mutex);
-    int rank = 0;
-    if (!absl::SimpleAtoi(key.substr(key.rfind('/') + 1), &rank)) {
-      listed = true;
-    } else if (!value ||
-               !(ranks.empty() || std::ranges::count(ranks, rank) > 0)) {
-      return;
-    } else if (key.starts_with(kClaims)) {
-      seen.try_emplace(rank, Sighting{std::string(*value),
-                                      absl::DeadlineExceededError("silent")});
-    } else if (seen.contains(rank)) {
-      seen[rank].report = RankReport::Decode(*value);
-      ++answers;
-    }
-    changed.notify_all();
-  };
-  WEFT_ASSIGN_OR_RETURN(const auto claims,
-                        job_keys.Watch(kClaims, {.on_change = on_change}));
-  WEFT_ASSIGN_OR_RETURN(const auto replies,
-                        job_keys.Watch(reports, {.on_change = on_change}));
-  Notify(job_keys, reports + "mark", "");
-  Notify(job_keys, kStatusQueryKey,
-         absl::StrCat(name, " ", absl::StrJoin(ranks, " ")));
-
-  std::unique_lock lock(mutex);
-  changed.wait_until(lock, DeadlineAfter(kAnswerTime),
-                     [&] { return listed && answers >= seen.size(); });
-  if (!listed) return absl::UnavailableError("the store does not respond");
+  for (auto& [rank, description] : meeting_.Records(kClaim)) {
+    if (!IsAsked(ranks_, rank)) continue;
+    WEFT_ASSIGN_OR_RETURN(
+        const Meeting::Result answer,
+        meeting_.Gather(ReportsOf(sent.records[0]), {rank}, deadline));
+    seen[rank] = {std::move(description),
+                  answer.missing.empty()
+                      ? RankReport::Decode(answer.records[0])
+                      : absl::DeadlineExceededError("silent")};
+  }
   return seen;
+}
+
+absl::StatusOr<std::map<int, Sighting>> QueryStatus(Store& job_keys,
+                                                    std::vector<int> ranks) {
+  StatusQuery query(job_keys, std::move(ranks));
+  query.Send();
+  return query.Await();
 }
 
 }  // namespace weft

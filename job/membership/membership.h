@@ -1,39 +1,40 @@
 // This rank's place in the job, and its view of the others', kept in the store.
 //
-//   <job>/claim/<rank>         refuses a second process with the same rank
-//   <job>/lobby/epoch           rank 0's name for this run of the job
-//   <job>/<epoch>/ranks/<rank>  the rank's rank info, and later that it has
-//   left
+//   <job>/claim/<rank>          refuses a second process with the same rank
+//   <job>/lobby/turn            the epoch, which is rank 0's name for this run
+//                               of the job; a space; and rank 0's info
+//   <job>/<epoch>/ranks/<rank>  the rank's info, and later that it has left
 //
 // Every key is tied to its writer's connection. A rank whose key goes without
 // having said that it left has died. The kernel closes a dead process's
 // connection at once, so this takes no heartbeat and cannot mistake a slow rank
 // for a dead one. Nothing outlives a run, so a store or relay can serve any
-// number of them under one name, however they ended.
+// number of them under one name, however they ended. This much is the same in
+// all versions, so that a rank of another is refused by name.
 
 #ifndef WEFT_JOB_MEMBERSHIP_MEMBERSHIP_H_
 #define WEFT_JOB_MEMBERSHIP_MEMBERSHIP_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "weft/base/deadline.h"
+#include "weft/base/mutex.h"
 #include "weft/base/thread.h"
 #include "weft/job/bootstrap/store_link.h"
 #include "weft/job/diagnostics/report.h"
-#include "weft/job/diagnostics/status_query.h"
+#include "weft/job/membership/launcher_notices.h"
 #include "weft/job/membership/rank_info.h"
 #include "weft/job/options.h"
+#include "weft/store/meeting.h"
 
 namespace weft {
 
@@ -58,8 +59,9 @@ class Membership {
 
   ~Membership();
 
-  const RankInfo& info(int job_rank) const { return *ranks_[job_rank].info; }
+  const RankInfo& info(int job_rank) const { return infos_[job_rank]; }
   const StoreLink& link() const { return link_; }
+  LauncherNotices& launcher() { return launcher_; }
 
   // The keys of this epoch of this job.
   const std::shared_ptr<Store>& store() const { return store_; }
@@ -84,27 +86,12 @@ class Membership {
   absl::Status ExplainLoss(const absl::Status& error);
 
   // For the error about `ranks` of a group, which did not arrive: "rank 2 (...)
-  // is alive and last finished ...", for the first few. Returns a little after
-  // kAnswerTime at the latest.
+  // is alive and last finished ...", for the first few. Takes up to kAnswerTime
+  // for a silent store, or for silent ranks.
   std::string Locate(absl::Span<const Member> members,
                      absl::Span<const int> ranks);
 
-  // Tells a launcher that the others have given up on this rank.
-  void NoteEvicted(int job_rank);
-
-  // Tells the launcher of a rank on whose account others may fail: see
-  // kLeavingKey.
-  void NoteLeaving(int job_rank);
-
-  // Takes that back, as this rank makes a new group.
-  void NoteGoingOn();
-
  private:
-  struct Rank {
-    std::optional<RankInfo> info;
-    bool gone = false;
-  };
-
   Membership(const JobOptions& options, StoreLink link);
 
   // The deleter. It waits for no other rank: see job/membership/departures.h.
@@ -112,50 +99,54 @@ class Membership {
 
   // The steps of joining.
   absl::Status Claim();
-  absl::StatusOr<std::string> FindEpoch(Deadline deadline);
-  absl::Status Enter(const std::string& epoch, Deadline deadline);
+  absl::Status Enter(Deadline deadline);
 
-  absl::Status PublishEpoch(const std::string& epoch, bool open);
-  absl::Status DidNotArrive(const std::vector<int>& ranks) const;
+  absl::Status PublishEpoch(std::string_view epoch);
+  absl::StatusOr<std::vector<std::string>> Gather(std::string_view step,
+                                                  absl::Span<const int> ranks,
+                                                  Deadline deadline);
 
-  void OnLobby(std::string_view key, std::optional<std::string_view> value);
-  void OnRank(std::string_view key, std::optional<std::string_view> value);
+  // The meeting's listeners. An error is a reason why the job cannot start.
+  absl::Status OnLobby(std::string_view key, std::string_view value);
+  absl::Status OnRank(int rank, std::optional<std::string_view> record);
   void OnLost(const absl::Status& why);
 
-  // These need the lock.
-  absl::Status Admit(int rank, std::string_view encoded_info);
-  absl::Status CheckClusterLabels() const;
-  void PostGoodbye();
-  bool MayDisconnect() const;
   void Answer(std::string_view query);
-  void NoteGone(int rank, const absl::Status& fate);
+  void SayGoodbye(std::string_view reason);
+  absl::Status NoteGone(int rank, const absl::Status& fate)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string NameOf(int rank) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool MayDisconnect() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const RankInfo self_;
+  const int rank_ = self_.member.job_rank;
   const absl::Duration timeout_;
   const std::string place_;  // WEFT_RELAY or WEFT_STORE, if either is set.
   const StoreLink link_;
   const std::shared_ptr<Store> job_store_;
-  std::shared_ptr<Store> store_;
-  bool claimed_ = false;
+  std::atomic<bool> started_ = false;
   std::atomic<bool> failed_ = false;
-  std::set<int> leavers_;  // Those noted. Only `background_` uses it.
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<Rank> ranks_;
-  int joined_ = 0;
-  std::map<int, absl::Status> fates_;
-  absl::Status store_lost_;
-  absl::Status obstacle_;   // The first reason why the job cannot start.
-  std::string open_epoch_;  // Empty unless ranks may still join.
-  bool started_ = false;
-  bool said_goodbye_ = false;
-  std::vector<Observer*> observers_;  // Oldest first.
+  // These change only while joining.
+  bool watching_ = false;
+  bool claimed_ = false;
+  std::string ranks_step_;
+  std::shared_ptr<Store> store_;
+  absl::Status join_error_;
+  // Until all have arrived, this needs the lock. The missing have world size 0.
+  std::vector<RankInfo> infos_;
 
-  std::unique_ptr<Subscription> lobby_;
-  std::unique_ptr<Subscription> subscription_;
+  Mutex mutex_;
+  CondVar changed_;
+  std::map<int, absl::Status> fates_ ABSL_GUARDED_BY(mutex_);
+  absl::Status store_lost_ ABSL_GUARDED_BY(mutex_);
+  bool said_goodbye_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<Observer*> observers_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+
+  Meeting meeting_{*job_store_};
+  // This and the store client's watcher thread serve all groups.
   SerialExecutor background_{"weft-notices"};
-  SerialExecutor status_queries_{"weft-query"};
+  LauncherNotices launcher_;
 };
 
 }  // namespace weft

@@ -5,10 +5,9 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
 #include "weft/process_group/call_header.h"
 
 namespace weft {
@@ -21,40 +20,67 @@ RankInfo RankInfo::From(const JobOptions& options) {
           .has_accelerator = options.vendor != nullptr};
 }
 
+// Every version starts with its number in decimal, and a tab.
 std::string RankInfo::Encode() const {
-  return absl::StrCat(kGroupProtocolVersion, "\t", world_size, "\t", member.pid,
-                      "\t", absl::CEscape(member.host), "\t",
-                      absl::CEscape(member.cluster), "\t", Name(backend), "\t",
-                      uses_relay ? "1" : "0", "\t",
-                      has_accelerator ? "1" : "0");
+  return absl::StrCat(kGroupProtocolVersion, "\t",
+                      WireEncode(*this, Name(backend)));
 }
 
-absl::StatusOr<RankInfo> RankInfo::Decode(int rank, std::string_view text) {
-  std::vector<std::string_view> fields = absl::StrSplit(text, '\t');
-  if (fields.empty()) fields.emplace_back();
-  if (fields[0] != absl::StrCat(kGroupProtocolVersion)) {
+absl::StatusOr<RankInfo> RankInfo::Decode(int rank, std::string_view bytes) {
+  WireReader in(bytes);
+  if (const std::string_view version = in.Until('\t');
+      version != absl::StrCat(kGroupProtocolVersion)) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "rank ", rank, " speaks version ",
-        absl::CEscape(fields[0].substr(0, 16)),
+        "rank ", rank, " speaks version ", absl::CEscape(version.substr(0, 16)),
         " of Weft's group protocol, and this rank version ",
         kGroupProtocolVersion, "; build all ranks from one release"));
   }
   RankInfo info = {.member = {.job_rank = rank}};
-  if (fields.size() != 8 || !absl::SimpleAtoi(fields[1], &info.world_size) ||
-      !absl::SimpleAtoi(fields[2], &info.member.pid) ||
-      !absl::CUnescape(fields[3], &info.member.host) ||
-      !absl::CUnescape(fields[4], &info.member.cluster) ||
-      !absl::SimpleAtob(fields[6], &info.uses_relay) ||
-      !absl::SimpleAtob(fields[7], &info.has_accelerator)) {
+  std::string_view backend;
+  if (!in.Read(info, backend).done()) {
     return absl::DataLossError(
-        absl::StrCat("rank ", rank, " sent a malformed profile"));
+        absl::StrCat("rank ", rank, " sent a malformed rank info"));
   }
-  WEFT_ASSIGN_OR_RETURN(info.backend, ParseBackendKind(fields[5]));
+  WEFT_ASSIGN_OR_RETURN(info.backend, ParseBackendKind(backend));
   return info;
 }
 
 std::string RankInfo::Describe() const {
   return weft::Describe(member, member.job_rank);
+}
+
+absl::Status CheckSameJob(const RankInfo& self, const RankInfo& other) {
+  if (other.world_size != self.world_size ||
+      other.member.job_rank >= self.world_size) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(other.Describe(), " has world size ", other.world_size,
+                     ", ", self.Describe(), " has ", self.world_size));
+  }
+  if (other.uses_relay != self.uses_relay) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("WEFT_RELAY is set on only one of ", other.Describe(),
+                     " and ", self.Describe()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckClusterLabels(absl::Span<const RankInfo> ranks) {
+  std::vector<int> unlabelled;
+  const RankInfo* labelled = nullptr;
+  for (const RankInfo& rank : ranks) {
+    if (rank.member.cluster.empty()) {
+      unlabelled.push_back(rank.member.job_rank);
+    } else if (labelled == nullptr) {
+      labelled = &rank;
+    }
+  }
+  if (unlabelled.empty() || labelled == nullptr) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("WEFT_CLUSTER is unset on ",
+                   unlabelled.size() == 1 ? ranks[unlabelled[0]].Describe()
+                                          : ListRanks(unlabelled),
+                   " but is \"", labelled->member.cluster, "\" on ",
+                   labelled->Describe(), "; set it on every rank or on none"));
 }
 
 }  // namespace weft

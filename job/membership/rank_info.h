@@ -5,8 +5,10 @@
 
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "weft/job/options.h"
 #include "weft/process_group/member.h"
 
@@ -17,8 +19,12 @@ struct RankInfo {
   static RankInfo From(const JobOptions& options);
 
   // Refuses another version of the protocol, by number.
-  static absl::StatusOr<RankInfo> Decode(int rank, std::string_view text);
+  static absl::StatusOr<RankInfo> Decode(int rank, std::string_view bytes);
   std::string Encode() const;
+  static auto Fields(auto& self) {
+    return std::tie(self.member.pid, self.member.host, self.member.cluster,
+                    self.world_size, self.uses_relay, self.has_accelerator);
+  }
 
   // "rank 2 (node-b, pid 8812)".
   std::string Describe() const;
@@ -29,6 +35,13 @@ struct RankInfo {
   bool uses_relay = false;
   bool has_accelerator = false;
 };
+
+// Whether the two ranks' settings let them be in one job.
+absl::Status CheckSameJob(const RankInfo& self, const RankInfo& other);
+
+// Refuses a world in which only some ranks have a cluster label. Each of the
+// others would be a cluster of its own, which nobody means.
+absl::Status CheckClusterLabels(absl::Span<const RankInfo> ranks);
 
 }  // namespace weft
 

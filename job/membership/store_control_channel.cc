@@ -1,47 +1,41 @@
 #include "weft/job/membership/store_control_channel.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <optional>
+#include <tuple>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/numbers.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
+#include "weft/job/diagnostics/status_query.h"
+#include "weft/job/membership/progress_query.h"
 #include "weft/job/membership/survivor_consensus.h"
 #include "weft/store/prefix_store.h"
 
 namespace weft {
 namespace {
 
-// Even if the progress query was called long ago: this process may have been
-// stopped since, with the answers waiting for it.
-constexpr absl::Duration kLeastWait = absl::Milliseconds(100);
-
-// A notice's key is "<kind>/<sender's rank>". Its value is:
-constexpr std::string_view kFailure = "failure";    // code, message
-constexpr std::string_view kFarewell = "farewell";  // calls, (rank, letters)...
+// A notice's key is its kind. Its value is the sender's rank, and then:
+constexpr std::string_view kFailure = "failure";    // the cause
+constexpr std::string_view kFarewell = "farewell";  // collectives, Sent list
 constexpr std::string_view kQuit = "quit";  // nothing; it leaves a failed group
 constexpr std::string_view kQuery = "query";  // its number
-constexpr std::string_view kHere = "here";    // started, finished, collective
+constexpr std::string_view kHere = "here";    // Progress
 constexpr std::string_view kCome = "come";    // round, ready
 constexpr std::string_view kClose = "close";  // round, drop_absent
 
-// Reads up to the first word that is not a number.
-std::vector<int64_t> Numbers(std::string_view text) {
-  std::vector<int64_t> numbers;
-  for (const std::string_view word : absl::StrSplit(text, ' ')) {
-    int64_t number = 0;
-    if (!absl::SimpleAtoi(word, &number)) break;
-    numbers.push_back(number);
-  }
-  return numbers;
-}
+// How many control messages a member that leaves has sent to `rank`.
+struct Sent {
+  static auto Fields(auto& self) { return std::tie(self.rank, self.count); }
+
+  int rank = 0;
+  int64_t count = 0;
+};
 
 class StoreControlChannel final : public ControlChannel,
                                   private Membership::Observer {
@@ -53,18 +47,18 @@ class StoreControlChannel final : public ControlChannel,
         store_(std::make_shared<PrefixStore>(
             membership_->store(),
             absl::StrCat("groups/", group_.id, "/notices/"))),
-        answers_(members_.size()),
+        query_(members_.size()),
         consensus_(static_cast<int>(members_.size())) {}
 
   ~StoreControlChannel() override {
     subscription_.reset();
     membership_->Unobserve(this);
     // So that Shrink does not wait for this rank.
-    if (!said_farewell_) Post(kQuit, "");
+    if (!said_farewell_) Post(kQuit);
   }
 
   absl::Status Start() {
-    membership_->NoteGoingOn();
+    membership_->launcher().NoteGoingOn();
     membership_->Observe(this);
     WEFT_ASSIGN_OR_RETURN(
         subscription_,
@@ -75,7 +69,7 @@ class StoreControlChannel final : public ControlChannel,
   }
 
   void Attach(Client* client) override {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     client_ = client;
     if (client == nullptr) return;
     if (!failure_.ok()) client->OnFailure(failure_);
@@ -88,79 +82,54 @@ class StoreControlChannel final : public ControlChannel,
                      std::optional<int> leaver) override {
     if (group_.is_main) membership_->NoteFailure();
     if (leaver) NoteLeaving(*leaver);
-    Post(kFailure, absl::StrCat(cause.raw_code(), " ", cause.message()));
+    Post(kFailure, cause);
   }
 
   void SayFarewell(int64_t collectives,
                    absl::Span<const int64_t> letters) override {
-    std::string text = absl::StrCat(collectives);
-    for (size_t rank = 0; rank < letters.size(); ++rank) {
-      if (letters[rank] > 0)
-        absl::StrAppend(&text, " ", rank, " ", letters[rank]);
+    std::vector<Sent> sent;
+    for (int rank = 0; rank < std::ssize(letters); ++rank) {
+      if (letters[rank] > 0) sent.push_back({rank, letters[rank]});
     }
     said_farewell_ = true;
     // Other groups come and go, so leaving one counts only once a call misses
     // this rank.
     if (group_.is_main) NoteLeaving(rank_);
-    Post(kFarewell, std::move(text));
+    Post(kFarewell, collectives, sent);
   }
 
   void QueryProgress(Deadline since) override {
-    std::lock_guard lock(mutex_);
-    if (last_query_ < since) {
-      // Members that ask at once use one number, and are answered once.
-      Post(kQuery, absl::StrCat(queries_ + 1));
-      last_query_ = Deadline::clock::now();
-    }
-    if (asked_ < since) asked_ = last_query_;
+    const MutexLock lock(mutex_);
+    if (const auto number = query_.Ask(since)) Post(kQuery, *number);
   }
 
   std::optional<absl::StatusOr<Answers>> PollProgress(Deadline since) override {
     QueryProgress(since);
-    std::lock_guard lock(mutex_);
-    const auto answered = [&](const Answer& answer) {
-      return answer.time >= since || answer.progress.has_left;
-    };
-    if (earliest_end_ < since) earliest_end_ = DeadlineAfter(kLeastWait);
-    if (failure_.ok() && !std::ranges::all_of(answers_, answered)) {
-      if (!HasPassed(std::max(asked_ + absl::ToChronoNanoseconds(kAnswerTime),
-                              earliest_end_))) {
-        return std::nullopt;
-      }
-      if (!answered(answers_[rank_])) return StoreIsSilent();
-    }
-    Answers answers(answers_.size());
-    for (size_t rank = 0; rank < answers.size(); ++rank) {
-      if (answered(answers_[rank])) answers[rank] = answers_[rank].progress;
+    const MutexLock lock(mutex_);
+    Answers answers = query_.Answers(since);
+    const auto came = [](const auto& answer) { return answer.has_value(); };
+    if (failure_.ok() && !std::ranges::all_of(answers, came)) {
+      if (!query_.HasExpired(since)) return std::nullopt;
+      if (!answers[rank_]) return StoreIsSilent();
     }
     return answers;
   }
 
   absl::StatusOr<Survivors> AgreeOnSurvivors(bool ready, absl::Duration timeout,
                                              bool drop_absent) override {
-    std::unique_lock lock(mutex_);
-    agreeing_since_ = absl::Now();
-    const absl::Cleanup done = [this] { agreeing_since_.reset(); };
+    const MutexLock lock(mutex_);
     // A round that ended without this rank is over for it too.
-    const size_t round = consensus_.verdicts().size();
-    const auto await = [&](std::string_view kind, bool flag,
-                           absl::Duration wait_timeout) {
-      const auto over = [&] {
-        return consensus_.verdicts().size() > round ||
-               consensus_.is_gone(rank_) || !store_lost_.ok();
-      };
-      if (!over()) Post(kind, absl::StrCat(round, " ", flag ? 1 : 0));
-      return changed_.wait_until(lock, DeadlineAfter(wait_timeout), over);
-    };
-    if (!await(kCome, ready, timeout) &&
-        !await(kClose, drop_absent, kAnswerTime)) {
-      return StoreIsSilent();
-    }
+    const int64_t round = std::ssize(consensus_.verdicts());
+    agreeing_since_ = absl::Now();
+    const bool over = Vote(round, kCome, ready, timeout) ||
+                      Vote(round, kClose, drop_absent, kAnswerTime);
+    agreeing_since_.reset();
+    if (!over) return StoreIsSilent();
     if (consensus_.is_gone(rank_)) {
       return absl::AbortedError(
           "this rank came too late, and the others have gone on without it");
     }
-    if (consensus_.verdicts().size() == round) {
+    if (std::ssize(consensus_.verdicts()) == round) {
       return absl::FailedPreconditionError(absl::StrCat(
           store_lost_.message(),
           "; the survivors cannot agree without it. Start the job with "
@@ -169,7 +138,7 @@ class StoreControlChannel final : public ControlChannel,
     const SurvivorConsensus::Verdict& verdict = consensus_.verdicts()[round];
     if (!verdict.present.empty() && verdict.present[0] == rank_) {
       for (const int rank : verdict.absent) {
-        membership_->NoteEvicted(members_[rank].job_rank);
+        membership_->launcher().NoteEvicted(members_[rank].job_rank);
       }
     }
     if (const size_t absent = verdict.absent.size();
@@ -189,88 +158,88 @@ class StoreControlChannel final : public ControlChannel,
     int64_t letters = 0;
   };
 
-  struct Answer {
-    Progress progress;
-    Deadline time = Deadline::min();
-  };
-
   // Before the peers hear of it, and so before any of them can react.
   void NoteLeaving(int rank) {
-    membership_->NoteLeaving(members_[rank].job_rank);
+    membership_->launcher().NoteLeaving(members_[rank].job_rank);
   }
 
-  void Post(std::string_view kind, std::string value) {
+  void Post(std::string_view kind, const auto&... fields) {
     membership_->InBackground(
-        [store = store_, key = absl::StrCat(kind, "/", rank_),
-         value = std::move(value)] { Notify(*store, key, value); });
+        [store = store_, kind, value = WireEncode(rank_, fields...)] {
+          Notify(*store, kind, value);
+        });
   }
 
-  void OnNotice(std::string_view key, std::string_view value) {
-    const auto [kind, sender] =
-        std::pair<std::string_view, std::string_view>(absl::StrSplit(key, '/'));
-    int rank = 0;
-    if (!absl::SimpleAtoi(sender, &rank) || rank < 0 ||
-        rank >= std::ssize(members_)) {
-      return;
-    }
-    const std::vector<int64_t> numbers = Numbers(value);
+  bool IsOver(int64_t round) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return std::ssize(consensus_.verdicts()) > round ||
+           consensus_.is_gone(rank_) || !store_lost_.ok();
+  }
 
-    std::lock_guard lock(mutex_);
-    if (kind == kQuery && numbers.size() == 1 && numbers[0] == queries_ + 1) {
-      ++queries_;
-      last_query_ = Deadline::clock::now();
-      const Progress progress = client_ ? client_->progress() : Progress();
-      Post(kHere, absl::StrCat(progress.started, " ", progress.finished, " ",
-                               static_cast<int>(progress.last_finished)));
-    } else if (kind == kHere && numbers.size() == 3) {
-      answers_[rank] = {
-          {numbers[0], numbers[1], static_cast<Collective>(numbers[2])},
-          Deadline::clock::now()};
-    } else if (kind == kCome && numbers.size() == 2) {
-      consensus_.OnCome(numbers[0], rank, numbers[1] != 0);
-    } else if (kind == kClose && numbers.size() == 2) {
-      consensus_.OnClose(numbers[0], rank, numbers[1] != 0);
-    } else if (kind == kQuit) {
-      consensus_.OnGone(rank);
-    } else if (kind == kFailure && !numbers.empty()) {
-      Fail({static_cast<absl::StatusCode>(numbers[0]),
-            value.substr(value.find(' ') + 1)});
-    } else if (kind == kFarewell && numbers.size() % 2 == 1) {
-      Farewell& farewell = farewells_[rank];
-      farewell.collectives = numbers[0];
-      for (size_t i = 1; i < numbers.size(); i += 2) {
-        if (numbers[i] == rank_) farewell.letters = numbers[i + 1];
-      }
-      answers_[rank].progress.has_left = true;
-      consensus_.OnGone(rank);
-      if (client_ != nullptr) {
-        client_->OnFarewell(rank, farewell.collectives, farewell.letters);
-      }
+  // Posts a notice for the round, and returns whether that ends in time.
+  bool Vote(int64_t round, std::string_view kind, bool flag,
+            absl::Duration timeout) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!IsOver(round)) Post(kind, round, flag);
+    const Deadline deadline = DeadlineAfter(timeout);
+    while (!IsOver(round) && changed_.WaitUntil(mutex_, deadline)) {
     }
-    changed_.notify_all();
+    return IsOver(round);
+  }
+
+  void OnNotice(std::string_view kind, std::string_view value) {
+    WireReader in(value);
+    int rank = 0;
+    if (!in.Read(rank).ok() || rank < 0 || rank >= std::ssize(members_)) return;
+    const auto is = [&](std::string_view wanted, auto&... fields) {
+      return kind == wanted && in.Read(fields...).done();
+    };
+    int64_t number = 0;
+    bool flag = false;
+
+    const MutexLock lock(mutex_);
+    if (is(kQuery, number) && query_.OnQuery(number)) {
+      Post(kHere, client_ ? client_->progress() : Progress());
+    } else if (Progress progress; is(kHere, progress)) {
+      query_.OnAnswer(rank, progress);
+    } else if (is(kCome, number, flag)) {
+      consensus_.OnCome(number, rank, flag);
+    } else if (is(kClose, number, flag)) {
+      consensus_.OnClose(number, rank, flag);
+    } else if (is(kQuit)) {
+      consensus_.OnGone(rank);
+    } else if (absl::Status cause; is(kFailure, cause)) {
+      Fail(cause);
+    } else if (std::vector<Sent> sent; is(kFarewell, number, sent)) {
+      const auto mine = std::ranges::find(sent, rank_, &Sent::rank);
+      const int64_t letters = mine == sent.end() ? 0 : mine->count;
+      farewells_[rank] = {number, letters};
+      query_.OnLeft(rank);
+      consensus_.OnGone(rank);
+      if (client_ != nullptr) client_->OnFarewell(rank, number, letters);
+    }
+    changed_.NotifyAll();
   }
 
   void OnRankGone(int job_rank, const absl::Status& fate) override {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (int rank = 0; rank < std::ssize(members_); ++rank) {
       if (members_[rank].job_rank != job_rank || farewells_.contains(rank))
         continue;
       consensus_.OnGone(rank);
-      changed_.notify_all();
+      changed_.NotifyAll();
       Fail({fate.code(),
             absl::StrCat(Describe(members_, rank), " ", fate.message())});
     }
   }
 
   void OnStoreLost(const absl::Status& cause) override {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     store_lost_ = cause;
-    changed_.notify_all();
+    changed_.NotifyAll();
     Fail(cause);
   }
 
   GroupReport Report() override {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     GroupReport report = {.id = group_.id,
                           .name = group_.name,
                           .failure = std::string(failure_.message())};
@@ -301,13 +270,11 @@ class StoreControlChannel final : public ControlChannel,
         " ", kSilent));
   }
 
-  // Needs the lock.
-  void Fail(const absl::Status& cause) {
+  void Fail(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!failure_.ok() || cause.ok()) return;
     failure_ = cause;
     if (group_.is_main) membership_->NoteFailure();
     if (client_ != nullptr) client_->OnFailure(cause);
-    changed_.notify_all();
   }
 
   const std::shared_ptr<Membership> membership_;
@@ -317,20 +284,15 @@ class StoreControlChannel final : public ControlChannel,
   const std::shared_ptr<Store> store_;
   bool said_farewell_ = false;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  Client* client_ = nullptr;
-  absl::Status failure_;
-  std::map<int, Farewell> farewells_;
-  absl::Status store_lost_;
-  int64_t queries_ = 0;
-  Deadline last_query_ = Deadline::min();
-  Deadline asked_ =
-      Deadline::min();  // When the progress query that is awaited was called.
-  Deadline earliest_end_ = Deadline::min();
-  std::vector<Answer> answers_;
-  SurvivorConsensus consensus_;
-  std::optional<absl::Time> agreeing_since_;
+  Mutex mutex_;
+  CondVar changed_;  // For AgreeOnSurvivors.
+  Client* client_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  std::map<int, Farewell> farewells_ ABSL_GUARDED_BY(mutex_);
+  absl::Status store_lost_ ABSL_GUARDED_BY(mutex_);
+  ProgressQuery query_ ABSL_GUARDED_BY(mutex_);
+  SurvivorConsensus consensus_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Time> agreeing_since_ ABSL_GUARDED_BY(mutex_);
 
   std::unique_ptr<Subscription> subscription_;
 };

@@ -1,56 +1,30 @@
 #include "weft/process_group/rendezvous.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <map>
-#include <mutex>
+#include <atomic>
 #include <numeric>
-#include <optional>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
-#include "weft/base/deadline.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/process_group/control_channel.h"
 #include "weft/process_group/member.h"
+#include "weft/store/meeting.h"
 
 namespace weft {
 
-// A local copy of every key that was ever set. Waiting on the copy makes a wait
-// abortable. It also lets a rank delete its keys without asking who has read
-// them: whoever took part in the first step was already watching.
-class Rendezvous::Board {
- public:
-  Board(std::shared_ptr<Store> shared_store, absl::Duration full,
-        absl::Duration haste)
-      : store(std::move(shared_store)),
-        timeout(full),
-        limit(std::min(full, haste)),
-        deadline(DeadlineAfter(limit)) {}
-
-  ~Board() {
-    subscription.reset();
+// A rank may delete its keys at any time, since whoever took part in the first
+// step was already watching.
+struct Rendezvous::Shared {
+  ~Shared() {
+    meeting.Unwatch();
     if (!written.empty()) store->MultiDelete(written).IgnoreError();
   }
 
-  void Note(std::string_view key, std::optional<std::string_view> value) {
-    if (!value) return;
-    std::lock_guard lock(mutex);
-    values.emplace(key, *value);
-    changed.notify_all();
-  }
-
-  // Returns whether `ready` came before the deadline and any abort.
-  bool Await(std::unique_lock<std::mutex>& lock,
-             absl::FunctionRef<bool()> ready) {
-    changed.wait_until(lock, deadline, [&] { return ready() || !cause.ok(); });
-    return ready();
-  }
-
-  // The error for a wait that Await gave up on. Needs the lock.
-  absl::Status Failure(std::string_view what) const {
-    if (!cause.ok()) return cause;
+  absl::Status TimedOut(std::string_view what) const {
     return absl::DeadlineExceededError(
         absl::StrCat(what, " in ", absl::FormatDuration(limit)));
   }
@@ -58,15 +32,13 @@ class Rendezvous::Board {
   const std::shared_ptr<Store> store;
   const absl::Duration timeout;
   const absl::Duration limit;
-  const Deadline deadline;
-  std::vector<std::string> written;
-  std::unique_ptr<Subscription> subscription;
+  const Deadline deadline = DeadlineAfter(limit);
+  Meeting meeting{*store};
+  std::atomic<int> tasks = 0;
 
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::map<std::string, std::string, std::less<>> values;
-  absl::Status cause;
-  std::vector<int> absent;
+  Mutex mutex;
+  std::vector<std::string> written ABSL_GUARDED_BY(mutex);
+  std::vector<int> absent ABSL_GUARDED_BY(mutex);
 };
 
 absl::StatusOr<Rendezvous> Rendezvous::Create(std::shared_ptr<Store> store,
@@ -74,27 +46,23 @@ absl::StatusOr<Rendezvous> Rendezvous::Create(std::shared_ptr<Store> store,
                                               absl::Duration timeout,
                                               absl::Duration haste) {
   Rendezvous rendezvous;
-  rendezvous.board_ = std::make_shared<Board>(std::move(store), timeout, haste);
+  rendezvous.shared_.reset(
+      new Shared{std::move(store), timeout, std::min(timeout, haste)});
   rendezvous.ranks_.resize(size);
   std::iota(rendezvous.ranks_.begin(), rendezvous.ranks_.end(), 0);
   rendezvous.rank_ = rank;
-  Board* board = rendezvous.board_.get();
-  WEFT_ASSIGN_OR_RETURN(
-      board->subscription,
-      board->store->Watch("", {.on_change = [board](auto key, auto value) {
-                            board->Note(key, value);
-                          }}));
+  WEFT_RETURN_IF_ERROR(rendezvous.shared_->meeting.Watch(""));
   return rendezvous;
 }
 
-Deadline Rendezvous::deadline() const { return board_->deadline; }
+Deadline Rendezvous::deadline() const { return shared_->deadline; }
 
-absl::Duration Rendezvous::timeout() const { return board_->timeout; }
+absl::Duration Rendezvous::timeout() const { return shared_->timeout; }
 
 Rendezvous Rendezvous::Subset(std::string_view name,
                               const std::vector<int>& ranks) const {
   Rendezvous subset;
-  subset.board_ = board_;
+  subset.shared_ = shared_;
   subset.scope_ = absl::StrCat(scope_, name, "/");
   for (const int rank : ranks) {
     if (rank == rank_) subset.rank_ = subset.size();
@@ -105,70 +73,51 @@ Rendezvous Rendezvous::Subset(std::string_view name,
 
 absl::StatusOr<std::vector<std::string>> Rendezvous::AllGather(
     std::string_view step, std::string_view value) const {
-  const auto key = [&](size_t rank) {
-    return absl::StrCat(scope_, step, "/", ranks_[rank]);
-  };
-  board_->written.push_back(key(rank_));
-  WEFT_RETURN_IF_ERROR(
-      board_->store->Set(key(rank_), value, Lifetime::kConnection));
-
-  std::vector<std::string> all;
-  const auto collect = [&] {
-    while (all.size() < ranks_.size()) {
-      const auto found = board_->values.find(key(all.size()));
-      if (found == board_->values.end()) return false;
-      all.push_back(found->second);
-    }
-    return true;
-  };
-  std::unique_lock lock(board_->mutex);
-  if (board_->Await(lock, collect)) return all;
-
-  std::vector<int> missing;
-  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-    if (!board_->values.contains(key(rank))) missing.push_back(ranks_[rank]);
-  }
-  if (board_->cause.ok()) board_->absent = missing;
-  return board_->Failure(absl::StrCat(ListRanks(missing), " did not arrive"));
+  const std::string name = absl::StrCat(scope_, step);
+  MutexLock lock(shared_->mutex);
+  shared_->written.push_back(Meeting::Key(name, ranks_[rank_]));
+  lock.Unlock();
+  WEFT_RETURN_IF_ERROR(shared_->meeting.Post(name, ranks_[rank_], value));
+  WEFT_ASSIGN_OR_RETURN(Meeting::Result all,
+                        shared_->meeting.Gather(name, ranks_, deadline()));
+  if (all.missing.empty()) return std::move(all.records);
+  lock.Lock();
+  shared_->absent = all.missing;
+  return shared_->TimedOut(
+      absl::StrCat(ListRanks(all.missing), " did not arrive"));
 }
 
 std::vector<int> Rendezvous::absent() const {
-  std::lock_guard lock(board_->mutex);
-  return board_->absent;
+  const MutexLock lock(shared_->mutex);
+  return shared_->absent;
 }
 
 absl::Status Rendezvous::RunInterruptibly(
     std::string_view what, absl::FunctionRef<absl::Status()> task,
     absl::FunctionRef<void()> interrupt) const {
-  std::optional<absl::Status> result;
+  // The end of a task is awaited as a local record, in a step with no name.
+  const int number = shared_->tasks++;
+  absl::Status result;
   const auto run = [&] {
-    absl::Status status = task();
-    std::lock_guard lock(board_->mutex);
-    result = std::move(status);
-    board_->changed.notify_all();
+    result = task();
+    shared_->meeting.Note("", number, "");
   };
   WEFT_ASSIGN_OR_RETURN(const std::jthread thread,
                         StartThread("weft-connect", run));
-
-  std::unique_lock lock(board_->mutex);
-  if (board_->Await(lock, [&] { return result.has_value(); })) return *result;
-  absl::Status failure = board_->Failure(absl::StrCat(what, " did not finish"));
-  lock.unlock();
+  const auto ended = shared_->meeting.Gather("", {number}, deadline());
+  if (ended.ok() && ended->missing.empty()) return result;
   interrupt();
-  return failure;
+  return ended.ok() ? shared_->TimedOut(absl::StrCat(what, " did not finish"))
+                    : ended.status();
 }
 
 void Rendezvous::Abort(const absl::Status& cause) const {
-  std::lock_guard lock(board_->mutex);
-  board_->cause.Update(cause);
-  board_->changed.notify_all();
+  shared_->meeting.Abort(cause);
 }
 
 absl::Status Rendezvous::Explain(const absl::Status& symptom) const {
-  std::unique_lock lock(board_->mutex);
-  board_->changed.wait_until(lock, DeadlineAfter(kNewsDelay),
-                             [&] { return !board_->cause.ok(); });
-  return board_->cause.ok() ? symptom : board_->cause;
+  WEFT_RETURN_IF_ERROR(shared_->meeting.AwaitAbort(DeadlineAfter(kNewsDelay)));
+  return symptom;
 }
 
 }  // namespace weft

@@ -1,5 +1,5 @@
-// Fuzzes what people type, and the text that ranks and launchers leave in the
-// store. An endpoint that comes of it is only parsed, never resolved or
+// Fuzzes what people type, and the records that ranks and launchers leave in
+// the store. An endpoint that comes of it is only parsed, never resolved or
 // dialled.
 
 #include <algorithm>
@@ -20,6 +20,10 @@
 #include "absl/time/time.h"
 #include "weft/base/parse.h"
 #include "weft/base/testing.h"
+#include "weft/base/wire.h"
+#include "weft/job/bootstrap/fake_launcher_store.h"
+#include "weft/job/bootstrap/location.h"
+#include "weft/job/bootstrap/meeting.h"
 #include "weft/job/diagnostics/status_query.h"
 #include "weft/job/job.h"
 #include "weft/job/membership/rank_info.h"
@@ -202,12 +206,17 @@ void Meddle(Store& store, const std::map<std::string, std::string>& prefixes,
 // group, so nothing in them is dialled.
 TEST(Fuzz, ARunningJobsKeys) {
   const std::string info = RankInfo{.world_size = 2}.Encode();
+  const int64_t one = 1;
   Fuzz(200,
-       {"notices/roll/1=1|notices/here/0=3 2 1", "notices/failure/1=14 why",
-        "notices/farewell/1=5 0 2",
-        "notices/come/0=0 1|notices/close/1=0 1|notices/quit/0=",
-        "ranks/1=left\tbored", "ranks/2=" + info, "lobby/epoch= " + info,
-        "lobby/conflict=twins", "lobby/query=name 0 1"},
+       {"notices/query=" + WireEncode(1, one) + "|notices/here=" +
+            WireEncode(0, Progress{3, 2, Collective::kGather}),
+        "notices/failure=" + WireEncode(1, absl::UnavailableError("why")),
+        "notices/farewell=" + WireEncode(1, 5 * one, 1, 0, 2 * one),
+        "notices/come=" + WireEncode(0, 0 * one, true) + "|notices/close=" +
+            WireEncode(1, 0 * one, true) + "|notices/quit=" + WireEncode(0),
+        "ranks/1=left\tbored", "ranks/2=" + info, "lobby/turn= " + info,
+        "lobby/conflict=twins",
+        "lobby/inquiry=name " + WireEncode(std::vector{0, 1})},
        [](const std::string& input, Random&) {
          const auto server = TcpStoreServer::Start({}).value();
          const std::shared_ptr<Store> store =
@@ -264,6 +273,28 @@ TEST(Fuzz, ARunningJobsKeys) {
        });
 }
 
+// Rank 0 reads what rank 1 has left in a launcher's store, and its location.
+TEST(Fuzz, ALaunchersStore) {
+  Fuzz(300, {WireEncode(int64_t{1}, 2, WireEncode(Location{"a", "b", "c"}))},
+       [](const std::string& input, Random&) {
+         FakeLauncherStore::Data data;
+         FakeLauncherStore store(data);
+         EXPECT_OK(store.Set("weft/meeting//rank/1", input));
+         bool located = false;
+         const auto answer = MeetThrough(
+             store, {.world_size = 2, .timeout = absl::ZeroDuration()}, "",
+             [&](absl::Span<const std::string> notes) {
+               Location location;
+               located = WireDecode(notes[1], location);
+               EXPECT_TRUE(!located || WireEncode(location) == notes[1]);
+               return "answer";
+             });
+         EXPECT_TRUE(answer.ok() ||
+                     absl::StrContains(answer.status().message(), "rank 1"));
+         return located;
+       });
+}
+
 // A program's arguments end at their first zero byte.
 Strings Arguments(const std::string& line) {
   return absl::StrSplit(line, absl::ByAnyChar({" \0", 2}));
@@ -315,12 +346,18 @@ TEST(Fuzz, LaunchersKeys) {
                                    .node_rank = 1,
                                    .timeout = kTestTimeout,
                                    .restarts = 1};
-  const std::string info = "3\t0\t--nodes 2 --restarts 1\tnode 0 (a, pid 7)";
+  const std::string info = WireEncode(launch::NodeInfo{
+      .ranks = 3, .settings = "--nodes 2 --restarts 1", .who = "node 0"});
+  // The test appends node 1's info to the list.
+  const std::string start = absl::StrCat(info, "|start\n", WireEncode(2, info));
+  const launch::Failure exit = {"why", 7, 0, launch::Cause::kReaction, 1};
   Fuzz(500,
-       {absl::StrCat(info, "|start\n", info,
-                     "\n|fs\t7\t0\t1\twhy|130\t2\t0\tinterrupted"),
-        absl::StrCat(info, "|start\n", info, "\n|d\t137\t0\t2\tkilled"),
-        "|refuse\nwhy|s"},
+       {absl::StrCat(
+            start, "|",
+            WireEncode(launch::Outcome{.failure = exit, .succeeded = true}),
+            "|", WireEncode(launch::Failure{"interrupted", 130, 2})),
+        absl::StrCat(start, "|", WireEncode(launch::Outcome{.death = exit})),
+        absl::StrCat(info, "|refuse\nwhy")},
        [&](const std::string& input, Random&) {
          Strings values = absl::StrSplit(input, '|');
          const bool has_failure = values.size() > 3;
@@ -329,12 +366,12 @@ TEST(Fuzz, LaunchersKeys) {
          const auto zero =
              TcpStore::Connect({server->endpoint(), "", kTestTimeout}).value();
          EXPECT_OK(zero->Set("launch/node/0", values[0]));
-         const auto judge =
-             zero->Watch("launch/node/1", {.on_change = [&](auto, auto one) {
-                           zero->Set("launch/verdict",
-                                     absl::StrCat(values[1], one.value_or("")))
-                               .IgnoreError();
-                         }});
+         const auto judge = zero->Watch(
+             "launch/node/1", {.on_change = [&](auto, auto one) {
+               zero->Set("launch/verdict",
+                         absl::StrCat(values[1], WireEncode(one.value_or(""))))
+                   .IgnoreError();
+             }});
          launch::Nodes nodes(options, server->endpoint(), "",
                              [](const auto&) {});
          const absl::StatusOr<launch::Assignment> place = nodes.Join(0);

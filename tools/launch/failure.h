@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 
 namespace weft::launch {
 
@@ -29,6 +30,11 @@ struct Failure {
     return leaving > 0 && leaving < other.leaving;
   }
 
+  static auto Fields(auto& self) {
+    return std::tie(self.message, self.exit_code, self.interrupt, self.cause,
+                    self.leaving);
+  }
+
   std::string message;
   int exit_code = 1;  // The launcher's.
   // The signal, if the cause is one that was sent to a launcher. The ranks then
@@ -45,6 +51,11 @@ struct Outcome {
   // What the launcher must exit with, if not 0.
   std::optional<Failure> Verdict() const {
     return failure || succeeded ? failure : death;
+  }
+
+  static auto Fields(auto& self) {
+    return std::tie(self.failure, self.death, self.succeeded,
+                    self.last_attempt);
   }
 
   std::optional<Failure> failure;  // The first.

@@ -17,6 +17,7 @@
 #include "gtest/gtest.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/testing.h"
+#include "weft/base/wire.h"
 #include "weft/job/diagnostics/status_query.h"
 #include "weft/job/membership/launcher_notices.h"
 #include "weft/net/test_sockets.h"
@@ -478,6 +479,16 @@ class NodesTest : public ::testing::Test {
   std::string store_;
 };
 
+TEST_F(NodesTest, ALauncherOfAnotherVersionIsRefusedByName) {
+  TestProcess zero(Node(0, 2, "-n 1", kIdle));
+  const auto store =
+      TcpStore::Connect({Endpoint::Parse(store_).value(), "secret"}).value();
+  // As the launchers that had no version wrote it.
+  ASSERT_OK(store->Set("launch/node/1", "1\t0\t--nodes 2\tnode 1 (b, pid 7)",
+                       Lifetime::kConnection));
+  zero.ExpectExit(1, "node 0 .* speaks version 1 .* and node 1 another");
+}
+
 TEST_F(NodesTest, UnequalNodesAgreeOnRanks) {
   const std::string script =
       "echo $WEFT_WORLD_SIZE $WEFT_NODE_RANK $WEFT_LOCAL_RANK $WEFT_CLUSTER";
@@ -545,12 +556,12 @@ TEST_F(NodesTest, AllBlameTheRankThatLeftFirstThoughItExitsLast) {
     const auto job = JobKeys(store, "");
     // Rank 0 has left before, but a new group or a new world has been made
     // since.
-    ASSERT_OK(store->Set(kLeavingKey, "0"));
+    ASSERT_OK(store->Set(kLeavingKey, WireEncode(0)));
     ASSERT_OK(dies ? store->Set(kLeavingKey, "") : job->Set(kEpochKey, ""));
     if (dies) {
-      Notify(*job, absl::StrCat(kClaims, 1), "");
+      Notify(*job, absl::StrCat(kClaim, "/1"), "");
     } else {
-      Notify(*store, kLeavingKey, "1");
+      Notify(*store, kLeavingKey, WireEncode(1));
     }
     left.Open();
     ASSERT_TRUE(one.AwaitErr("code 4; ending the job"));

@@ -5,57 +5,52 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "weft/base/deadline.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/variable.h"
+#include "weft/base/wire.h"
 #include "weft/net/address.h"
 #include "weft/store/prefix_store.h"
 
 namespace weft::launch {
 namespace {
 
-// A verdict is one of these, then the node infos, one a line, or the reason.
+// A verdict is one of these, then the list of node infos, or the reason as
+// text. So a launcher of any version can show a refusal.
 constexpr std::string_view kStart = "start\n";
 constexpr std::string_view kRefuse = "refuse\n";
 
 // How long node 0 keeps the store up for the others to read a refusal.
 constexpr absl::Duration kTimeToHear = absl::Seconds(2);
 
-std::array<std::string, 4> SplitInFour(std::string_view text) {
-  std::vector<std::string> parts =
-      absl::StrSplit(text, absl::MaxSplits('\t', 3));
-  parts.resize(4);
-  return {parts[0], parts[1], parts[2], parts[3]};
+// One that makes no sense is still a failure.
+Failure DecodeFailure(std::string_view record) {
+  Failure failure;
+  if (!WireDecode(record, failure)) return {"a node sent a malformed record"};
+  failure.exit_code = std::clamp(failure.exit_code, 1, 255);
+  return failure;
 }
 
-int NumberOr(std::string_view text, int otherwise) {
-  int number = 0;
-  return absl::SimpleAtoi(text, &number) ? number : otherwise;
+Outcome DecodeOutcome(std::string_view record) {
+  Outcome outcome;
+  if (!WireDecode(record, outcome)) return {.failure = DecodeFailure("")};
+  for (std::optional<Failure>* part : {&outcome.failure, &outcome.death}) {
+    if (*part) (*part)->exit_code = std::clamp((*part)->exit_code, 1, 255);
+  }
+  return outcome;
 }
 
-std::string Encode(const Failure& failure) {
-  return absl::StrCat(failure.exit_code, "\t", failure.interrupt, "\t",
-                      static_cast<int>(failure.cause), " ", failure.leaving,
-                      "\t", failure.message);
-}
-
-Failure DecodeFailure(std::string_view text) {
-  const auto [exit_code, interrupt, blame, message] = SplitInFour(text);
-  const std::pair<std::string, std::string> parts = absl::StrSplit(blame, ' ');
-  return {message, std::clamp(NumberOr(exit_code, 1), 1, 255),
-          NumberOr(interrupt, 0), static_cast<Cause>(NumberOr(parts.first, 0)),
-          NumberOr(parts.second, 0)};
+bool IsInterrupt(const std::optional<Failure>& failure) {
+  return failure && failure->interrupt != 0;
 }
 
 Failure OnNode(std::string_view who, Failure failure) {
@@ -63,25 +58,22 @@ Failure OnNode(std::string_view who, Failure failure) {
   return failure;
 }
 
-// Letters for what is true, a tab, and the failure or else the death.
-std::string Encode(std::string_view who, const Outcome& outcome) {
-  const std::optional<Failure>& worst =
-      outcome.failure ? outcome.failure : outcome.death;
-  return absl::StrCat(outcome.failure ? "f" : "", outcome.death ? "d" : "",
-                      outcome.succeeded ? "s" : "",
-                      outcome.last_attempt ? "l" : "", "\t",
-                      worst ? Encode(OnNode(who, *worst)) : "");
+// Nothing if it is not of this version.
+std::optional<NodeInfo> DecodeInfo(std::string_view record) {
+  NodeInfo info;
+  if (!WireDecode(record, info) || info.version != NodeInfo::kVersion ||
+      info.ranks < 0 || info.ranks > kMaxRanksPerNode || info.attempt < 0 ||
+      info.attempt > kMaxRestarts) {
+    return std::nullopt;
+  }
+  return info;
 }
 
-Outcome DecodeOutcome(std::string_view text) {
-  const std::pair<std::string_view, std::string_view> parts =
-      absl::StrSplit(text, absl::MaxSplits('\t', 1));
-  const auto has = [&](char c) { return absl::StrContains(parts.first, c); };
-  Outcome outcome = {.succeeded = has('s'), .last_attempt = has('l')};
-  if (has('f') || has('d')) {
-    (has('f') ? outcome.failure : outcome.death) = DecodeFailure(parts.second);
-  }
-  return outcome;
+absl::Status OtherVersion(const NodeInfo& self, int node) {
+  return absl::FailedPreconditionError(
+      absl::StrCat(self.who, " speaks version ", self.version,
+                   " of weft_run's protocol, and node ", node,
+                   " another; run the same release of Weft on every host"));
 }
 
 std::string Settings(const Options& options) {
@@ -115,16 +107,6 @@ std::string Who(int node) {
 
 }  // namespace
 
-Nodes::NodeInfo Nodes::NodeInfo::Decode(std::string_view text) {
-  const auto [ranks, attempt, settings, who] = SplitInFour(text);
-  return {std::clamp(NumberOr(ranks, 0), 0, kMaxRanksPerNode),
-          std::clamp(NumberOr(attempt, 0), 0, kMaxRestarts), settings, who};
-}
-
-std::string Nodes::NodeInfo::Encode() const {
-  return absl::StrCat(ranks, "\t", attempt, "\t", settings, "\t", who);
-}
-
 Nodes::Nodes(const Options& options, Endpoint store, std::string token,
              std::function<void(const Failure&)> on_failure)
     : options_(options),
@@ -144,27 +126,26 @@ absl::StatusOr<Assignment> Nodes::Join(int attempt) {
   const Deadline deadline = DeadlineAfter(options_.timeout);
   WEFT_RETURN_IF_ERROR(Connect());
   WEFT_ASSIGN_OR_RETURN(
-      const Store::Exchange claim,
-      store_->CompareAndSet(absl::StrCat("node/", options_.node_rank),
-                            std::nullopt, info_.Encode(),
-                            Lifetime::kConnection));
-  if (!claim.swapped) {
-    const std::string reason = absl::StrCat(
-        "two nodes have --node-rank ", options_.node_rank, ": ",
-        NodeInfo::Decode(claim.value.value_or("")).who, " and ", info_.who);
-    store_
-        ->CompareAndSet("verdict", std::nullopt, absl::StrCat(kRefuse, reason),
-                        Lifetime::kStore)
-        .IgnoreError();
+      const std::optional<std::string> twin,
+      meeting_->Claim("node", options_.node_rank, WireEncode(info_)));
+  if (twin) {
+    const std::string reason =
+        absl::StrCat("two nodes have --node-rank ", options_.node_rank, ": ",
+                     DecodeInfo(*twin)
+                         .value_or(NodeInfo{.who = "one of another release"})
+                         .who,
+                     " and ", info_.who);
+    Propose(absl::StrCat(kRefuse, reason)).IgnoreError();
     return absl::AlreadyExistsError(reason);
   }
 
   WEFT_ASSIGN_OR_RETURN(const std::string verdict, AgreeOnVerdict(deadline));
   absl::StatusOr<Assignment> assignment = ReadVerdict(verdict);
   if (!assignment.ok() && options_.node_rank == 0) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, DeadlineAfter(kTimeToHear),
-                        [&] { return OthersHaveLeft(); });
+    const Deadline heard = DeadlineAfter(kTimeToHear);
+    const MutexLock lock(mutex_);
+    while (!OthersHaveLeft() && changed_.WaitUntil(mutex_, heard)) {
+    }
   }
   return assignment;
 }
@@ -180,85 +161,80 @@ absl::Status Nodes::Connect() {
   }
   connection_ = *std::move(connection);
   store_ = std::make_unique<PrefixStore>(connection_, "launch/");
-  WEFT_ASSIGN_OR_RETURN(
-      subscription_,
-      store_->Watch("", {[this](auto key, auto value) { OnChange(key, value); },
-                         [this](const absl::Status& why) { OnLost(why); }}));
-  return absl::OkStatus();
+  return meeting_.emplace(*store_).Watch(
+      "", std::bind_front(&Nodes::OnChange, this),
+      std::bind_front(&Nodes::OnLost, this));
+}
+
+// Returns the verdict that stands.
+absl::StatusOr<std::string> Nodes::Propose(std::string_view verdict) {
+  WEFT_ASSIGN_OR_RETURN(const Store::Exchange result,
+                        store_->CompareAndSet("verdict", std::nullopt, verdict,
+                                              Lifetime::kStore));
+  return result.value.value_or(std::string(verdict));
 }
 
 absl::StatusOr<std::string> Nodes::AgreeOnVerdict(Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  const auto settled = [&] { return verdict_ || !lost_.ok(); };
-  changed_.wait_until(lock, deadline, [&] {
-    return settled() || Judge(/*out_of_time=*/false);
-  });
-  if (!settled()) {
-    const std::string proposal = *Judge(/*out_of_time=*/true);
-    lock.unlock();
-    const absl::StatusOr<Store::Exchange> result = store_->CompareAndSet(
-        "verdict", std::nullopt, proposal, Lifetime::kStore);
-    if (result.ok()) return result->value.value_or(proposal);
+  std::vector<int> nodes(options_.nodes);
+  std::iota(nodes.begin(), nodes.end(), 0);
+  const auto all = meeting_->Gather("node", nodes, deadline);
+  const absl::Status refusal = all.ok() && !all->missing.empty()
+                                   ? DidNotArrive(all->missing)
+                                   : all.status();
+  const std::string proposal =
+      refusal.ok() ? absl::StrCat(kStart, WireEncode(all->records))
+                   : absl::StrCat(kRefuse, refusal.message());
+
+  MutexLock lock(mutex_);
+  absl::StatusOr<std::string> verdict;
+  if (!verdict_ && lost_.ok()) {
+    lock.Unlock();
+    verdict = Propose(proposal);
+    lock.Lock();
     // Node 0 may have left over a verdict that the watch has yet to deliver.
-    lock.lock();
-    if (!changed_.wait_until(lock, DeadlineAfter(kTimeToHear), settled)) {
-      return result.status();
+    const Deadline heard = DeadlineAfter(kTimeToHear);
+    while (!verdict.ok() && !verdict_ && lost_.ok() &&
+           changed_.WaitUntil(mutex_, heard)) {
     }
   }
+  // What a node of another version has proposed would explain nothing.
+  if (absl::IsFailedPrecondition(refusal)) return proposal;
   if (verdict_) return *verdict_;
-  return lost_;
+  return verdict.ok() || lost_.ok() ? verdict : lost_;
 }
 
-std::optional<std::string> Nodes::Judge(bool out_of_time) const {
-  for (const auto& [node, info] : infos_) {
-    if (info.settings != info_.settings) {
-      return absl::StrCat(kRefuse, info.who, " was started with ",
-                          info.settings, ", but ", info_.who, " with ",
-                          info_.settings);
-    }
-    if (gone_.contains(node)) {
-      return absl::StrCat(kRefuse, info.who, " left before the job started");
-    }
-  }
-  if (std::ssize(infos_) == options_.nodes) {
-    return absl::StrCat(
-        kStart, absl::StrJoin(infos_, "\n", [](std::string* out, auto& entry) {
-          out->append(entry.second.Encode());
-        }));
-  }
-  if (!out_of_time) return std::nullopt;
-
-  std::vector<int> missing;
-  for (int node = 0; node < options_.nodes; ++node) {
-    if (!infos_.contains(node)) missing.push_back(node);
-  }
-  return absl::StrCat(kRefuse, missing.size() > 1 ? "nodes " : "node ",
-                      absl::StrJoin(missing, ", "), " of ", options_.nodes,
-                      " did not arrive at ", endpoint_.ToString(), " in ",
-                      absl::FormatDuration(options_.timeout), " (WEFT_TIMEOUT)",
-                      IsLoopback(endpoint_.host)
-                          ? "; other hosts cannot reach a loopback "
-                            "address, so give --store one that they can"
-                          : "");
+absl::Status Nodes::DidNotArrive(const std::vector<int>& missing) const {
+  return absl::DeadlineExceededError(absl::StrCat(
+      missing.size() > 1 ? "nodes " : "node ", absl::StrJoin(missing, ", "),
+      " of ", options_.nodes, " did not arrive at ", endpoint_.ToString(),
+      " in ", absl::FormatDuration(options_.timeout), " (WEFT_TIMEOUT)",
+      IsLoopback(endpoint_.host) ? "; other hosts cannot reach a loopback "
+                                   "address, so give --store one that they can"
+                                 : ""));
 }
 
-absl::StatusOr<Assignment> Nodes::ReadVerdict(std::string_view verdict) {
+absl::StatusOr<Assignment> Nodes::ReadVerdict(std::string_view verdict) const {
   if (!absl::ConsumePrefix(&verdict, kStart)) {
     return absl::FailedPreconditionError(absl::StripPrefix(verdict, kRefuse));
   }
+  std::vector<std::string_view> records;
+  if (!WireDecode(verdict, records)) return OtherVersion(info_, 0);
   std::optional<int> first_rank;
   int world_size = 0;
   int attempt = 0;
-  for (const std::string_view text : absl::StrSplit(verdict, '\n')) {
-    if (text == info_.Encode()) first_rank = world_size;
-    const NodeInfo info = NodeInfo::Decode(text);
-    world_size += info.ranks;
-    attempt = std::max(attempt, info.attempt);
+  std::string settings;
+  for (int node = 0; node < std::ssize(records); ++node) {
+    const std::optional<NodeInfo> info = DecodeInfo(records[node]);
+    if (!info) return OtherVersion(info_, node);
+    if (records[node] == WireEncode(info_)) first_rank = world_size;
+    world_size += info->ranks;
+    attempt = std::max(attempt, info->attempt);
+    settings = info->settings;
   }
   if (!first_rank) {
     return absl::FailedPreconditionError(
         absl::StrCat("the job at ", endpoint_.ToString(), " has started with ",
-                     NodeInfo::Decode(verdict).settings, ", and ", info_.who,
+                     settings, ", and ", info_.who,
                      " is not one of them; give each job a port of its own"));
   }
   WEFT_RETURN_IF_ERROR(CheckWorldSize(options_, world_size));
@@ -271,7 +247,7 @@ void Nodes::Report(const Failure& failure) {
   sender_
       .Post([this, failure = OnNode(info_.who, failure)] {
         const auto propose = [&](std::optional<std::string_view> expected) {
-          return store_->CompareAndSet("failure", expected, Encode(failure),
+          return store_->CompareAndSet("failure", expected, WireEncode(failure),
                                        Lifetime::kStore);
         };
         absl::StatusOr<Store::Exchange> last = propose(std::nullopt);
@@ -283,82 +259,100 @@ void Nodes::Report(const Failure& failure) {
       .IgnoreError();
 }
 
-absl::Status Nodes::Finish(const Outcome& outcome) {
-  return sender_.Post([this, text = Encode(info_.who, outcome)] {
-    store_->Set(absl::StrCat("done/", options_.node_rank), text).IgnoreError();
+absl::Status Nodes::Finish(Outcome outcome) {
+  for (std::optional<Failure>* part : {&outcome.failure, &outcome.death}) {
+    if (*part) *part = OnNode(info_.who, **part);
+  }
+  return sender_.Post([this, record = WireEncode(outcome)] {
+    store_->Set(Meeting::Key("done", options_.node_rank), record).IgnoreError();
   });
 }
 
 std::optional<Outcome> Nodes::AwaitOutcome(absl::Duration wait) {
-  std::unique_lock lock(mutex_);
-  const auto interrupted = [&] { return failure_ && failure_->interrupt != 0; };
-  if (!changed_.wait_until(lock, DeadlineAfter(wait), [&] {
-        return concluded_ || interrupted() || !lost_.ok() ||
-               HasPassed(give_up_at_);
-      })) {
-    return std::nullopt;
+  const Deadline deadline = DeadlineAfter(wait);
+  const MutexLock lock(mutex_);
+  while (!concluded_ && !IsInterrupt(failure_) && lost_.ok() &&
+         !HasPassed(give_up_at_)) {
+    if (HasPassed(deadline)) return std::nullopt;
+    changed_.WaitUntil(mutex_, deadline);
   }
   Outcome outcome = outcome_;
   if (failure_) outcome.failure = failure_;
-  outcome.interrupted = interrupted();
-  outcome.last_attempt |= !concluded_ || interrupted();
+  outcome.interrupted = IsInterrupt(failure_);
+  outcome.last_attempt |= !concluded_ || outcome.interrupted;
   return outcome;
 }
 
 void Nodes::AwaitEndOfStore() {
   if (options_.node_rank == 0) return;
-  std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, DeadlineAfter(options_.timeout),
-                      [&] { return !lost_.ok(); });
+  const Deadline deadline = DeadlineAfter(options_.timeout);
+  const MutexLock lock(mutex_);
+  while (lost_.ok() && changed_.WaitUntil(mutex_, deadline)) {
+  }
 }
 
 std::optional<Failure> Nodes::Leave(absl::Duration timeout) {
-  std::unique_lock lock(mutex_);
-  const auto may_leave = [&] {
-    const bool heard = done_.contains(options_.node_rank) &&
-                       (!reported_ || failure_ || concluded_);
-    const bool settled =
-        !failure_ || failure_->cause != Cause::kReaction || AllHaveEnded();
-    return !lost_.ok() ||
-           (heard && settled && (options_.node_rank != 0 || OthersHaveLeft()));
-  };
   // The others' ranks may run for as long as they like.
-  const absl::Duration limit =
-      options_.node_rank == 0 ? kLongestTimeout : options_.timeout;
-  changed_.wait_until(lock, DeadlineAfter(limit), [&] {
-    return may_leave() || reported_ || failure_ || concluded_;
-  });
-  changed_.wait_until(lock, DeadlineAfter(timeout), may_leave);
+  Deadline deadline =
+      options_.node_rank == 0 ? Never() : DeadlineAfter(options_.timeout);
+  const MutexLock lock(mutex_);
+  while (!MayLeave() && !reported_ && !failure_ && !concluded_ &&
+         changed_.WaitUntil(mutex_, deadline)) {
+  }
+  deadline = DeadlineAfter(timeout);
+  while (!MayLeave() && changed_.WaitUntil(mutex_, deadline)) {
+  }
   return failure_;
 }
 
-bool Nodes::OthersHaveLeft() const { return gone_.size() + 1 >= infos_.size(); }
+bool Nodes::MayLeave() const {
+  const bool heard = done_.contains(options_.node_rank) &&
+                     (!reported_ || failure_ || concluded_);
+  const bool settled =
+      !failure_ || failure_->cause != Cause::kReaction || AllHaveEnded();
+  return !lost_.ok() ||
+         (heard && settled && (options_.node_rank != 0 || OthersHaveLeft()));
+}
 
-void Nodes::OnChange(std::string_view key,
-                     std::optional<std::string_view> value) {
-  const std::lock_guard lock(mutex_);
-  if (absl::ConsumePrefix(&key, "node/")) {
-    const int node = NumberOr(key, -1);
-    // Who is in the job is settled by the verdict.
-    if (value && !verdict_) infos_.emplace(node, NodeInfo::Decode(*value));
-    if (!value && infos_.contains(node)) NoteGone(node);
-  } else if (absl::ConsumePrefix(&key, "done/") && value) {
-    NoteDone(NumberOr(key, -1), DecodeOutcome(*value));
-  } else if (key == "verdict" && value) {
-    verdict_ = *value;
-  } else if (key == "failure" && value) {
-    NoteFailure(DecodeFailure(*value));
+bool Nodes::OthersHaveLeft() const { return gone_.size() + 1 >= names_.size(); }
+
+absl::Status Nodes::OnChange(std::string_view step, int node,
+                             std::optional<std::string_view> record) {
+  const MutexLock lock(mutex_);
+  changed_.NotifyAll();
+  if (!record) {
+    if (step != "node" || !names_.contains(node)) return absl::OkStatus();
+    NoteGone(node);
+    return absl::UnavailableError(
+        absl::StrCat(names_[node], " left before the job started"));
   }
-  changed_.notify_all();
+  // Who is in the job is settled by the verdict.
+  if (step == "node" && !verdict_) return NoteArrival(node, *record);
+  if (step == "done") NoteDone(node, DecodeOutcome(*record));
+  if (step == "failure") NoteFailure(DecodeFailure(*record));
+  if (step != "verdict") return absl::OkStatus();
+  verdict_ = *record;
+  return absl::AbortedError("another node has given the verdict");
 }
 
 void Nodes::OnLost(const absl::Status& why) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   lost_ = absl::UnavailableError(
-      absl::StrCat(infos_.contains(0) ? infos_[0].who : "node 0",
+      absl::StrCat(names_.contains(0) ? names_[0] : "node 0",
                    " has died, or cannot be reached: ", why.message()));
+  meeting_->Abort(lost_);
   NoteFailure({std::string(lost_.message())});
-  changed_.notify_all();
+  changed_.NotifyAll();
+}
+
+absl::Status Nodes::NoteArrival(int node, std::string_view record) {
+  const std::optional<NodeInfo> info = DecodeInfo(record);
+  names_.emplace(node, info ? info->who : absl::StrCat("node ", node));
+  if (!info) return OtherVersion(info_, node);
+  if (info->settings == info_.settings) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(info->who, " was started with ", info->settings, ", but ",
+                   info_.who, " with ", info_.settings));
 }
 
 void Nodes::NoteFailure(const Failure& failure) {
@@ -376,11 +370,11 @@ void Nodes::NoteGone(int node) {
   gone_.insert(node);
   if (concluded_ || (done_.contains(node) && !stays())) return;
   const Failure death = {
-      absl::StrCat(infos_[node].who, " has died, or cannot be reached")};
+      absl::StrCat(names_[node], " has died, or cannot be reached")};
   if (!options_.keep_going || node == 0) NoteFailure(death);
   if (!outcome_.death) outcome_.death = death;
   outcome_.last_attempt = true;
-  Conclude();
+  concluded_ = stays() && AllHaveEnded();
 }
 
 void Nodes::NoteDone(int node, const Outcome& outcome) {
@@ -389,13 +383,12 @@ void Nodes::NoteDone(int node, const Outcome& outcome) {
   if (!outcome_.death) outcome_.death = outcome.death;
   outcome_.succeeded |= outcome.succeeded;
   outcome_.last_attempt |= outcome.last_attempt;
-  Conclude();
+  concluded_ = stays() && AllHaveEnded();
 }
 
-void Nodes::Conclude() { concluded_ = stays() && AllHaveEnded(); }
-
 bool Nodes::AllHaveEnded() const {
-  return std::ranges::all_of(infos_, [&](const auto& entry) {
+  return std::ranges::all_of(names_, [&](const auto& entry) {
+    mutex_.AssertHeld();
     return done_.contains(entry.first) || gone_.contains(entry.first);
   });
 }

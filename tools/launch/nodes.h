@@ -18,22 +18,26 @@
 #ifndef WEFT_TOOLS_LAUNCH_NODES_H_
 #define WEFT_TOOLS_LAUNCH_NODES_H_
 
-#include <condition_variable>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/mutex.h"
 #include "weft/base/thread.h"
 #include "weft/net/endpoint.h"
+#include "weft/store/meeting.h"
 #include "weft/store/store.h"
 #include "weft/store/tcp_store.h"
 #include "weft/tools/launch/environment.h"
@@ -41,6 +45,23 @@
 #include "weft/tools/launch/options.h"
 
 namespace weft::launch {
+
+// What a launcher tells the others about itself.
+struct NodeInfo {
+  // Of all that launchers tell each other. It comes first, in every version.
+  static constexpr uint32_t kVersion = 1;
+
+  static auto Fields(auto& self) {
+    return std::tie(self.version, self.ranks, self.attempt, self.settings,
+                    self.who);
+  }
+
+  uint32_t version = kVersion;
+  int ranks = 0;
+  int attempt = 0;
+  std::string settings;  // What all nodes must have in common.
+  std::string who;       // "node 1 (host-b, pid 77)".
+};
 
 class Nodes {
  public:
@@ -62,7 +83,7 @@ class Nodes {
   void Report(const Failure& failure);
 
   // Says how this node's ranks have ended. Does not block.
-  absl::Status Finish(const Outcome& outcome);
+  absl::Status Finish(Outcome outcome);
 
   // Whether this node must stay for the whole job's outcome.
   bool stays() const { return options_.keep_going || options_.restarts > 0; }
@@ -79,30 +100,27 @@ class Nodes {
   std::optional<Failure> Leave(absl::Duration timeout);
 
  private:
-  struct NodeInfo {
-    static NodeInfo Decode(std::string_view text);
-    std::string Encode() const;
-
-    int ranks = 0;
-    int attempt = 0;
-    std::string settings;  // What all nodes must have in common.
-    std::string who;       // "node 1 (host-b, pid 77)".
-  };
-
   absl::Status Connect();
+  absl::StatusOr<std::string> Propose(std::string_view verdict);
   absl::StatusOr<std::string> AgreeOnVerdict(Deadline deadline);
-  absl::StatusOr<Assignment> ReadVerdict(std::string_view verdict);
-  void OnChange(std::string_view key, std::optional<std::string_view> value);
+  absl::Status DidNotArrive(const std::vector<int>& missing) const;
+  absl::StatusOr<Assignment> ReadVerdict(std::string_view verdict) const;
+
+  // The meeting's listeners. An error is a reason why the job cannot start.
+  absl::Status OnChange(std::string_view step, int node,
+                        std::optional<std::string_view> record);
   void OnLost(const absl::Status& why);
 
-  // These need `mutex_`.
-  std::optional<std::string> Judge(bool out_of_time) const;
-  void NoteFailure(const Failure& failure);
-  void NoteGone(int node);
-  void NoteDone(int node, const Outcome& outcome);
-  void Conclude();
-  bool AllHaveEnded() const;
-  bool OthersHaveLeft() const;
+  absl::Status NoteArrival(int node, std::string_view record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteFailure(const Failure& failure)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteGone(int node) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteDone(int node, const Outcome& outcome)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AllHaveEnded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool OthersHaveLeft() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool MayLeave() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options& options_;
   const Endpoint endpoint_;
@@ -111,21 +129,24 @@ class Nodes {
   NodeInfo info_;
   bool reported_ = false;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<int, NodeInfo> infos_;  // Of the nodes that have been seen.
-  std::set<int> gone_;
-  std::set<int> done_;
-  std::optional<std::string> verdict_;
-  std::optional<Failure> failure_;
-  Deadline give_up_at_ = Never();  // On nodes that a failure has not ended.
-  Outcome outcome_;                // Of the nodes that are done or gone.
-  bool concluded_ = false;         // Whether that is all of them, if they stay.
-  absl::Status lost_;
+  Mutex mutex_;
+  CondVar changed_;
+  // The `who` of each node that has been seen.
+  std::map<int, std::string> names_ ABSL_GUARDED_BY(mutex_);
+  std::set<int> gone_ ABSL_GUARDED_BY(mutex_);
+  std::set<int> done_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::string> verdict_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Failure> failure_ ABSL_GUARDED_BY(mutex_);
+  // On nodes that a failure has not ended.
+  Deadline give_up_at_ ABSL_GUARDED_BY(mutex_) = Never();
+  // Of the nodes that are done or gone, and whether that is all, if they stay.
+  Outcome outcome_ ABSL_GUARDED_BY(mutex_);
+  bool concluded_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status lost_ ABSL_GUARDED_BY(mutex_);
 
   std::shared_ptr<TcpStore> connection_;
   std::unique_ptr<Store> store_;
-  std::unique_ptr<Subscription> subscription_;
+  std::optional<Meeting> meeting_;
   // Keeps a store that has gone silent from holding up the caller.
   SerialExecutor sender_{"weft-nodes"};
 };

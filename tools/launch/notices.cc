@@ -4,15 +4,14 @@
 
 #include <utility>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "weft/base/deadline.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/variable.h"
+#include "weft/base/wire.h"
 #include "weft/job/diagnostics/status_query.h"
 #include "weft/job/membership/launcher_notices.h"
+#include "weft/store/meeting.h"
 
 namespace weft::launch {
 namespace {
@@ -39,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Notices>> Notices::Watch(
       {self->store_.get(), kEvictedKey},
       {self->store_.get(), kLeavingKey},
       {self->job_.get(), kEpochKey},
-      {self->job_.get(), kClaims}};
+      {self->job_.get(), kClaim}};
   for (const auto& [keys, prefix] : watched) {
     WEFT_ASSIGN_OR_RETURN(self->subscriptions_.emplace_back(),
                           keys->Watch(prefix, watcher));
@@ -53,50 +52,45 @@ Notices::~Notices() {
 
 void Notices::OnChange(std::string_view key,
                        std::optional<std::string_view> value) {
-  const std::lock_guard lock(mutex_);
-  const auto place = [&](std::string_view text) {
-    int rank = 0;
-    if (!absl::SimpleAtoi(text, &rank) || places_.contains(rank)) return;
-    places_[rank] = ++last_place_;
-    changed_.notify_all();
-  };
-  if (!value) {
-    // A rank's claim goes when it leaves the job, and when it dies.
-    if (absl::ConsumePrefix(&key, kClaims)) place(key);
-  } else if (key == kEpochKey || (key == kLeavingKey && value->empty())) {
+  const MutexLock lock(mutex_);
+  auto [step, rank] = Meeting::SplitKey(key);
+  const bool names_rank = value && WireDecode(*value, rank);
+  // A rank's claim goes when it leaves the job, and when it dies.
+  if (value ? key == kLeavingKey && names_rank : step == kClaim) {
+    if (!places_.contains(rank)) places_[rank] = ++last_place_;
+    changed_.NotifyAll();
+  } else if (value && (key == kEpochKey || key == kLeavingKey)) {
     places_.clear();
-  } else if (key == kLeavingKey) {
-    place(*value);
-  } else if (int rank = 0;
-             key == kEvictedKey && absl::SimpleAtoi(*value, &rank)) {
+  } else if (key == kEvictedKey && names_rank) {
     evicted_.push_back(rank);
     eventfd_write(fd(), 1);
   }
 }
 
 void Notices::OnLost() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   silent_ = true;
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 std::vector<int> Notices::TakeEvicted() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   eventfd_t count = 0;
   eventfd_read(fd(), &count);
   return std::exchange(evicted_, {});
 }
 
 int Notices::PlaceInLeaving(int rank) {
-  std::unique_lock lock(mutex_);
-  const auto settled = [&] { return silent_ || places_.contains(rank); };
+  const MutexLock lock(mutex_);
   // This notice comes back after all that the store has seen so far.
   const auto announce = [this, rank] {
-    Notify(*store_, kLeavingKey, absl::StrCat(rank));
+    Notify(*store_, kLeavingKey, WireEncode(rank));
   };
-  if (!settled() && sender_.Post(announce).ok() &&
-      !changed_.wait_until(lock, DeadlineAfter(kTimeToAnswer), settled)) {
-    silent_ = true;
+  if (!silent_ && !places_.contains(rank) && sender_.Post(announce).ok()) {
+    const Deadline deadline = DeadlineAfter(kTimeToAnswer);
+    while (!silent_ && !places_.contains(rank)) {
+      if (!changed_.WaitUntil(mutex_, deadline)) silent_ = true;
+    }
   }
   const auto found = places_.find(rank);
   return found == places_.end() ? 0 : found->second;

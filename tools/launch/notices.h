@@ -7,17 +7,17 @@
 #ifndef WEFT_TOOLS_LAUNCH_NOTICES_H_
 #define WEFT_TOOLS_LAUNCH_NOTICES_H_
 
-#include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "weft/base/file_descriptor.h"
+#include "weft/base/mutex.h"
 #include "weft/base/thread.h"
 #include "weft/net/endpoint.h"
 #include "weft/store/store.h"
@@ -49,12 +49,12 @@ class Notices {
 
   FileDescriptor event_;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<int> evicted_;
-  std::map<int, int> places_;  // By rank.
-  int last_place_ = 0;
-  bool silent_ = false;
+  Mutex mutex_;
+  CondVar changed_;
+  std::vector<int> evicted_ ABSL_GUARDED_BY(mutex_);
+  std::map<int, int> places_ ABSL_GUARDED_BY(mutex_);  // By rank.
+  int last_place_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool silent_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::shared_ptr<TcpStore> store_;
   std::shared_ptr<Store> job_;
