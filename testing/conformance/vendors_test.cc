@@ -113,10 +113,10 @@ TEST(Mixed, TwoVendorsInOneClusterStage) {
 TEST(Mixed, MoeNamesAKilledRankOfEachKind) {
   for (const int victim : {2, 3, 4}) {
     RunJob(Mixed(), [victim](Job& job) {
-      Desk desk(job.device().default_stream());
-      const Tensor tokens = desk.Poisoned(DType::kFloat32, {5, 30000});
-      const Tensor ids = desk.Put(DType::kInt32, {0, 1, 2, 3, 4}, {5});
-      const Tensor weights = desk.Put(DType::kFloat32, Floats(5, 1), {5});
+      Fixture fixture(job.device().default_stream());
+      const Tensor tokens = fixture.Poisoned(DType::kFloat32, {5, 30000});
+      const Tensor ids = fixture.Put(DType::kInt32, {0, 1, 2, 3, 4}, {5});
+      const Tensor weights = fixture.Put(DType::kFloat32, Floats(5, 1), {5});
       moe::Dispatcher dispatcher(job.world());
       const auto step = [&]() -> absl::Status {
         WEFT_ASSIGN_OR_RETURN(const moe::Dispatched in,
