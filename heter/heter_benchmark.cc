@@ -1,7 +1,0 @@
-#include "weft/testing/conformance/speed.h"
-#include "weft/testing/harness/launch.h"
-
-int main(int argc, char** argv) {
-  return weft::testing::MeasureSpeed(
-      argc, argv, {"heter", weft::testing::AsProcesses, "aabb"});
-}
