@@ -4,7 +4,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -21,6 +20,7 @@
 #include "absl/strings/str_split.h"
 #include "weft/base/parse.h"
 #include "weft/base/status_macros.h"
+#include "weft/tools/bench/report.h"
 #include "weft/tools/comparison/collectives.h"
 #include "weft/tools/comparison/json.h"
 #include "weft/tools/comparison/link.h"
@@ -32,13 +32,13 @@
 namespace weft::comparison {
 namespace {
 
+using bench::WriteReport;
 using Names = std::vector<std::string>;
 
+// The last two may leave this host's network for good.
 std::vector<Section> Sections() {
-  return {
-      CollectivesSection(), ExtrasSection(), MoeSection(), PyTorchSection(),
-      LinkSection(),  // Last, since it leaves this host's network for good.
-  };
+  return {CollectivesSection(), ExtrasSection(), PyTorchSection(), MoeSection(),
+          LinkSection()};
 }
 
 constexpr char kUsage[] = R"(Usage: compare [OPTION...]
@@ -164,15 +164,7 @@ std::string DescribeMachine(const Settings& settings) {
   return absl::StrCat(settings.cores.size(), " cores of ", model);
 }
 
-// Does nothing without a path.
-absl::Status WriteFile(const std::string& path, const std::string& contents) {
-  if (path.empty() || std::ofstream(path) << contents << std::flush) {
-    return absl::OkStatus();
-  }
-  return absl::ErrnoToStatus(errno, absl::StrCat("writing ", path));
-}
-
-absl::Status RunSections(const Settings& settings, std::vector<Table>& tables) {
+absl::Status RunSections(const Settings& settings, Tables& tables) {
   for (const Section& section : Sections()) {
     if (std::ranges::none_of(section.cases, [&](const std::string& name) {
           return settings.Wants(name);
@@ -180,12 +172,11 @@ absl::Status RunSections(const Settings& settings, std::vector<Table>& tables) {
       continue;
     }
     std::cerr << "section " << section.name << '\n';
-    WEFT_ASSIGN_OR_RETURN(Findings findings, section.run(settings));
-    for (Table& table : findings.tables) {
-      if (findings.text.empty()) std::cout << FormatTable(table) << '\n';
+    WEFT_ASSIGN_OR_RETURN(Tables found, section.run(settings));
+    for (Table& table : found) {
+      std::cout << FormatTable(table) << '\n' << std::flush;
       tables.push_back(std::move(table));
     }
-    std::cout << findings.text << std::flush;
   }
   return absl::OkStatus();
 }
@@ -200,22 +191,20 @@ absl::Status Compare(const Options& options) {
     return absl::OkStatus();
   }
   WEFT_RETURN_IF_ERROR(launch::EnterUserDirectory());
-  // A bad path should not take minutes to show.
-  for (const std::string& path : {options.json, options.plot}) {
-    if (!path.empty() && !std::ofstream(path, std::ios::app)) {
-      return absl::ErrnoToStatus(errno, absl::StrCat("writing ", path));
-    }
-  }
+  WEFT_RETURN_IF_ERROR(WriteReport("--json", options.json, ""));
+  WEFT_RETURN_IF_ERROR(WriteReport("--plot", options.plot, ""));
 
   const std::string machine = DescribeMachine(options.settings);
   std::cout << "On " << machine
             << ". A ratio above 1 favours the first column.\n\n"
             << std::flush;
-  std::vector<Table> tables;
+  Tables tables;
   absl::Status status = RunSections(options.settings, tables);
   std::cout << FormatVerdicts(tables);
-  status.Update(WriteFile(options.json, FormatJson(tables, machine, status)));
-  status.Update(WriteFile(options.plot, FormatPlot(tables, machine)));
+  status.Update(
+      WriteReport("--json", options.json, FormatJson(tables, machine, status)));
+  status.Update(
+      WriteReport("--plot", options.plot, FormatPlot(tables, machine)));
   return status;
 }
 

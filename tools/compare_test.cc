@@ -32,7 +32,8 @@ TEST(CompareTest, JudgesEveryCollectiveAndWritesItsFiles) {
     EXPECT_THAT(testing::ReadFile(json),
                 HasSubstr("\"name\": \"" + name + '"'));
   }
-  EXPECT_THAT(compare.out(), ContainsRegex("Weft +Open MPI +MPICH +ratio"));
+  EXPECT_THAT(compare.out(),
+              ContainsRegex("Weft +Open MPI +MPICH( +Intel MPI)? +ratio"));
   EXPECT_THAT(compare.out(), ContainsRegex("memcpy of 64 KiB +[0-9]"));
   EXPECT_THAT(compare.err(), HasSubstr("round 1 of 1"));
   EXPECT_THAT(testing::ReadFile(plot), HasSubstr(">all-to-all, 2 ranks<"));
@@ -57,6 +58,8 @@ TEST(CompareTest, JudgesEveryExtra) {
     EXPECT_THAT(compare.out(),
                 ContainsRegex("\n" + name + " +[0-9][^\n]*(met|MISSED)\n"));
   }
+  EXPECT_THAT(compare.out(),
+              ContainsRegex("a group of 16[^:]*gloo, rank 0 last +[0-9]"));
   EXPECT_THAT(compare.out(), Not(HasSubstr("broadcast")));
 }
 
@@ -80,7 +83,8 @@ TEST(CompareTest, NamesWhatIsWrongWithItsCommandLine) {
 
   TestProcess unwritable({"tools/compare", "--json", "no/such/folder"});
   EXPECT_EQ(unwritable.Wait(), 1);
-  EXPECT_THAT(unwritable.err(), HasSubstr("writing no/such/folder"));
+  EXPECT_THAT(unwritable.err(),
+              HasSubstr("--json: cannot write \"no/such/folder\""));
 }
 
 }  // namespace

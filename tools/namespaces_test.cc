@@ -248,9 +248,9 @@ TEST_F(NamespacesTest, CompareRunsAndChecksEveryMethod) {
                        "--rounds", "1"});
   EXPECT_EQ(compare.Wait(), 0) << compare.err();
   EXPECT_THAT(compare.out(),
-              ContainsRegex("all-reduce +Weft, relay +[^\n]* 1\\.0.x"));
+              ContainsRegex("all-reduce, Weft, relay +[0-9.]+ +0% +1\\.0. "));
   EXPECT_THAT(compare.out(),
-              ContainsRegex("all-reduce +flat Gloo +[^\n]* 1\\.[56].x"));
+              ContainsRegex("all-reduce, flat Gloo +[0-9.]+ +0% +1\\.[56]. "));
 }
 
 // Half of 4,096 copies cross each way, against 512 tokens out and sums of twice

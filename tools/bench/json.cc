@@ -3,11 +3,10 @@
 #include <optional>
 
 #include "nlohmann/json.hpp"
+#include "weft/tools/bench/report.h"
 
 namespace weft::bench {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json ToJson(const std::optional<Measurement>& m) {
   if (!m) return nullptr;
@@ -35,9 +34,7 @@ Json ToJson(const Row& row) {
 std::string FormatJson(const Options& options, const ProcessGroup& group,
                        absl::Span<const std::string> devices,
                        absl::Span<const Row> rows, const absl::Status& status) {
-  Json json = {{"ok", status.ok()},
-               {"error", status.ok() ? Json() : Json(status.message())},
-               {"backend", group.backend_name()},
+  Json json = {{"backend", group.backend_name()},
                {"iters", options.iterations},
                {"warmup_iters", options.warmups},
                {"ranks", Json::array()},
@@ -49,8 +46,7 @@ std::string FormatJson(const Options& options, const ProcessGroup& group,
                              {"device", devices[member.job_rank]}});
   }
   for (const Row& row : rows) json["results"].push_back(ToJson(row));
-  // Labels come from the environment, and need not be UTF-8.
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return FormatReport(status, json);
 }
 
 }  // namespace weft::bench

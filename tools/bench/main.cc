@@ -1,6 +1,5 @@
 // weft_bench: one rank of a sweep. docs/tools.md is its manual.
 
-#include <cerrno>
 #include <cstdint>
 #include <cstdio>
 #include <memory>
@@ -14,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "weft/tools/bench/json.h"
 #include "weft/tools/bench/options.h"
+#include "weft/tools/bench/report.h"
 #include "weft/tools/bench/sweep.h"
 #include "weft/tools/bench/table.h"
 #include "weft/tools/launch/command_line.h"
@@ -27,15 +27,6 @@ namespace {
 void Print(std::string_view text) {
   absl::PrintF("%s", text);
   std::fflush(stdout);
-}
-
-absl::Status WriteJsonFile(const std::string& path, std::string_view text) {
-  const std::string doing = absl::StrCat("--json: cannot write \"", path, "\"");
-  std::FILE* const file = std::fopen(path.c_str(), "w");
-  if (file == nullptr) return absl::ErrnoToStatus(errno, doing);
-  const bool written = absl::FPrintF(file, "%s", text) >= 0;
-  if (std::fclose(file) == 0 && written) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, doing);
 }
 
 // Leaves in `rows` those that were finished.
@@ -65,14 +56,13 @@ absl::Status RunRank(const Options& options, Job& job) {
                         launch::GatherDeviceNames(world, device));
   WEFT_ASSIGN_OR_RETURN(const std::vector<Case> cases,
                         PlanSweep(options, world));
-  const bool writes = world.rank() == 0 && !options.json_path.empty();
-  // Finds a bad path before the sweep, and leaves no older run's results there.
-  if (writes) WEFT_RETURN_IF_ERROR(WriteJsonFile(options.json_path, ""));
+  const std::string path = world.rank() == 0 ? options.json_path : "";
+  WEFT_RETURN_IF_ERROR(WriteReport("--json", path, ""));
   std::vector<Row> rows;
   absl::Status status = Sweep(cases, options, world, device, devices, rows);
-  if (writes) {
-    status.Update(WriteJsonFile(
-        options.json_path, FormatJson(options, world, devices, rows, status)));
+  if (!path.empty()) {
+    status.Update(WriteReport(
+        "--json", path, FormatJson(options, world, devices, rows, status)));
   }
   // Some launchers kill every rank as soon as one exits with an error.
   if (absl::IsDataLoss(status)) world.Barrier().Wait().IgnoreError();

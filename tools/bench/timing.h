@@ -3,10 +3,12 @@
 #ifndef WEFT_TOOLS_BENCH_TIMING_H_
 #define WEFT_TOOLS_BENCH_TIMING_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <ctime>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "weft/base/status_macros.h"
 
 namespace weft::bench {
@@ -17,6 +19,12 @@ struct Sample {
   double end = 0;
   double cpu = 0;  // Used by the whole process in between.
 };
+
+// The seconds from the first rank's start to the last one's end.
+inline double Elapsed(absl::Span<const Sample> ranks) {
+  return std::ranges::max(ranks, {}, &Sample::end).end -
+         std::ranges::min(ranks, {}, &Sample::start).start;
+}
 
 // The process's clock takes a system call, so it is read outside the other.
 class Stopwatch {

@@ -153,8 +153,8 @@ void AddFloors(const Settings& settings, Contest& contest) {
   }
 }
 
-absl::StatusOr<Findings> RunCollectives(const Settings& settings) {
-  Findings findings;
+absl::StatusOr<Tables> RunCollectives(const Settings& settings) {
+  Tables tables;
   // One number of ranks at a time, so that few teams hold buffers at once.
   for (const int ranks : {2, 4, 8}) {
     Contest contest(settings);
@@ -164,12 +164,11 @@ absl::StatusOr<Findings> RunCollectives(const Settings& settings) {
         AddCase(what, settings, contest);
       }
     }
-    WEFT_ASSIGN_OR_RETURN(Findings found, contest.Run(settings.RoundsOr(9)));
-    for (Table& table : found.tables) {
-      findings.tables.push_back(std::move(table));
-    }
+    WEFT_ASSIGN_OR_RETURN(const Tables found,
+                          contest.Run(settings.RoundsOr(9)));
+    tables.insert(tables.end(), found.begin(), found.end());
   }
-  return findings;
+  return tables;
 }
 
 void AddHalf(const char* dtype, const Settings& settings, Contest& contest) {
@@ -239,24 +238,28 @@ void AddWaiting(Contest& contest) {
   }
 }
 
-void AddStart(Contest& contest) {
+// `what` is "job" or "group".
+void AddStart(const char* name, const char* what, Target target,
+              Contest& contest) {
   constexpr int kRanks = 16;
-  contest.AddTable({.name = "start",
-                    .title = "the start of a job of 16, after its last rank's",
+  contest.AddTable({.name = name,
+                    .title = absl::StrCat("the start of a ", what,
+                                          " of 16, after its last rank's"),
                     .unit = "ms",
                     .contenders = {"time"},
-                    .target = {.ceiling = 50}});
+                    .target = target});
   for (const char* backend : {"shm", "gloo"}) {
     const Program program = Worker("start", Launcher::kDirect,
                                    {absl::StrCat("WEFT_BACKEND=", backend)});
     for (const int last : {kRanks - 1, 0}) {
-      contest.AddRow(absl::StrCat(backend, ", rank ", last, " last"), 0,
-                     {{program, kRanks, absl::StrCat(last), Metric::kLag}});
+      contest.AddRow(
+          absl::StrCat(backend, ", rank ", last, " last"), 0,
+          {{program, kRanks, absl::StrCat(what, " ", last), Metric::kLag}});
     }
   }
 }
 
-absl::StatusOr<Findings> RunExtras(const Settings& settings) {
+absl::StatusOr<Tables> RunExtras(const Settings& settings) {
   Contest contest(settings);
   for (const char* dtype : {"bfloat16", "float16"}) {
     if (settings.Wants(dtype)) AddHalf(dtype, settings, contest);
@@ -264,7 +267,9 @@ absl::StatusOr<Findings> RunExtras(const Settings& settings) {
   if (settings.Wants("fused")) AddFused(contest);
   if (settings.Wants("mixed")) AddMixed(contest);
   if (settings.Wants("waiting")) AddWaiting(contest);
-  if (settings.Wants("start")) AddStart(contest);
+  if (settings.Wants("start"))
+    AddStart("start", "job", {.ceiling = 50}, contest);
+  if (settings.Wants("new_group")) AddStart("new_group", "group", {}, contest);
   return contest.Run(settings.RoundsOr(9));
 }
 
@@ -278,7 +283,8 @@ Section CollectivesSection() {
 
 Section ExtrasSection() {
   return {"extras",
-          {"bfloat16", "float16", "fused", "mixed", "waiting", "start"},
+          {"bfloat16", "float16", "fused", "mixed", "waiting", "start",
+           "new_group"},
           RunExtras};
 }
 

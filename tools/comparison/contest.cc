@@ -14,18 +14,17 @@ constexpr double kTurnMicroseconds = 10'000;
 
 double Evaluate(Metric metric, const std::vector<Sample>& ranks,
                 int64_t calls) {
-  const auto [first, last] = std::ranges::minmax(ranks, {}, &Sample::start);
-  const double end = std::ranges::max(ranks, {}, &Sample::end).end;
   switch (metric) {
     case Metric::kCallTime:
-      return 1e6 * (end - first.start) / static_cast<double>(calls);
+      return 1e6 * bench::Elapsed(ranks) / static_cast<double>(calls);
     case Metric::kLag:
-      return 1e3 * (end - last.start);
+      return 1e3 * (std::ranges::max(ranks, {}, &Sample::end).end -
+                    std::ranges::max(ranks, {}, &Sample::start).start);
     case Metric::kCoreUse:
       break;
   }
   return 100 * std::ranges::max(ranks, {}, &Sample::cpu).cpu /
-         (end - first.start);
+         bench::Elapsed(ranks);
 }
 
 }  // namespace
@@ -68,7 +67,7 @@ absl::StatusOr<int64_t> Contest::Calibrate(const Entry& entry) {
   }
 }
 
-absl::StatusOr<Findings> Contest::Run(int rounds) {
+absl::StatusOr<Tables> Contest::Run(int rounds) {
   for (int round = 0; round <= rounds && !heats_.empty(); ++round) {
     if (round == 0) {
       std::fputs("warming up\n", stderr);
@@ -93,7 +92,7 @@ absl::StatusOr<Findings> Contest::Run(int rounds) {
   }
   teams_.clear();
   std::erase_if(tables_, [](const Table& table) { return table.rows.empty(); });
-  return Findings{std::move(tables_)};
+  return std::move(tables_);
 }
 
 }  // namespace weft::comparison

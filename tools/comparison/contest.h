@@ -3,9 +3,9 @@
 // meet the same machine and each row meets it at many moments.
 //
 //   Contest contest(settings);
-//   contest.AddTable({.name = "sum", .contenders = {"Weft", "MPI"}, .peers =
-//   1}); contest.AddRow("1 KiB", 1024, {{weft, 2, "sum 1024"}, {mpi, 2, "sum
-//   1024"}}); return contest.Run(settings.RoundsOr(9));
+//   contest.AddTable({.contenders = {"Weft", "MPI"}, .peers = 1});
+//   contest.AddRow("1 KiB", 1024, {{weft, 2, request}, {mpi, 2, request}});
+//   return contest.Run(settings.RoundsOr(9));
 
 #ifndef WEFT_TOOLS_COMPARISON_CONTEST_H_
 #define WEFT_TOOLS_COMPARISON_CONTEST_H_
@@ -52,7 +52,7 @@ class Contest {
 
   // Shows its progress on standard error. One round comes first that warms up,
   // finds the number of calls, and is not counted. Call it once.
-  absl::StatusOr<Findings> Run(int rounds);
+  absl::StatusOr<Tables> Run(int rounds);
 
  private:
   struct Heat {
@@ -66,7 +66,7 @@ class Contest {
   absl::StatusOr<int64_t> Calibrate(const Entry& entry);
 
   const Settings& settings_;
-  std::vector<Table> tables_;
+  Tables tables_;
   std::vector<Heat> heats_;
   std::map<std::pair<Program, int>, std::unique_ptr<Team>> teams_;
 };

@@ -11,8 +11,8 @@ namespace {
 
 using ::weft::testing::FailsWith;
 
-absl::StatusOr<Findings> RunAlone(const std::string& path,
-                                  const std::string& request) {
+absl::StatusOr<Tables> RunAlone(const std::string& path,
+                                const std::string& request) {
   const Settings settings = {.cores = {sched_getcpu()}, .runfiles = "."};
   Contest contest(settings);
   contest.AddTable({.contenders = {"only"}});

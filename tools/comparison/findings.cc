@@ -113,7 +113,7 @@ std::string FormatTable(const Table& table) {
   return text;
 }
 
-std::string FormatVerdicts(const std::vector<Table>& tables) {
+std::string FormatVerdicts(const Tables& tables) {
   constexpr char kLine[] = "%-22s %7s %7s %9s %9s  %-22s %s\n";
   const auto times = [](double ratio, int decimals) {
     return ratio == 0 ? "" : absl::StrFormat("%.*fx", decimals, ratio);

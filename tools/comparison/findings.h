@@ -50,10 +50,7 @@ struct Table {
   std::vector<Row> rows;
 };
 
-struct Findings {
-  std::vector<Table> tables;
-  std::string text;  // If there is any, it is printed in place of the tables.
-};
+using Tables = std::vector<Table>;
 
 // How many times better the subject is than its best peer. Each round gives a
 // ratio of its own, so that what slows a whole round cancels. The best peer is
@@ -73,7 +70,7 @@ std::optional<Verdict> Judge(const Table& table);
 std::string FormatTable(const Table& table);
 
 // A line for each table that has a verdict, or nothing if none has.
-std::string FormatVerdicts(const std::vector<Table>& tables);
+std::string FormatVerdicts(const Tables& tables);
 
 }  // namespace weft::comparison
 

@@ -20,9 +20,8 @@ class Gloo final : public Library {
 
   Runner Bind(const Call& call) override {
     if (call.kind != Kind::kAllReduce || !call.is_plain()) return nullptr;
-    return [this, in = call.ins[0], out = call.outs[0]](int) {
-      gloo_.Sum(static_cast<float*>(in.data()), static_cast<float*>(out.data()),
-                out.numel());
+    return [&](int) {
+      gloo_.Sum(call.ins[0], call.outs[0]);
       return absl::OkStatus();
     };
   }

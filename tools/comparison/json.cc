@@ -3,11 +3,12 @@
 #include <optional>
 
 #include "nlohmann/json.hpp"
+#include "weft/tools/bench/report.h"
 
 namespace weft::comparison {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using bench::Json;
 
 Json OrNull(double value) { return value == 0 ? Json() : Json(value); }
 
@@ -52,14 +53,11 @@ Json ToJson(const Table& table) {
 
 }  // namespace
 
-std::string FormatJson(const std::vector<Table>& tables,
-                       const std::string& machine, const absl::Status& status) {
-  Json json = {{"ok", status.ok()},
-               {"error", status.ok() ? Json() : Json(status.message())},
-               {"machine", machine},
-               {"cases", Json::array()}};
+std::string FormatJson(const Tables& tables, const std::string& machine,
+                       const absl::Status& status) {
+  Json json = {{"machine", machine}, {"cases", Json::array()}};
   for (const Table& table : tables) json["cases"].push_back(ToJson(table));
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return bench::FormatReport(status, json);
 }
 
 }  // namespace weft::comparison

@@ -12,8 +12,8 @@
 namespace weft::comparison {
 
 // `status` is how the comparison ended, possibly early.
-std::string FormatJson(const std::vector<Table>& tables,
-                       const std::string& machine, const absl::Status& status);
+std::string FormatJson(const Tables& tables, const std::string& machine,
+                       const absl::Status& status);
 
 }  // namespace weft::comparison
 

@@ -1,212 +1,205 @@
 #include "weft/tools/comparison/link.h"
 
-#include <algorithm>
-#include <array>
-#include <barrier>
-#include <chrono>
+#include <functional>
+#include <future>
 #include <iostream>
-#include <map>
 #include <memory>
-#include <thread>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "weft/base/status_macros.h"
-#include "weft/net/token.h"
-#include "weft/process_group/link/relay_server.h"
-#include "weft/testing/lab/delay_proxy.h"
-#include "weft/testing/lab/host.h"
-#include "weft/tools/comparison/method.h"
+#include "absl/time/clock.h"
+#include "absl/types/span.h"
+#include "weft/net/resolve.h"
+#include "weft/net/socket.h"
+#include "weft/tools/bench/trial.h"
+#include "weft/tools/comparison/own_gloo.h"
+#include "weft/tools/comparison/two_clusters.h"
+#include "weft/weft.h"
 
 namespace weft::comparison {
 namespace {
 
-using enum Operation;
-using Clock = std::chrono::steady_clock;
+using bench::Kind;
+using bench::Trial;
 
-constexpr char kLink[] = "wan";
-constexpr const char* kAddresses[] = {"10.77.0.1", "10.77.0.2"};
+constexpr absl::Duration kTimeout = absl::Minutes(1);
 
-struct Series {
-  std::string method;
-  Operation operation = Operation::kAllReduce;
-  // For each round: from the first rank's start to the last one's end, and what
-  // passed the link in both directions.
-  std::vector<double> seconds;
-  std::vector<double> wire_bytes;
-};
-
-// Whole numbers, whose sums are exact in any order.
-float Input(int rank, size_t index, int round) {
-  return static_cast<float>((index + round) % 1021 * (rank + 1) + rank);
-}
-
-bool IsRight(Operation operation, absl::Span<const float> data, int round) {
-  for (size_t i = 0; i < data.size() && operation < kOneWay; ++i) {
-    float expected = 0;
-    if (operation == kAllReduce) {
-      for (int rank = 0; rank < kRanks; ++rank)
-        expected += Input(rank, i, round);
-    } else {
-      const size_t source =
-          operation == kBroadcast ? round % kRanks : i / (data.size() / kRanks);
-      expected = Input(static_cast<int>(source), i, round);
-    }
-    if (data[i] != expected) return false;
-  }
-  return true;
-}
-
-class Experiment {
- public:
-  Experiment(const lab::Host& meter, int64_t bytes, int rounds)
-      : meter_(meter), count_(bytes / sizeof(float)), rounds_(rounds) {}
-
-  // Runs on each rank's thread.
-  absl::Status RunRank(const Seat& seat) {
-    const absl::Status status = RunRounds(seat);
-    together_.arrive_and_drop();
-    return status;
-  }
-
-  std::vector<Series>& results() { return results_; }
-
- private:
-  absl::Status RunRounds(const Seat& seat) {
-    WEFT_ASSIGN_OR_RETURN(const std::vector<Method> methods,
-                          ConnectMethods(seat));
-    const int rank = seat.rank;
-    std::vector<float> data(count_);
-    if (rank == 0) {
-      for (const Method& method : methods)
-        results_.push_back({method.name, method.operation});
-    }
-    for (int round = 0; round <= rounds_; ++round) {
-      if (rank == 0 && round > 0)
-        std::cerr << "round " << round << " of " << rounds_ << '\n';
-      for (size_t index = 0; index < methods.size(); ++index) {
-        const Method& method = methods[index];
-        for (size_t i = 0; i < count_; ++i) data[i] = Input(rank, i, round);
-        const int64_t before = meter_.Traffic(kLink).value_or(0);
-        together_.arrive_and_wait();
-        starts_[rank] = Clock::now();
-        WEFT_RETURN_IF_ERROR(method.run(absl::MakeSpan(data), round));
-        ends_[rank] = Clock::now();
-        together_.arrive_and_wait();
-
-        if (!IsRight(method.operation, data, round)) {
-          return absl::DataLossError(
-              absl::StrCat(method.name, " gave a wrong result"));
-        }
-        if (rank != 0 || round == 0) continue;
-        WEFT_ASSIGN_OR_RETURN(const int64_t after, meter_.Traffic(kLink));
-        const std::chrono::duration<double> time =
-            std::ranges::max(ends_) - std::ranges::min(starts_);
-        results_[index].seconds.push_back(time.count());
-        results_[index].wire_bytes.push_back(
-            static_cast<double>(after - before));
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  const lab::Host& meter_;
-  const size_t count_;
-  const int rounds_;
-  std::barrier<> together_{kRanks};
-  std::array<Clock::time_point, kRanks> starts_;
-  std::array<Clock::time_point, kRanks> ends_;
-  std::vector<Series> results_;
-};
-
-double Median(const std::vector<double>& values) {
-  return QuartilesOf(values).median;
-}
-
-// The least that an operation must move across the link, in units of its size.
-struct Need {
+// With the least that it must move across the link, in units of its size.
+struct Operation {
   const char* name;
+  std::optional<Kind> kind;  // None for the bare link, which has no result.
   double each_way;
   int directions;
 };
 
-Need NeedOf(Operation operation) {
-  constexpr Need kNeeds[] = {{"all-reduce", 1, 2},
-                             {"broadcast", 1, 1},
-                             {"all-gather", 0.5, 2},
-                             {"one way", 1, 1},
-                             {"both ways", 1, 2}};
-  return kNeeds[static_cast<int>(operation)];
+constexpr Operation kCollectives[] = {{"all-reduce", Kind::kAllReduce, 1, 2},
+                                      {"broadcast", Kind::kBroadcast, 1, 1},
+                                      {"all-gather", Kind::kAllGather, 0.5, 2}};
+constexpr Operation kBare[] = {{"one way", {}, 1, 1}, {"both ways", {}, 1, 2}};
+
+// A way to do an operation, in place.
+struct Method {
+  std::string label() const { return absl::StrCat(operation.name, ", ", name); }
+
+  Operation operation;
+  std::string name;
+  std::function<absl::Status(const Trial&)> run;
+};
+using Methods = std::vector<Method>;
+
+// One TCP connection between the first ranks of the two clusters.
+absl::StatusOr<net::Socket> ConnectLeaders(const LinkRank& self, Store& store) {
+  if (self.options.rank != 0) {
+    WEFT_ASSIGN_OR_RETURN(const std::string text, store.Get("link", kTimeout));
+    WEFT_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Parse(text));
+    WEFT_ASSIGN_OR_RETURN(const auto addresses,
+                          net::Resolve(endpoint, Never()));
+    return net::Socket::Connect(addresses.front(), DeadlineAfter(kTimeout));
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto addresses,
+                        net::Resolve({self.address, 0}, Never()));
+  WEFT_ASSIGN_OR_RETURN(const net::Socket listener,
+                        net::Socket::Listen(addresses.front()));
+  WEFT_RETURN_IF_ERROR(store.Set("link", listener.local_endpoint().ToString()));
+  for (const Deadline deadline = DeadlineAfter(kTimeout);;) {
+    absl::StatusOr<net::Socket> socket = listener.Accept();
+    if (socket.ok() || HasPassed(deadline)) return socket;
+    absl::SleepFor(absl::Milliseconds(1));
+  }
 }
 
-// One more round comes first, and is not counted.
-absl::StatusOr<std::vector<Series>> MeasureLink(int64_t bytes, int rounds) {
-  WEFT_ASSIGN_OR_RETURN(const lab::Host near, lab::Host::Create());
-  WEFT_ASSIGN_OR_RETURN(const lab::Host far, lab::Host::Create());
+absl::Status AddBareLink(const LinkRank& self, Store& store, Methods& methods) {
+  const int rank = self.options.rank;
+  std::shared_ptr<net::Socket> socket;
+  if (rank % kClusterSize == 0) {
+    WEFT_ASSIGN_OR_RETURN(net::Socket connected, ConnectLeaders(self, store));
+    socket = std::make_shared<net::Socket>(std::move(connected));
+  }
+  for (const Operation& operation : kBare) {
+    const bool writes = operation.directions == 2 || rank == 0;
+    const bool reads = operation.directions == 2 || rank != 0;
+    const auto run = [=](const Trial& trial) {
+      if (socket == nullptr) return absl::OkStatus();
+      const Tensor& all = trial.outputs()[0];
+      const Deadline deadline = DeadlineAfter(kTimeout);
+      auto written = std::async(std::launch::async, [&] {
+        return socket->WriteAll(
+            {static_cast<char*>(all.data()), writes ? all.nbytes() : 0},
+            deadline);
+      });
+      absl::Status status;
+      std::vector<char> sink(256 << 10);
+      for (size_t left = reads ? all.nbytes() : 0; left > 0 && status.ok();) {
+        const absl::Span<char> part = absl::MakeSpan(sink).subspan(0, left);
+        status = socket->ReadAll(part, deadline);
+        left -= part.size();
+      }
+      status.Update(written.get());
+      return status;
+    };
+    methods.push_back({operation, "bare TCP", run});
+  }
+  return absl::OkStatus();
+}
+
+// Reduce in each cluster, all-reduce between their first ranks, and broadcast,
+// one after the other. Each step is Weft's, so only the overlap is missing.
+absl::Status AddUnpipelined(Job& job, Methods& methods) {
+  WEFT_ASSIGN_OR_RETURN(
+      const std::shared_ptr<ProcessGroup> cluster,
+      job.Split(job.world(), "cluster", job.world().rank() / kClusterSize));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<ProcessGroup> leaders,
+                        job.NewGroup("leaders", {0, kClusterSize}));
+  const auto run = [=](const Trial& trial) {
+    const Tensor& all = trial.outputs()[0];
+    WEFT_RETURN_IF_ERROR(cluster->Reduce(all, all, ReduceOp::kSum, 0).Wait());
+    if (leaders != nullptr) {
+      WEFT_RETURN_IF_ERROR(leaders->AllReduce(all, all, ReduceOp::kSum).Wait());
+    }
+    return cluster->Broadcast(all, 0).Wait();
+  };
+  methods.push_back({kCollectives[0], "unpipelined", run});
+  return absl::OkStatus();
+}
+
+void AddFlatGloo(const LinkRank& self, Store& store, Methods& methods) {
+  const OwnGloo gloo(self.options.rank, kRanks, self.address, store);
+  const auto run = [gloo](const Trial& trial) {
+    const Tensor& all = trial.outputs()[0];
+    gloo.Sum(all, all);
+    return absl::OkStatus();
+  };
+  methods.push_back({kCollectives[0], "flat Gloo", run});
+}
+
+// Joins a job of its own, through the relay if there is one.
+absl::StatusOr<std::shared_ptr<Job>> AddWeft(
+    const LinkRank& self, const std::string& name,
+    const std::optional<Endpoint>& relay, Methods& methods) {
+  JobOptions options = self.options;
+  options.name = absl::StrCat("job", methods.size());
+  options.relay = relay;
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, Job::Create(options));
+  const auto run = [job](const Trial& trial) {
+    return trial.Call(job->world()).Wait();
+  };
+  for (const Operation& operation : kCollectives)
+    methods.push_back({operation, name, run});
+  return job;
+}
+
+// Every rank calls this at once, and gets the same list.
+absl::StatusOr<Methods> ConnectMethods(const LinkRank& self) {
+  Methods methods;
+  WEFT_ASSIGN_OR_RETURN(const auto direct,
+                        AddWeft(self, "Weft", std::nullopt, methods));
   WEFT_RETURN_IF_ERROR(
-      lab::Connect(kLink, near, kAddresses[0], far, kAddresses[1], "1gbit"));
+      AddWeft(self, "Weft, relay", self.options.store, methods).status());
+  WEFT_RETURN_IF_ERROR(
+      AddWeft(self, "Weft, relay + 20 ms", self.distant_relay, methods)
+          .status());
+  WEFT_RETURN_IF_ERROR(AddUnpipelined(*direct, methods));
+  AddFlatGloo(self, direct->store(), methods);
+  WEFT_RETURN_IF_ERROR(AddBareLink(self, direct->store(), methods));
+  return methods;
+}
 
-  WEFT_ASSIGN_OR_RETURN(const std::string token, NewToken());
-  absl::StatusOr<std::unique_ptr<RelayServer>> relay;
-  absl::StatusOr<std::unique_ptr<lab::DelayProxy>> proxy;
-  WEFT_RETURN_IF_ERROR(near.Visit([&] {
-    relay = RelayServer::Start({{kAddresses[0], 0}, token});
-    if (relay.ok())
-      proxy =
-          lab::DelayProxy::Start((*relay)->endpoint(), absl::Milliseconds(20));
-  }));
-  WEFT_RETURN_IF_ERROR(relay.status());
-  WEFT_RETURN_IF_ERROR(proxy.status());
-
-  Experiment experiment(near, bytes, rounds);
-  std::array<absl::Status, kRanks> outcomes;
-  {
-    std::array<std::jthread, kRanks> threads;
-    for (int rank = 0; rank < kRanks; ++rank) {
-      const int cluster = rank / kClusterSize;
-      const Seat seat = {rank, kAddresses[cluster], (*relay)->endpoint(),
-                         (*proxy)->endpoint(), token};
-      WEFT_RETURN_IF_ERROR((cluster == 0 ? near : far).Visit([&] {
-        threads[rank] = std::jthread(
-            [&, seat] { outcomes[seat.rank] = experiment.RunRank(seat); });
-      }));
+// Rank 0 leaves the operation of each label in `operations`.
+absl::Status RunRank(const LinkRank& self, int64_t bytes, int rounds,
+                     std::map<std::string, Operation>& operations) {
+  WEFT_ASSIGN_OR_RETURN(const Methods methods, ConnectMethods(self));
+  const int rank = self.options.rank;
+  std::vector<std::byte> data(bytes);
+  for (int round = 0; round <= rounds; ++round) {
+    if (rank == 0 && round > 0) {
+      std::cerr << "round " << round << " of " << rounds << '\n';
+    }
+    for (const Method& method : methods) {
+      if (rank == 0) operations.emplace(method.label(), method.operation);
+      const std::optional<Kind> kind = method.operation.kind;
+      const bench::Case c = {
+          .collective = {.kind = kind.value_or(Kind::kAllReduce)},
+          .ranks = kRanks,
+          .op = ReduceOp::kSum,
+          .root = round % kRanks};
+      Trial trial =
+          Trial::Borrow(c.WithSize(bytes), rank, data.data(), data.data());
+      WEFT_RETURN_IF_ERROR(trial.Prepare(round));
+      WEFT_RETURN_IF_ERROR(
+          self.measure(method.label(), [&] { return method.run(trial); }));
+      WEFT_ASSIGN_OR_RETURN(const int64_t wrong, trial.CountWrong());
+      if (kind && wrong > 0) {
+        return absl::DataLossError(
+            absl::StrCat(method.label(), " gave a wrong result"));
+      }
     }
   }
-  for (const absl::Status& outcome : outcomes) WEFT_RETURN_IF_ERROR(outcome);
-  return std::move(experiment.results());
+  return absl::OkStatus();
 }
 
-// Medians, against the bare link's rate and the least that must cross it.
-std::string FormatLink(const std::vector<Series>& all, int64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  const double bare[] = {Median(all[0].seconds), Median(all[1].seconds)};
-  std::string text = absl::StrFormat(
-      "Two clusters of two ranks, %g MiB of float32, median of %d rounds.\n"
-      "The link carries %.0f Mbit/s one way, and %.0f Mbit/s each way at "
-      "once.\n\n"
-      "%-11s %-20s %8s %13s %8s %9s %9s\n",
-      size / (1 << 20), all[0].seconds.size(), 8e-6 * size / bare[0],
-      8e-6 * size / bare[1], "operation", "method", "seconds", "range",
-      "of link", "wire MiB", "of least");
-  // Not stable_sort: under clang, libstdc++ 12's warns of its own insides.
-  std::multimap<decltype(Series::operation), Series> sorted;
-  for (const Series& series : all) sorted.emplace(series.operation, series);
-  for (const auto& [operation, series] : sorted) {
-    const Need need = NeedOf(operation);
-    const double seconds = Median(series.seconds);
-    const double wire = Median(series.wire_bytes);
-    absl::StrAppendFormat(
-        &text, "%-11s %-20s %8.3f %6.3f-%.3f %8.1f%% %9.1f %8.2fx\n", need.name,
-        series.method, seconds, std::ranges::min(series.seconds),
-        std::ranges::max(series.seconds),
-        100 * need.each_way * bare[need.directions - 1] / seconds,
-        wire / (1 << 20), wire / (size * need.each_way * need.directions));
-  }
-  return text + '\n';
-}
-
-absl::StatusOr<Findings> RunLink(const Settings& settings) {
-  WEFT_RETURN_IF_ERROR(lab::OpenLab());
+absl::StatusOr<Tables> RunLink(const Settings& settings) {
   Table times = {.name = "link",
                  .title = "two clusters of two ranks, 1 Gbit/s apart",
                  .unit = "s",
@@ -215,19 +208,40 @@ absl::StatusOr<Findings> RunLink(const Settings& settings) {
                    .title = "what crossed the link, both ways together",
                    .unit = "B",
                    .contenders = {"traffic"}};
-  std::string text;
+  Tables ratios;
   for (const int64_t bytes : settings.SizesOr({64 << 20})) {
-    WEFT_ASSIGN_OR_RETURN(const std::vector<Series> all,
-                          MeasureLink(bytes, settings.RoundsOr(5)));
-    text += FormatLink(all, bytes);
-    for (const Series& series : all) {
-      const std::string label =
-          absl::StrCat(NeedOf(series.operation).name, ", ", series.method);
+    std::map<std::string, Operation> operations;
+    WEFT_ASSIGN_OR_RETURN(
+        const auto all, RunOnTwoClusters([&](const LinkRank& self) {
+          return RunRank(self, bytes, settings.RoundsOr(5), operations);
+        }));
+    const auto size = static_cast<double>(bytes);
+    const double bare[] = {
+        QuartilesOf(all.at("one way, bare TCP").seconds).median,
+        QuartilesOf(all.at("both ways, bare TCP").seconds).median};
+    ratios.push_back(
+        {.name = "link_ratios",
+         .title = absl::StrFormat(
+             "%s of float32, on a link that carries %.0f Mbit/s one way "
+             "and %.0f each way at once",
+             FormatSize(bytes), 8e-6 * size / bare[0], 8e-6 * size / bare[1]),
+         .unit = "ratios",
+         .contenders = {"% of link", "of least bytes"}});
+    for (auto [label, series] : all) {
       times.rows.push_back({label, bytes, {series.seconds}});
       traffic.rows.push_back({label, bytes, {series.wire_bytes}});
+      const auto [name, kind, each_way, directions] = operations.at(label);
+      for (double& seconds : series.seconds) {
+        seconds = 100 * each_way * bare[directions - 1] / seconds;
+      }
+      for (double& wire : series.wire_bytes)
+        wire /= size * each_way * directions;
+      ratios.back().rows.push_back(
+          {label, bytes, {series.seconds, series.wire_bytes}});
     }
   }
-  return Findings{{times, traffic}, text};
+  ratios.insert(ratios.begin(), {times, traffic});
+  return ratios;
 }
 
 }  // namespace

@@ -1,6 +1,4 @@
-// Measures collectives between two clusters of two ranks, across a link that is
-// shaped to 1 Gbit/s each way. The clusters are network namespaces, and the
-// ranks threads in them. The relay runs in the first cluster's namespace.
+// Measures collectives between two clusters, against the bare link.
 
 #ifndef WEFT_TOOLS_COMPARISON_LINK_H_
 #define WEFT_TOOLS_COMPARISON_LINK_H_
@@ -9,8 +7,8 @@
 
 namespace weft::comparison {
 
-// Every round runs each method once, and checks its result. The process is in
-// namespaces of its own from then on.
+// Every round runs each method once, and checks its result. See two_clusters.h
+// for what that does to the process.
 Section LinkSection();
 
 }  // namespace weft::comparison

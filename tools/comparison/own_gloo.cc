@@ -66,10 +66,11 @@ void OwnGloo::Barrier() const {
   ::gloo::barrier(options);
 }
 
-void OwnGloo::Sum(float* in, float* out, size_t count) const {
+void OwnGloo::Sum(const Tensor& in, const Tensor& out) const {
   ::gloo::AllreduceOptions options(context_);
-  if (in != out) options.setInput(in, count);
-  options.setOutput(out, count);
+  if (in.data() != out.data())
+    options.setInput(static_cast<float*>(in.data()), in.numel());
+  options.setOutput(static_cast<float*>(out.data()), out.numel());
   options.setReduceFunction(
       [](void* sum, const void* a, const void* b, size_t elements) {
         Reduce({}, {a, b}, sum, elements);

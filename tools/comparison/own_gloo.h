@@ -5,11 +5,11 @@
 #ifndef WEFT_TOOLS_COMPARISON_OWN_GLOO_H_
 #define WEFT_TOOLS_COMPARISON_OWN_GLOO_H_
 
-#include <cstddef>
 #include <memory>
 #include <string>
 
 #include "weft/store/store.h"
+#include "weft/tensor/tensor.h"
 
 namespace gloo {
 class Context;
@@ -24,8 +24,8 @@ class OwnGloo {
 
   void Barrier() const;
 
-  // `out` may be `in`.
-  void Sum(float* in, float* out, size_t count) const;
+  // Of float32. `out` may be `in`.
+  void Sum(const Tensor& in, const Tensor& out) const;
 
  private:
   std::shared_ptr<::gloo::Context> context_;

@@ -69,8 +69,7 @@ std::string Panel(const Table& table) {
 
 }  // namespace
 
-std::string FormatPlot(const std::vector<Table>& tables,
-                       const std::string& machine) {
+std::string FormatPlot(const Tables& tables, const std::string& machine) {
   std::string panels;
   int count = 0;
   for (const Table& table : tables) {

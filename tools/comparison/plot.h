@@ -12,8 +12,7 @@ namespace weft::comparison {
 
 // An SVG with a panel for each table that is `plotted`, and there a bar for the
 // ratio of each row.
-std::string FormatPlot(const std::vector<Table>& tables,
-                       const std::string& machine);
+std::string FormatPlot(const Tables& tables, const std::string& machine);
 
 }  // namespace weft::comparison
 

@@ -1,5 +1,6 @@
 #include "weft/tools/comparison/pytorch.h"
 
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -25,11 +26,11 @@ std::vector<Entry> Entries(const std::string& request) {
           {{path, Launcher::kDirect, {"BACKEND=gloo", unpinned}}, 2, request}};
 }
 
-absl::StatusOr<Findings> RunPyTorch(const Settings& settings) {
+absl::StatusOr<Tables> RunPyTorch(const Settings& settings) {
   if (!kHasPyTorch) {
-    return Findings{.text =
-                        "The pytorch section was left out. Build with "
-                        "--config=pytorch, which fetches 1.7 GB.\n\n"};
+    std::cout << "The pytorch section was left out. Build with "
+                 "--config=pytorch, which fetches 1.7 GB.\n\n";
+    return Tables();
   }
   const std::vector<std::string> contenders = {"weft", "gloo",
                                                "gloo, unpinned"};

@@ -44,7 +44,7 @@ struct Section {
   std::vector<std::string> cases;
   // Called only if some of the cases are wanted. It must start no thread in
   // this process, or the link's section could not enter its namespaces.
-  absl::StatusOr<Findings> (*run)(const Settings& settings) = nullptr;
+  absl::StatusOr<Tables> (*run)(const Settings& settings) = nullptr;
 };
 
 }  // namespace weft::comparison

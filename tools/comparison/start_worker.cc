@@ -1,8 +1,11 @@
-// Joins a new job for each request, which names the rank that comes late. Rank
-// 0 serves the store.
+// Joins a new job for each request, and times that ("job RANK") or a new group
+// in it ("group RANK"). RANK comes late. Rank 0 serves the store.
 
 #include <cstdint>
+#include <memory>
+#include <numeric>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -13,18 +16,31 @@
 namespace weft::comparison {
 namespace {
 
-absl::StatusOr<Sample> Join(const Place& place, std::string_view late) {
-  if (late == absl::StrCat(place.rank)) absl::SleepFor(absl::Milliseconds(50));
+absl::StatusOr<Sample> Join(const Place& place, std::string_view request) {
+  std::unique_ptr<Job> job;
+  std::shared_ptr<ProcessGroup> group;
+  std::vector<int> members(place.size);
+  std::iota(members.begin(), members.end(), 0);
+  if (request.starts_with("group")) {
+    WEFT_ASSIGN_OR_RETURN(job, Job::FromEnvironment());
+    WEFT_RETURN_IF_ERROR(job->world().Barrier().Wait());
+  }
+  if (request.ends_with(absl::StrCat(" ", place.rank)))
+    absl::SleepFor(absl::Milliseconds(50));
   const bench::Stopwatch stopwatch;
-  WEFT_ASSIGN_OR_RETURN(const auto job, Job::FromEnvironment());
+  if (job == nullptr) {
+    WEFT_ASSIGN_OR_RETURN(job, Job::FromEnvironment());
+  } else {
+    WEFT_ASSIGN_OR_RETURN(group, job->NewGroup("new", members));
+  }
   const Sample sample = stopwatch.Stop();
 
   int32_t ranks = 1;
   const Tensor tensor = Tensor::Borrow(absl::MakeSpan(&ranks, 1));
-  WEFT_RETURN_IF_ERROR(
-      job->world().AllReduce(tensor, tensor, ReduceOp::kSum).Wait());
+  ProcessGroup& made = group == nullptr ? job->world() : *group;
+  WEFT_RETURN_IF_ERROR(made.AllReduce(tensor, tensor, ReduceOp::kSum).Wait());
   if (ranks == place.size) return sample;
-  return absl::DataLossError("the new job gave a wrong sum");
+  return absl::DataLossError("the new group gave a wrong sum");
 }
 
 absl::Status Run(const Place& place) {

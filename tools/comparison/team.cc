@@ -2,13 +2,11 @@
 
 #include <netinet/in.h>
 #include <poll.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 
@@ -91,8 +89,7 @@ absl::StatusOr<FileDescriptor> Listen(std::string_view name) {
   return listener;
 }
 
-}  // namespace
-
+// "127.0.0.1:PORT", with a port that was free a moment ago.
 absl::StatusOr<std::string> FreeEndpoint() {
   WEFT_ASSIGN_OR_RETURN(
       const FileDescriptor probe,
@@ -108,6 +105,8 @@ absl::StatusOr<std::string> FreeEndpoint() {
   }
   return absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
 }
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Team>> Team::Start(const Program& program,
                                                   int ranks,
@@ -138,7 +137,7 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Start(const Program& program,
         own.push_back(
             absl::StrCat("WEFT_CLUSTER=", rank * program.clusters / ranks));
       }
-      WEFT_RETURN_IF_ERROR(team->Spawn({path}, own));
+      team->Spawn({path}, own);
     }
   } else {
     WEFT_ASSIGN_OR_RETURN(const std::filesystem::path prefix,
@@ -150,7 +149,7 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Start(const Program& program,
     const Strings more = MpiEnvironment(program.launcher, prefix,
                                         ranks > std::ssize(settings.cores));
     environment.insert(environment.end(), more.begin(), more.end());
-    WEFT_RETURN_IF_ERROR(team->Spawn(command, environment));
+    team->Spawn(command, environment);
   }
   WEFT_RETURN_IF_ERROR(team->Admit(listener.get(), ranks));
   team->SignalRanks(SIGSTOP);
@@ -161,38 +160,21 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Start(const Program& program,
 Team::~Team() {
   SignalRanks(SIGCONT);
   ranks_.clear();
-  for (const pid_t child : children_) {
-    if (!healthy_) kill(child, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
-  }
+  if (!healthy_) return;
+  for (testing::Process& child : children_) child.Wait();
 }
 
-absl::Status Team::Spawn(Strings command, Strings environment) {
-  const pid_t child = fork();
-  if (child < 0) return absl::ErrnoToStatus(errno, "starting a process");
-  if (child > 0) {
-    children_.push_back(child);
-    return absl::OkStatus();
-  }
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(STDERR_FILENO, STDOUT_FILENO);
-  (void)!std::freopen("/dev/null", "r", stdin);
+void Team::Spawn(const Strings& command, const Strings& environment) {
   // The user's own settings of Weft would describe some other job.
-  Strings inherited;
+  Strings words;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (text.starts_with("WEFT_")) {
-      inherited.emplace_back(text.substr(0, text.find('=')));
+    if (const std::string_view text = *entry; text.starts_with("WEFT_")) {
+      words.push_back(absl::StrCat("-u", text.substr(0, text.find('='))));
     }
   }
-  for (const std::string& variable : inherited) unsetenv(variable.c_str());
-  for (std::string& entry : environment) putenv(entry.data());
-  std::vector<char*> arguments;
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execv(arguments[0], arguments.data());
-  std::perror(arguments[0]);
-  _exit(127);
+  words.insert(words.end(), environment.begin(), environment.end());
+  words.insert(words.end(), command.begin(), command.end());
+  children_.push_back(testing::Process::Exec(words, STDERR_FILENO));
 }
 
 absl::Status Team::Admit(int listener, int ranks) {
@@ -215,9 +197,7 @@ absl::Status Team::Admit(int listener, int ranks) {
 absl::Status Team::AwaitReadable(int fd) {
   const Deadline deadline = DeadlineAfter(kAnswerTimeout);
   for (pollfd wanted = {fd, POLLIN}; poll(&wanted, 1, 1000) <= 0;) {
-    if (std::erase_if(children_, [](pid_t child) {
-          return waitpid(child, nullptr, WNOHANG) == child;
-        }) > 0) {
+    if (!std::ranges::all_of(children_, &testing::Process::Running)) {
       return absl::AbortedError(absl::StrCat(name_, " has ended"));
     }
     if (HasPassed(deadline)) {

@@ -16,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/base/file_descriptor.h"
+#include "weft/testing/harness/process.h"
 #include "weft/tools/comparison/protocol.h"
 #include "weft/tools/comparison/section.h"
 
@@ -60,21 +61,18 @@ class Team {
 
   explicit Team(std::string name) : name_(std::move(name)) {}
 
-  absl::Status Spawn(std::vector<std::string> command,
-                     std::vector<std::string> environment);
+  void Spawn(const std::vector<std::string>& command,
+             const std::vector<std::string>& environment);
   absl::Status Admit(int listener, int ranks);
   // Fails if a child ends first, or nothing comes for minutes.
   absl::Status AwaitReadable(int fd);
   void SignalRanks(int signal);
 
   const std::string name_;
-  std::vector<pid_t> children_;  // The ranks, or their launcher.
+  std::vector<testing::Process> children_;  // The ranks, or their launcher.
   std::vector<Rank> ranks_;
   bool healthy_ = false;
 };
-
-// "127.0.0.1:PORT", with a port that was free a moment ago.
-absl::StatusOr<std::string> FreeEndpoint();
 
 }  // namespace weft::comparison
 
