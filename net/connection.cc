@@ -71,7 +71,7 @@ absl::Status Connection::Send(std::string_view message, Deadline deadline) {
         absl::StrCat("a message of ", message.size(),
                      " bytes is over the limit of ", max_message_bytes_));
   }
-  std::unique_lock lock(send_mutex_);
+  MutexLock lock(send_mutex_);
   outbox_.Push(message);
   const uint64_t end = written_bytes_ + outbox_.size();
   while (true) {
@@ -80,9 +80,9 @@ absl::Status Connection::Send(std::string_view message, Deadline deadline) {
     written_bytes_ += before - outbox_.size();
     if (written_bytes_ >= end) return absl::OkStatus();
     if (HasPassed(deadline)) return absl::DeadlineExceededError("no answer");
-    lock.unlock();
+    lock.Unlock();
     WEFT_RETURN_IF_ERROR(socket_.AwaitWritable(deadline));
-    lock.lock();
+    lock.Lock();
   }
 }
 

@@ -17,7 +17,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string_view>
 
@@ -25,6 +24,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/mutex.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/frame.h"
 #include "weft/net/service.h"
@@ -67,9 +67,9 @@ class Connection {
   Inbox inbox_;
   Spinner spinner_;
 
-  std::mutex send_mutex_;  // Guards the rest. Never held while waiting.
-  Outbox outbox_;
-  uint64_t written_bytes_ = 0;
+  Mutex send_mutex_;  // Never held while waiting.
+  Outbox outbox_ ABSL_GUARDED_BY(send_mutex_);
+  uint64_t written_bytes_ ABSL_GUARDED_BY(send_mutex_) = 0;
 };
 
 }  // namespace weft::net

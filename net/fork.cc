@@ -4,20 +4,30 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <mutex>
 #include <vector>
+
+#include "weft/base/mutex.h"
 
 namespace weft::net {
 namespace {
 
 struct Registry {
-  std::mutex mutex;        // Held across fork().
-  std::vector<bool> open;  // By descriptor.
+  Mutex mutex;                                    // Held across fork().
+  std::vector<bool> open ABSL_GUARDED_BY(mutex);  // By descriptor.
 };
 
 Registry& GetRegistry();
 
-void CloseAllInChild() {
+// The three handlers pass the lock between them, which the analysis cannot see.
+void LockBeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  GetRegistry().mutex.lock();
+}
+
+void UnlockInParent() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  GetRegistry().mutex.unlock();
+}
+
+void CloseAllInChild() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   Registry& registry = GetRegistry();
   for (size_t fd = 0; fd < registry.open.size(); ++fd) {
     if (registry.open[fd]) close(static_cast<int>(fd));
@@ -29,8 +39,7 @@ void CloseAllInChild() {
 
 Registry& GetRegistry() {
   static Registry* const registry = [] {
-    pthread_atfork([] { GetRegistry().mutex.lock(); },
-                   [] { GetRegistry().mutex.unlock(); }, CloseAllInChild);
+    pthread_atfork(LockBeforeFork, UnlockInParent, CloseAllInChild);
     return new Registry;
   }();
   return *registry;
@@ -45,7 +54,7 @@ ForkDetector::ForkDetector() : generation_(forks) {
 Descriptor Descriptor::Open(absl::FunctionRef<int()> open) {
   Descriptor result;
   Registry& registry = GetRegistry();
-  std::unique_lock lock(registry.mutex);
+  MutexLock lock(registry.mutex);
   result.fd_ = open();
   const int error = errno;
   if (result.fd_ >= 0) {
@@ -53,7 +62,7 @@ Descriptor Descriptor::Open(absl::FunctionRef<int()> open) {
     if (index >= registry.open.size()) registry.open.resize(index + 1);
     registry.open[index] = true;
   }
-  lock.unlock();
+  lock.Unlock();
   errno = error;
   return result;
 }
@@ -68,7 +77,7 @@ Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
 void Descriptor::Close() {
   if (get() < 0) return;
   Registry& registry = GetRegistry();
-  const std::lock_guard lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   registry.open[fd_] = false;
   close(std::exchange(fd_, -1));
 }

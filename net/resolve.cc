@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <condition_variable>
 #include <cstring>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
@@ -16,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 
@@ -86,21 +85,23 @@ Addresses Resolve(const Endpoint& endpoint, Deadline deadline) {
     return numeric;
   }
   struct Answer {
-    std::mutex mutex;
-    std::condition_variable ready;
-    std::optional<Addresses> addresses;
+    Mutex mutex;
+    CondVar ready;
+    std::optional<Addresses> addresses ABSL_GUARDED_BY(mutex);
   };
   const auto answer = std::make_shared<Answer>();
   WEFT_ASSIGN_OR_RETURN(std::jthread thread,
                         StartThread("weft-resolve", [answer, endpoint] {
                           Addresses addresses = LookUp(endpoint, 0);
-                          const std::lock_guard lock(answer->mutex);
+                          const MutexLock lock(answer->mutex);
                           answer->addresses = std::move(addresses);
-                          answer->ready.notify_one();
+                          answer->ready.NotifyOne();
                         }));
-  std::unique_lock lock(answer->mutex);
-  if (!answer->ready.wait_until(
-          lock, deadline, [&] { return answer->addresses.has_value(); })) {
+  const MutexLock lock(answer->mutex);
+  while (!answer->addresses &&
+         answer->ready.WaitUntil(answer->mutex, deadline)) {
+  }
+  if (!answer->addresses) {
     thread.detach();
     return absl::DeadlineExceededError(absl::StrCat(
         "cannot resolve \"", endpoint.host, "\": no answer from the resolver"));

@@ -10,12 +10,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <csignal>
 #include <ctime>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <random>
 #include <set>
 #include <string>
@@ -25,6 +23,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "weft/base/mutex.h"
 #include "weft/base/testing.h"
 #include "weft/base/wire.h"
 #include "weft/net/address.h"
@@ -54,9 +53,10 @@ class Echo final : public Service {
  public:
   // Waits for this many peers to go. They are numbered from 1, as they came.
   std::set<PeerId> AwaitClosed(size_t count) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, TestDeadline(),
-                        [&] { return closed_.size() >= count; });
+    const Deadline deadline = TestDeadline();
+    const MutexLock lock(mutex_);
+    while (closed_.size() < count && changed_.WaitUntil(mutex_, deadline)) {
+    }
     return closed_;
   }
 
@@ -69,14 +69,14 @@ class Echo final : public Service {
     return message != "drop me";
   }
   void OnClose(PeerId peer, Peers&) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     closed_.insert(peer);
-    changed_.notify_all();
+    changed_.NotifyAll();
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::set<PeerId> closed_;
+  Mutex mutex_;
+  CondVar changed_;
+  std::set<PeerId> closed_ ABSL_GUARDED_BY(mutex_);
 };
 
 Server::Options OnLoopback() {

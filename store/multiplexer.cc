@@ -40,21 +40,20 @@ absl::StatusOr<std::string> Multiplexer::Call(const Request& request,
   PendingCall call;
   const auto answered = [&call] { return call.reply.has_value(); };
 
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   WEFT_RETURN_IF_ERROR(failure_);
   calls_.emplace(request.id, &call);
-  lock.unlock();
+  lock.Unlock();
   // A channel that cannot send is about to fail reading too. Leaving the
   // verdict to the reader delivers all that came before the break.
   channel_->Send(request.message.view(), deadline).IgnoreError();
-  lock.lock();
-  Await(lock, call.wake, deadline, answered);
+  lock.Lock();
+  Await(call.wake, deadline, answered);
   if (waits && !answered() && failure_.ok()) {
-    lock.unlock();
+    lock.Unlock();
     SendCancel(request.id);
-    lock.lock();
-    Await(lock, call.wake, DeadlineAfter(std::min(kCancelGrace, timeout_)),
-          answered);
+    lock.Lock();
+    Await(call.wake, DeadlineAfter(std::min(kCancelGrace, timeout_)), answered);
   }
   calls_.erase(request.id);
 
@@ -74,7 +73,7 @@ absl::StatusOr<std::string> Multiplexer::Call(const Request& request,
 
 absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
   WEFT_RETURN_IF_ERROR(CheckProcess());
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   WEFT_RETURN_IF_ERROR(failure_);
   if (!watcher_thread_.joinable()) {
     // The thread shares ownership, since a watcher may destroy the store.
@@ -90,20 +89,20 @@ absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
 
 void Multiplexer::RemoveWatch(RequestId id) {
   if (inherited()) return;
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   // Destroyed after the unlock: what a watcher holds may call the store.
   const auto removed = watches_.extract(id);
   if (std::this_thread::get_id() != watcher_thread_id_) {
-    watcher_returned_.wait(lock, [&] { return running_watch_ != id; });
+    while (running_watch_ == id) watcher_returned_.Wait(mutex_);
   }
   const bool connected = failure_.ok();
-  lock.unlock();
+  lock.Unlock();
   if (connected) SendCancel(id);
 }
 
 void Multiplexer::Close() {
   if (inherited()) return;
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = true;
   Fail(absl::CancelledError(
       absl::StrCat("this client of ", name_, " has been closed")));
@@ -112,10 +111,10 @@ void Multiplexer::Close() {
 void Multiplexer::Shutdown() {
   if (inherited()) return;
   Close();
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::jthread thread = std::move(watcher_thread_);
   const bool from_watcher = std::this_thread::get_id() == watcher_thread_id_;
-  lock.unlock();
+  lock.Unlock();
   if (from_watcher) {
     thread.detach();
   } else if (thread.joinable()) {
@@ -140,13 +139,16 @@ void Multiplexer::SendCancel(RequestId id) {
 }
 
 void Multiplexer::RunWatchers() {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!closed_ && (failure_.ok() || !reports_.empty())) {
-    Await(lock, report_arrived_, Never(), [this] { return !reports_.empty(); });
+    Await(report_arrived_, Never(), [this] {
+      mutex_.AssertHeld();
+      return !reports_.empty();
+    });
     if (reports_.empty()) continue;
     const Report report = std::move(reports_.front());
     reports_.pop_front();
-    RunWatcher(lock, report.watch, [&report](const Watcher& watcher) {
+    RunWatcher(report.watch, [&report](const Watcher& watcher) {
       if (watcher.on_change) watcher.on_change(report.key, report.value);
     });
   }
@@ -154,42 +156,42 @@ void Multiplexer::RunWatchers() {
   // A watcher may remove any watch, so no iterator is kept across one.
   for (auto next = watches_.begin(); next != watches_.end();) {
     const RequestId id = next->first;
-    RunWatcher(lock, id, [&why](const Watcher& watcher) {
+    RunWatcher(id, [&why](const Watcher& watcher) {
       if (watcher.on_lost) watcher.on_lost(why);
     });
     next = watches_.upper_bound(id);
   }
 }
 
-void Multiplexer::RunWatcher(Lock& lock, RequestId id,
+void Multiplexer::RunWatcher(RequestId id,
                              absl::FunctionRef<void(const Watcher&)> run) {
   const auto found = watches_.find(id);
   if (closed_ || found == watches_.end() || !found->second.accepted) return;
   // A copy, since the watcher may remove itself.
   std::shared_ptr<const Watcher> watcher = found->second.watcher;
   running_watch_ = id;
-  lock.unlock();
+  mutex_.unlock();
   run(*watcher);
   watcher.reset();
-  lock.lock();
+  mutex_.lock();
   running_watch_ = 0;
-  watcher_returned_.notify_all();
+  watcher_returned_.NotifyAll();
 }
 
-void Multiplexer::Await(Lock& lock, std::condition_variable& wake,
-                        Deadline deadline, absl::FunctionRef<bool()> done) {
+void Multiplexer::Await(CondVar& wake, Deadline deadline,
+                        absl::FunctionRef<bool()> done) {
   while (!done() && failure_.ok() && !HasPassed(deadline)) {
     if (reading_) {
       const auto place = sleepers_.insert(sleepers_.end(), &wake);
-      wake.wait_until(lock, deadline);
+      wake.WaitUntil(mutex_, deadline);
       sleepers_.erase(place);
       continue;
     }
     reading_ = true;
-    lock.unlock();
+    mutex_.unlock();
     const absl::StatusOr<std::string_view> message =
         channel_->Receive(deadline);
-    lock.lock();
+    mutex_.lock();
     reading_ = false;
     if (message.ok()) {
       Route(*message);
@@ -200,7 +202,7 @@ void Multiplexer::Await(Lock& lock, std::condition_variable& wake,
     }
   }
   // If the one woken is leaving too, it comes through here and wakes the next.
-  if (!reading_ && !sleepers_.empty()) sleepers_.front()->notify_one();
+  if (!reading_ && !sleepers_.empty()) sleepers_.front()->NotifyOne();
 }
 
 void Multiplexer::Route(std::string_view message) {
@@ -214,7 +216,7 @@ void Multiplexer::Route(std::string_view message) {
     if (kind == Kind::kKeySet) report.value = reader.Bytes();
     if (!reader.done()) return Fail(MalformedReply());
     reports_.push_back(std::move(report));
-    report_arrived_.notify_one();
+    report_arrived_.NotifyOne();
     return;
   }
 
@@ -236,7 +238,7 @@ void Multiplexer::Route(std::string_view message) {
   // The call is gone if it gave up.
   if (const auto call = calls_.find(id); call != calls_.end()) {
     call->second->reply = std::move(reply);
-    call->second->wake.notify_one();
+    call->second->wake.NotifyOne();
   }
 }
 
@@ -244,7 +246,7 @@ void Multiplexer::Fail(const absl::Status& why) {
   if (!failure_.ok()) return;
   failure_ = why;
   channel_->Close();
-  for (std::condition_variable* sleeper : sleepers_) sleeper->notify_one();
+  for (CondVar* sleeper : sleepers_) sleeper->NotifyOne();
 }
 
 }  // namespace weft::store_internal

@@ -10,12 +10,10 @@
 #define WEFT_STORE_MULTIPLEXER_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +24,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/mutex.h"
 #include "weft/base/wire.h"
 #include "weft/net/fork.h"
 #include "weft/store/channel.h"
@@ -70,10 +69,8 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   bool inherited() const { return origin_.inherited(); }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
   struct PendingCall {
-    std::condition_variable wake;
+    CondVar wake;
     std::optional<absl::StatusOr<std::string>> reply;
   };
   struct Watch {
@@ -90,15 +87,14 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   void SendCancel(RequestId id);
   void RunWatchers();
 
-  // The rest are called with the lock held.
-
   // Reads or sleeps until `done`, the deadline, or the channel's failure.
-  void Await(Lock& lock, std::condition_variable& wake, Deadline deadline,
-             absl::FunctionRef<bool()> done);
-  void Route(std::string_view message);
-  void Fail(const absl::Status& why);
-  void RunWatcher(Lock& lock, RequestId id,
-                  absl::FunctionRef<void(const Watcher&)> run);
+  // This and RunWatcher release the lock meanwhile.
+  void Await(CondVar& wake, Deadline deadline, absl::FunctionRef<bool()> done)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Route(std::string_view message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Fail(const absl::Status& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RunWatcher(RequestId id, absl::FunctionRef<void(const Watcher&)> run)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::unique_ptr<Channel> channel_;
   const std::string name_;
@@ -106,20 +102,22 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   const net::ForkDetector origin_;
   std::atomic<RequestId> last_id_ = 0;
 
-  std::mutex mutex_;      // Guards the rest.
-  absl::Status failure_;  // The first; final.
-  bool closed_ = false;
-  bool reading_ = false;
-  std::list<std::condition_variable*> sleepers_;  // In Await, not reading.
-  std::map<RequestId, PendingCall*> calls_;
+  Mutex mutex_;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);  // The first; final.
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  // Those in Await that are not reading.
+  std::list<CondVar*> sleepers_ ABSL_GUARDED_BY(mutex_);
+  std::map<RequestId, PendingCall*> calls_ ABSL_GUARDED_BY(mutex_);
 
-  std::map<RequestId, Watch> watches_;
-  std::deque<Report> reports_;
-  std::condition_variable report_arrived_;
-  RequestId running_watch_ = 0;
-  std::condition_variable watcher_returned_;
-  std::jthread watcher_thread_;
-  std::thread::id watcher_thread_id_;  // Outlasts a join or a detach.
+  std::map<RequestId, Watch> watches_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Report> reports_ ABSL_GUARDED_BY(mutex_);
+  CondVar report_arrived_;
+  RequestId running_watch_ ABSL_GUARDED_BY(mutex_) = 0;
+  CondVar watcher_returned_;
+  std::jthread watcher_thread_ ABSL_GUARDED_BY(mutex_);
+  // It outlasts a join or a detach.
+  std::thread::id watcher_thread_id_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::store_internal

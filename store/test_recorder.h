@@ -4,9 +4,7 @@
 #ifndef WEFT_STORE_TEST_RECORDER_H_
 #define WEFT_STORE_TEST_RECORDER_H_
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/mutex.h"
 #include "weft/net/test_sockets.h"
 #include "weft/store/store.h"
 
@@ -36,32 +35,32 @@ class Recorder {
   }
 
   void Note(std::string note) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     notes_.push_back(std::move(note));
-    noted_.notify_one();
+    noted_.NotifyOne();
   }
 
   // Waits for the next note.
   std::string Next() {
-    std::unique_lock lock(mutex_);
-    if (!noted_.wait_until(lock, TestDeadline(),
-                           [this] { return !notes_.empty(); })) {
-      return "nothing came";
+    const Deadline deadline = TestDeadline();
+    const MutexLock lock(mutex_);
+    while (notes_.empty() && noted_.WaitUntil(mutex_, deadline)) {
     }
+    if (notes_.empty()) return "nothing came";
     std::string note = std::move(notes_.front());
     notes_.pop_front();
     return note;
   }
 
   bool empty() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return notes_.empty();
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable noted_;
-  std::deque<std::string> notes_;
+  Mutex mutex_;
+  CondVar noted_;
+  std::deque<std::string> notes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::testing

@@ -21,7 +21,7 @@ constexpr size_t kSmallestShared = 4 * kPiece;
 
 // Outlasts the pause between two chunks of a staged copy. Waking a thread takes
 // about as long as copying a chunk.
-constexpr absl::Duration kLinger = absl::Microseconds(300);
+constexpr absl::Duration kSpinTime = absl::Microseconds(300);
 
 constexpr int kMostThreads = 8;
 
@@ -36,10 +36,10 @@ int ParallelCopier::DefaultThreads() {
 
 ParallelCopier::~ParallelCopier() {
   {
-    std::lock_guard lock(sleep_);
+    const MutexLock lock(sleep_mutex_);
     stopping_ = true;
   }
-  wake_.notify_all();
+  wake_.NotifyAll();
 }
 
 void ParallelCopier::Copy(const void* from, void* to, size_t bytes) {
@@ -48,7 +48,7 @@ void ParallelCopier::Copy(const void* from, void* to, size_t bytes) {
     std::memcpy(to, from, bytes);
     return;
   }
-  std::lock_guard turn(turn_);
+  const MutexLock alone(copy_mutex_);
   if (helpers_.empty()) StartHelpers();
   from_ = static_cast<const std::byte*>(from);
   to_ = static_cast<std::byte*>(to);
@@ -56,10 +56,10 @@ void ParallelCopier::Copy(const void* from, void* to, size_t bytes) {
   const size_t pieces = (bytes - 1) / kPiece + 1;
   unfinished_ = pieces;
   {
-    std::lock_guard lock(sleep_);
+    const MutexLock lock(sleep_mutex_);
     unclaimed_ = pieces;
   }
-  wake_.notify_all();
+  wake_.NotifyAll();
   CopyPieces();
   while (unfinished_ > 0) std::this_thread::yield();
 }
@@ -75,12 +75,12 @@ void ParallelCopier::StartHelpers() {
 void ParallelCopier::Help() {
   while (true) {
     CopyPieces();
-    const Deadline bedtime = DeadlineAfter(kLinger);
-    while (unclaimed_ == 0 && !HasPassed(bedtime)) std::this_thread::yield();
+    const Deadline sleep_at = DeadlineAfter(kSpinTime);
+    while (unclaimed_ == 0 && !HasPassed(sleep_at)) std::this_thread::yield();
     if (unclaimed_ > 0) continue;
 
-    std::unique_lock lock(sleep_);
-    wake_.wait(lock, [&] { return stopping_ || unclaimed_ > 0; });
+    const MutexLock lock(sleep_mutex_);
+    while (!stopping_ && unclaimed_ == 0) wake_.Wait(sleep_mutex_);
     if (stopping_) return;
   }
 }

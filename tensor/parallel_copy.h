@@ -5,11 +5,11 @@
 #define WEFT_TENSOR_PARALLEL_COPY_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <cstddef>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "weft/base/mutex.h"
 
 namespace weft {
 
@@ -29,7 +29,7 @@ class ParallelCopier {
   void Copy(const void* from, void* to, size_t bytes);
 
  private:
-  void StartHelpers();
+  void StartHelpers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(copy_mutex_);
   void Help();
   void CopyPieces();
 
@@ -37,17 +37,17 @@ class ParallelCopier {
 
   // Held for a whole copy. A helper reads the three fields only between
   // claiming a piece and finishing it, when they cannot change.
-  std::mutex turn_;
+  Mutex copy_mutex_;
   const std::byte* from_ = nullptr;
   std::byte* to_ = nullptr;
   size_t bytes_ = 0;
   std::atomic<size_t> unclaimed_ = 0;
   std::atomic<size_t> unfinished_ = 0;
 
-  std::mutex sleep_;
-  std::condition_variable wake_;
-  bool stopping_ = false;
-  std::vector<std::jthread> helpers_;
+  Mutex sleep_mutex_;
+  CondVar wake_;
+  bool stopping_ ABSL_GUARDED_BY(sleep_mutex_) = false;
+  std::vector<std::jthread> helpers_ ABSL_GUARDED_BY(copy_mutex_);
 };
 
 }  // namespace weft

@@ -41,7 +41,7 @@ absl::StatusOr<int> RuntimeDevices::Count() {
 }
 
 absl::StatusOr<Device*> RuntimeDevices::Get(int index) {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto found = open_.find(index); found != open_.end()) {
     return found->second.get();
   }

@@ -16,10 +16,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "weft/base/mutex.h"
 #include "weft/tensor/device.h"
 #include "weft/tensor/runtime.h"
 
@@ -46,8 +46,8 @@ class RuntimeDevices {
 
  private:
   const std::unique_ptr<Runtime> runtime_;
-  std::mutex mutex_;
-  std::map<int, std::unique_ptr<Device>> open_;
+  Mutex mutex_;
+  std::map<int, std::unique_ptr<Device>> open_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -139,11 +139,12 @@ absl::Status StagedCopier::Enqueue(Direction direction, const void* from,
   if (bytes == 0) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(stream.CheckNotCapturing());
   std::unique_ptr<Event> last_use;
-  WEFT_ASSIGN_OR_RETURN(const auto pending, RingFor(stream, last_use));
-  if (pending == pending_.end()) {
+  WEFT_ASSIGN_OR_RETURN(const auto found, RingFor(stream, last_use));
+  if (!found) {
     WEFT_RETURN_IF_ERROR(stream.Synchronize(kLongestTimeout));
     return Copy(direction, from, to, bytes);
   }
+  const auto pending = *found;
 
   // A new stream may have the handle of one that was destroyed.
   absl::Status status = last_use ? stream.WaitFor(*last_use) : absl::OkStatus();
@@ -161,7 +162,7 @@ absl::Status StagedCopier::Enqueue(Direction direction, const void* from,
   absl::StatusOr<std::unique_ptr<Event>> end = stream.Record();
   status.Update(end.status());
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (status.ok()) {
     pending->end = *std::move(end);
   } else {
@@ -173,9 +174,9 @@ absl::Status StagedCopier::Enqueue(Direction direction, const void* from,
 
 // Prefers the ring that `stream` holds up anyway, which leaves the rest to
 // other streams.
-absl::StatusOr<StagedCopier::Rings::iterator> StagedCopier::RingFor(
-    const Stream& stream, std::unique_ptr<Event>& last_use) {
-  const std::lock_guard lock(mutex_);
+absl::StatusOr<std::optional<StagedCopier::Rings::iterator>>
+StagedCopier::RingFor(const Stream& stream, std::unique_ptr<Event>& last_use) {
+  const MutexLock lock(mutex_);
   for (auto each = pending_.begin(); each != pending_.end();) {
     if (each->end != nullptr && each->stream == stream.native_handle()) {
       last_use = std::move(each->end);
@@ -184,7 +185,7 @@ absl::StatusOr<StagedCopier::Rings::iterator> StagedCopier::RingFor(
     const bool idle = each->end && each->end->Reached().value_or(false);
     each = idle ? pending_.erase(each) : std::next(each);
   }
-  if (pending_.size() >= queued_rings_) return pending_.end();
+  if (pending_.size() >= queued_rings_) return std::nullopt;
   WEFT_ASSIGN_OR_RETURN(
       StagingBuffer ring,
       StagingBuffer::Take(device_, RingBytes(SIZE_MAX, buffer_bytes_)));
@@ -193,7 +194,7 @@ absl::StatusOr<StagedCopier::Rings::iterator> StagedCopier::RingFor(
 }
 
 void StagedCopier::Reclaim(const Stream& stream) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   pending_.remove_if([&](const Pending& pending) {
     return pending.end != nullptr && pending.stream == stream.native_handle();
   });

@@ -14,11 +14,12 @@
 #include <cstddef>
 #include <list>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <semaphore>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "weft/base/mutex.h"
 #include "weft/tensor/device.h"
 #include "weft/tensor/device/buffer_pool.h"
 #include "weft/tensor/device/staging_buffer.h"
@@ -68,9 +69,10 @@ class StagedCopier {
   };
   using Rings = std::list<Pending>;
 
-  // `pending_.end()` if other streams occupy every ring.
-  absl::StatusOr<Rings::iterator> RingFor(const Stream& stream,
-                                          std::unique_ptr<Event>& last_use);
+  // Nothing if other streams occupy every ring. The ring is the caller's alone
+  // until it sets its `end`.
+  absl::StatusOr<std::optional<Rings::iterator>> RingFor(
+      const Stream& stream, std::unique_ptr<Event>& last_use);
 
   Device& device_;
   const std::shared_ptr<BufferPool> pool_;  // Keeps the rings between copies.
@@ -79,8 +81,8 @@ class StagedCopier {
   const size_t queued_rings_;
   std::counting_semaphore<> blocking_rings_;
 
-  std::mutex mutex_;
-  Rings pending_;
+  Mutex mutex_;
+  Rings pending_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -139,7 +139,7 @@ absl::Status CommRegistry::CheckVacant(int ring, Devices devices) const {
 absl::StatusOr<std::vector<CommRegistry::Comm>> CommRegistry::Join(
     int ring, const Invitation& invitation, Devices devices) {
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     WEFT_RETURN_IF_ERROR(CheckVacant(ring, devices));
   }
   auto comms =
@@ -147,7 +147,7 @@ absl::StatusOr<std::vector<CommRegistry::Comm>> CommRegistry::Join(
                             invitation.size, devices, *timeout_);
   if (!comms.ok()) return OnRing(ring, comms.status());
 
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   WEFT_RETURN_IF_ERROR(CheckVacant(ring, devices));
   std::erase_if(known_, [](const auto& comm) { return comm.expired(); });
   for (const Comm& comm : *comms) {
@@ -174,7 +174,7 @@ absl::StatusOr<CommRegistry::Comm> CommRegistry::Create(
 absl::StatusOr<std::vector<CommRegistry::Comm>> CommRegistry::CreateLocal(
     int ring, Devices devices) {
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     WEFT_RETURN_IF_ERROR(CheckVacant(ring, devices));
   }
   WEFT_ASSIGN_OR_RETURN(const std::string id, NewId(*devices[0]));
@@ -195,7 +195,7 @@ absl::StatusOr<std::vector<CommRegistry::Comm>> CommRegistry::CreateAcross(
     int ring, std::shared_ptr<Store> store, int process, int processes,
     Devices devices) {
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     WEFT_RETURN_IF_ERROR(CheckVacant(ring, devices));
   }
   WEFT_ASSIGN_OR_RETURN(const std::string id,
@@ -225,7 +225,7 @@ absl::StatusOr<CommRegistry::Hierarchy> CommRegistry::CreateHierarchy(
         "a hierarchy needs two ring ids, and nodes of at least one rank");
   }
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     WEFT_RETURN_IF_ERROR(CheckVacant(inner_ring, {&device}));
     WEFT_RETURN_IF_ERROR(CheckVacant(outer_ring, {&device}));
   }
@@ -261,13 +261,13 @@ absl::StatusOr<CommRegistry::Comm> CommRegistry::Adopt(int ring, void* handle,
   WEFT_RETURN_IF_ERROR(timeout_.status());
   std::vector<Comm> outlive_the_lock;
   decltype(Ring::ring_groups)::node_type replaced;
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(known_, [](const auto& comm) { return comm.expired(); });
   for (const auto& each : known_) {
     const Comm& other = outlive_the_lock.emplace_back(each.lock());
     if (other == nullptr || handle == nullptr) continue;
     // After an error native_handle() hides a handle that is yet to be freed.
-    if (std::lock_guard its(other->mutex_); other->handle_ == handle) {
+    if (const MutexLock its(other->mutex_); other->handle_ == handle) {
       return absl::AlreadyExistsError(absl::StrCat(
           "the handle is in use as a communicator of ring ", other->ring_id()));
     }
@@ -288,7 +288,7 @@ absl::Status CommRegistry::AddGroup(int ring,
                                     std::shared_ptr<ProcessGroup> group) {
   WEFT_RETURN_IF_ERROR(CheckRing(ring));
   if (group == nullptr) return absl::InvalidArgumentError("the group is null");
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (rings_.contains(ring)) {
     return Lists(absl::StatusCode::kAlreadyExists,
                  absl::StrCat("ring ", ring, " exists already"));
@@ -308,7 +308,7 @@ absl::Status CommRegistry::AddGroup(int ring, ProcessGroup& group) {
 }
 
 absl::StatusOr<CommRegistry::Comm> CommRegistry::Get(int ring) const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = rings_.find(ring);
   if (found == rings_.end() || found->second.comms.empty()) {
     return Lists(absl::StatusCode::kNotFound,
@@ -324,7 +324,7 @@ absl::StatusOr<CommRegistry::Comm> CommRegistry::Get(int ring) const {
 
 absl::StatusOr<CommRegistry::Comm> CommRegistry::Get(
     int ring, const Device& device) const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const Comm* comm = Find(ring, device)) return *comm;
   return Lists(
       absl::StatusCode::kNotFound,
@@ -333,7 +333,7 @@ absl::StatusOr<CommRegistry::Comm> CommRegistry::Get(
 
 absl::StatusOr<std::shared_ptr<ProcessGroup>> CommRegistry::GetGroup(
     int ring) const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = rings_.find(ring);
   if (found != rings_.end() && found->second.group) return found->second.group;
   return Lists(absl::StatusCode::kNotFound,
@@ -346,7 +346,7 @@ absl::StatusOr<std::shared_ptr<ProcessGroup>> CommRegistry::GroupFor(
   if (auto added = GetGroup(ring); added.ok()) return added;
   WEFT_ASSIGN_OR_RETURN(const Comm comm,
                         device != nullptr ? Get(ring, *device) : Get(ring));
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const Comm* const now = Find(ring, comm->device());
       !now || *now != comm) {
     return absl::NotFoundError(absl::StrCat("ring ", ring, " was released"));
@@ -361,7 +361,7 @@ absl::StatusOr<std::shared_ptr<ProcessGroup>> CommRegistry::GroupFor(
 }
 
 absl::StatusOr<int> CommRegistry::RingOf(const void* handle) const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [id, ring] : rings_) {
     for (const Comm& comm : ring.comms) {
       if (handle != nullptr && comm->native_handle() == handle) return id;
@@ -372,7 +372,7 @@ absl::StatusOr<int> CommRegistry::RingOf(const void* handle) const {
 
 absl::Status CommRegistry::Release(int ring) {
   decltype(rings_)::node_type released;
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   released = rings_.extract(ring);
   if (released) return absl::OkStatus();
   return Lists(absl::StatusCode::kNotFound,
@@ -382,7 +382,7 @@ absl::Status CommRegistry::Release(int ring) {
 absl::Status CommRegistry::Release(int ring, const Device& device) {
   WEFT_ASSIGN_OR_RETURN(const Comm released, Get(ring, device));
   decltype(Ring::ring_groups)::node_type its_group;
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = rings_.find(ring);
   if (found == rings_.end()) return absl::OkStatus();
   its_group = found->second.ring_groups.extract(&device);
@@ -393,7 +393,7 @@ absl::Status CommRegistry::Release(int ring, const Device& device) {
 
 void CommRegistry::ReleaseAll() {
   std::map<int, Ring> released;
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   released.swap(rings_);
 }
 

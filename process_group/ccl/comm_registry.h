@@ -15,7 +15,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +24,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "weft/base/mutex.h"
 #include "weft/base/timeout.h"
 #include "weft/process_group/ccl/communicator.h"
 #include "weft/process_group/ccl/library.h"
@@ -132,19 +132,21 @@ class CommRegistry {
   absl::StatusOr<std::vector<Comm>> Join(int ring, const Invitation& invitation,
                                          Devices devices);
 
-  // These need the lock.
-  absl::Status CheckVacant(int ring, Devices devices) const;
-  const Comm* Find(int ring, const Device& device) const;
-  absl::Status Lists(absl::StatusCode code, std::string_view problem) const;
+  absl::Status CheckVacant(int ring, Devices devices) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  const Comm* Find(int ring, const Device& device) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Lists(absl::StatusCode code, std::string_view problem) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<Library> library_;
   const absl::StatusOr<absl::Duration> timeout_;
 
   // No communicator or group is destroyed under it, since that can block.
-  mutable std::mutex mutex_;
-  std::map<int, Ring> rings_;
+  mutable Mutex mutex_;
+  std::map<int, Ring> rings_ ABSL_GUARDED_BY(mutex_);
   // All that were ever here and are still in use, so that none gets two owners.
-  std::vector<std::weak_ptr<Communicator>> known_;
+  std::vector<std::weak_ptr<Communicator>> known_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::ccl

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "absl/base/no_destructor.h"
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
@@ -57,11 +56,12 @@ struct Connection {
 };
 
 // Held while queuing for `device` with a library that is not reentrant.
-std::timed_mutex& TurnOn(const Device& device) {
-  static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::map<const Device*, std::timed_mutex>> turns;
-  std::lock_guard lock(*mutex);
-  return (*turns)[&device];
+std::timed_mutex& MutexOf(const Device& device) {
+  static Mutex mutex;
+  static absl::NoDestructor<std::map<const Device*, std::timed_mutex>> mutexes
+      ABSL_GUARDED_BY(mutex);
+  const MutexLock lock(mutex);
+  return (*mutexes)[&device];
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ Communicator::Connect(const std::shared_ptr<Library>& library,
   const Deadline deadline = DeadlineAfter(timeout);
   const size_t each = library->traits().connects_together ? devices.size() : 1;
   std::vector<std::shared_ptr<Connection>> connections;
-  std::vector<DetachedCall> errands;
+  std::vector<DetachedCall> calls;
   for (size_t i = 0; i < devices.size(); i += each) {
     connections.push_back(std::make_shared<Connection>(
         library, Library::Seat{first_rank + static_cast<int>(i), size},
@@ -85,19 +85,19 @@ Communicator::Connect(const std::shared_ptr<Library>& library,
         DetachedCall call,
         DetachedCall::Start(
             [to = connections.back(), id = std::string(id)] { to->Run(id); }));
-    errands.push_back(std::move(call));
+    calls.push_back(std::move(call));
   }
 
   // One device's error leaves the others waiting, so all are watched.
-  for (size_t connected = 0; connected < errands.size();) {
-    if (errands[connected].Await(DeadlineAfter(kPollInterval))) ++connected;
-    for (size_t i = 0; i < errands.size(); ++i) {
-      if (errands[i].Await(Deadline()))
+  for (size_t connected = 0; connected < calls.size();) {
+    if (calls[connected].Await(DeadlineAfter(kPollInterval))) ++connected;
+    for (size_t i = 0; i < calls.size(); ++i) {
+      if (calls[i].Await(Deadline()))
         WEFT_RETURN_IF_ERROR(connections[i]->status);
     }
     if (stop.stop_requested())
       return absl::AbortedError("connecting was given up");
-    if (connected < errands.size() && HasPassed(deadline)) {
+    if (connected < calls.size() && HasPassed(deadline)) {
       return absl::DeadlineExceededError(absl::StrCat(
           library->name(), " did not connect rank ", first_rank + connected,
           " of ", size, " in ", absl::FormatDuration(timeout),
@@ -142,40 +142,42 @@ absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Adopt(
     WEFT_ASSIGN_OR_RETURN(comm->confirmation_,
                           Confirmation::Create(device, comm->size()));
   }
-  WEFT_ASSIGN_OR_RETURN(comm->compute_event_, comm->MarkEnd(comm->stream()));
+  const MutexLock in_order(comm->launch_mutex_);
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Event> start,
+                        comm->MarkEnd(comm->stream()));
+  const MutexLock lock(comm->mutex_);
+  comm->compute_event_ = std::move(start);
   comm->handle_ = handle;
   return comm;
 }
 
 Communicator::~Communicator() {
+  if (handle_ != nullptr) {
+    absl::Status status = FollowLast(*stream_);
+    const absl::StatusOr<std::shared_ptr<Event>> end = MarkEnd(*stream_);
+    status.Update(end.ok() ? Await(**end, timeout_) : end.status());
+    if (!status.ok()) Abort(status);
+    if (const std::optional<DetachedCall> closing = Close())
+      closing->Await(DeadlineAfter(kGrace));
+  }
   // After an abort, the kernels that are left may still use the pool's memory.
-  const absl::Cleanup keep = [&] {
-    if (comm_event_ == nullptr || comm_event_->Reached().value_or(false))
-      return;
-    BufferPool::Abandon(std::move(aside_));
-    BufferPool::Abandon(std::move(confirmation_));
-  };
-  if (handle_ == nullptr) return;
-  absl::Status status = FollowLast(*stream_);
-  const absl::StatusOr<std::shared_ptr<Event>> end = MarkEnd(*stream_);
-  status.Update(end.ok() ? Await(**end, timeout_) : end.status());
-  if (!status.ok()) Abort(status);
-  if (const std::optional<DetachedCall> closing = Close())
-    closing->Await(DeadlineAfter(kGrace));
+  if (comm_event_ == nullptr || comm_event_->Reached().value_or(false)) return;
+  BufferPool::Abandon(std::move(aside_));
+  BufferPool::Abandon(std::move(confirmation_));
 }
 
 void* Communicator::native_handle() const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return traits_.has_abort || error_.ok() ? handle_ : nullptr;
 }
 
 std::shared_ptr<Event> Communicator::compute_event() const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return compute_event_;
 }
 
 std::shared_ptr<Event> Communicator::comm_event() const {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return comm_event_;
 }
 
@@ -187,7 +189,7 @@ absl::Status Communicator::FollowLast(Stream& stream) {
 absl::StatusOr<std::shared_ptr<Event>> Communicator::MarkEnd(Stream& stream) {
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Event> end, stream.Record());
   last_was_own_ = &stream == stream_.get();
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   comm_event_ = end;
   return end;
 }
@@ -201,7 +203,7 @@ absl::Status Communicator::OrderAfter(Stream& compute) {
 }
 
 absl::Status Communicator::OrderBefore(Stream& compute) {
-  std::lock_guard in_order(launch_mutex_);
+  const MutexLock in_order(launch_mutex_);
   WEFT_RETURN_IF_ERROR(FollowLast(*stream_));
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Event> end, MarkEnd(*stream_));
   return compute.WaitFor(*end);
@@ -231,34 +233,36 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchConfirmed(
                   body, results);
 }
 
-absl::StatusOr<Communicator::Turn> Communicator::AwaitTurn() {
-  if (traits_.is_reentrant) return Turn();
-  Turn turn(TurnOn(device()), std::defer_lock);
+absl::StatusOr<Communicator::DeviceLock> Communicator::LockDevice() {
+  if (traits_.is_reentrant) return DeviceLock();
+  DeviceLock device_lock(MutexOf(device()), std::defer_lock);
   // GCC 12's TSan does not see a lock that was timed by the steady clock.
-  while (!turn.try_lock_until(std::chrono::system_clock::now() +
-                              absl::ToChronoMilliseconds(kPollInterval))) {
-    std::lock_guard lock(mutex_);
+  while (
+      !device_lock.try_lock_until(std::chrono::system_clock::now() +
+                                  absl::ToChronoMilliseconds(kPollInterval))) {
+    const MutexLock lock(mutex_);
     WEFT_RETURN_IF_ERROR(error_);
   }
-  return turn;
+  return device_lock;
 }
 
 absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
     Stream& stream, std::shared_ptr<Event> ready, Body body,
     std::optional<Stream::Ranges> results) {
   WEFT_RETURN_IF_ERROR(stream.CheckNotCapturing());
-  std::lock_guard in_order(launch_mutex_);
+  const MutexLock in_order(launch_mutex_);
   // Before `launching_` is set, since an abort frees a stuck launch's handle.
-  WEFT_ASSIGN_OR_RETURN(Turn turn, AwaitTurn());
-  std::unique_lock lock(mutex_);
+  WEFT_ASSIGN_OR_RETURN(DeviceLock device_lock, LockDevice());
+  MutexLock lock(mutex_);
   WEFT_RETURN_IF_ERROR(error_);
   void* const handle = handle_;
   launching_ = true;
   if (ready != nullptr) compute_event_ = ready;
-  lock.unlock();
+  lock.Unlock();
 
   absl::StatusOr<std::shared_ptr<Event>> end;
   absl::Status status = device().RunAsCurrent([&] {
+    launch_mutex_.AssertHeld();
     absl::Status queued = FollowLast(stream);
     if (queued.ok() && ready != nullptr) queued = stream.WaitFor(*ready);
     if (queued.ok()) {
@@ -278,11 +282,11 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
     return queued;
   });
 
-  turn = {};
-  lock.lock();
+  device_lock = {};
+  lock.Lock();
   launching_ = false;
-  lock.unlock();
-  idle_.notify_all();
+  lock.Unlock();
+  idle_.NotifyAll();
   status.Update(end.status());
   if (status.ok()) return end;
   Abort(status);
@@ -290,10 +294,10 @@ absl::StatusOr<std::shared_ptr<Event>> Communicator::LaunchOn(
 }
 
 absl::Status Communicator::Poll() {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   WEFT_RETURN_IF_ERROR(error_);
-  WEFT_RETURN_IF_ERROR(
-      device().RunAsCurrent([&] { return library_->Poll(handle_); }));
+  WEFT_RETURN_IF_ERROR(device().RunAsCurrent(
+      [this, handle = handle_] { return library_->Poll(handle); }));
   if (confirmation_ == nullptr || !confirmation_->failed()) {
     return absl::OkStatus();
   }
@@ -324,21 +328,23 @@ absl::Status Communicator::Await(Event& end, absl::Duration timeout) {
 }
 
 bool Communicator::End(const absl::Status& cause) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   error_.Update(cause);
   error_.Update(absl::AbortedError("the communicator was aborted"));
   if (confirmation_ != nullptr) confirmation_->Withdraw();
   // A library wants no call in progress. One that waits for an absent peer ends
   // only with the abort, though.
-  idle_.wait_until(lock, DeadlineAfter(absl::Milliseconds(500)),
-                   [&] { return !launching_ || handle_ == nullptr; });
+  const Deadline deadline = DeadlineAfter(absl::Milliseconds(500));
+  while (launching_ && handle_ != nullptr &&
+         idle_.WaitUntil(mutex_, deadline)) {
+  }
   // The handle stays until Close, when the stream is known to be done with it,
   // unless a launch is stuck: stopping the stream does not end that. Where the
   // stream cannot be stopped, it ends at the library's own timeout, so Await
   // keeps trying.
   if (!traits_.has_abort) {
     void* const stuck = launching_ ? std::exchange(handle_, nullptr) : nullptr;
-    lock.unlock();
+    lock.Unlock();
     if (const auto destroying = Free(stuck, &Library::Destroy))
       destroying->Await(DeadlineAfter(kGrace));
     const auto stop = [&] {
@@ -347,14 +353,15 @@ bool Communicator::End(const absl::Status& cause) {
     return ownership_ == Ownership::kTake && device().RunAsCurrent(stop).ok();
   }
   void* const handle = std::exchange(handle_, nullptr);
-  lock.unlock();
+  lock.Unlock();
   if (const auto aborting = Free(handle, &Library::Abort))
     aborting->Await(DeadlineAfter(kGrace));
   return false;
 }
 
 std::optional<DetachedCall> Communicator::Close() {
-  std::scoped_lock lock(launch_mutex_, mutex_);
+  const MutexLock in_order(launch_mutex_);
+  const MutexLock lock(mutex_);
   error_.Update(
       absl::FailedPreconditionError("the communicator has been closed"));
   return Free(std::exchange(handle_, nullptr), &Library::Destroy);

@@ -14,7 +14,6 @@
 #define WEFT_PROCESS_GROUP_CCL_COMMUNICATOR_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -27,6 +26,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "weft/base/mutex.h"
 #include "weft/process_group/ccl/confirmation.h"
 #include "weft/process_group/ccl/detached_call.h"
 #include "weft/process_group/ccl/library.h"
@@ -126,8 +126,8 @@ class Communicator final {
 
   // For a library that is not reentrant, waits until no other communicator is
   // queuing on the device, or until this one is aborted.
-  using Turn = std::unique_lock<std::timed_mutex>;
-  absl::StatusOr<Turn> AwaitTurn();
+  using DeviceLock = std::unique_lock<std::timed_mutex>;
+  absl::StatusOr<DeviceLock> LockDevice();
 
   // Launch, for a stream that the library may be given. With `results`, it is
   // confirmed.
@@ -135,9 +135,11 @@ class Communicator final {
       Stream& stream, std::shared_ptr<Event> ready, Body body,
       std::optional<Stream::Ranges> results = std::nullopt);
 
-  // Makes `stream` wait for the latest communication. Needs `launch_mutex_`.
-  absl::Status FollowLast(Stream& stream);
-  absl::StatusOr<std::shared_ptr<Event>> MarkEnd(Stream& stream);
+  // Makes `stream` wait for the latest communication.
+  absl::Status FollowLast(Stream& stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(launch_mutex_);
+  absl::StatusOr<std::shared_ptr<Event>> MarkEnd(Stream& stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(launch_mutex_);
 
   // In the background, since either way may wait for the device or for a peer.
   std::optional<DetachedCall> Free(void* handle,
@@ -155,20 +157,21 @@ class Communicator final {
   std::unique_ptr<Confirmation> confirmation_;  // Null for a rank alone.
   std::atomic<int> ring_id_ = kNoRing;
 
-  // Held while queuing, which may block. Taken before `mutex_`.
-  std::mutex launch_mutex_;
+  // Held while queuing, which may block.
+  Mutex launch_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   // Whether `comm_event_` is on stream(). The handle of a caller's stream says
   // nothing, since it may be a new stream's by the next call.
-  bool last_was_own_ = true;
-  std::shared_ptr<void> aside_;
+  bool last_was_own_ ABSL_GUARDED_BY(launch_mutex_) = true;
+  std::shared_ptr<void> aside_ ABSL_GUARDED_BY(launch_mutex_);
 
-  mutable std::mutex mutex_;
-  std::condition_variable idle_;
-  void* handle_ = nullptr;  // It outlasts an error if there is no abort.
-  bool launching_ = false;
-  absl::Status error_;
-  std::shared_ptr<Event> compute_event_;
-  std::shared_ptr<Event> comm_event_;
+  mutable Mutex mutex_;
+  CondVar idle_;
+  void* handle_ ABSL_GUARDED_BY(mutex_) =
+      nullptr;  // It outlasts an error if there is no abort.
+  bool launching_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status error_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Event> compute_event_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Event> comm_event_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::ccl

@@ -12,9 +12,9 @@ absl::StatusOr<DetachedCall> DetachedCall::Start(
   DetachedCall call;
   auto run = [state = call.state_, body = std::move(body)]() mutable {
     body();
-    std::lock_guard lock(state->mutex);
+    const MutexLock lock(state->mutex);
     state->ended = true;
-    state->changed.notify_all();
+    state->changed.NotifyAll();
   };
   WEFT_ASSIGN_OR_RETURN(call.thread_,
                         StartThread("weft-detached", std::move(run)));
@@ -26,9 +26,10 @@ DetachedCall::~DetachedCall() {
 }
 
 bool DetachedCall::Await(Deadline deadline) const {
-  std::unique_lock lock(state_->mutex);
-  return state_->changed.wait_until(lock, deadline,
-                                    [&] { return state_->ended; });
+  const MutexLock lock(state_->mutex);
+  while (!state_->ended && state_->changed.WaitUntil(state_->mutex, deadline)) {
+  }
+  return state_->ended;
 }
 
 }  // namespace weft::ccl

@@ -4,14 +4,13 @@
 #ifndef WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_
 #define WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <thread>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "weft/base/deadline.h"
+#include "weft/base/mutex.h"
 
 namespace weft::ccl {
 
@@ -30,9 +29,9 @@ class DetachedCall {
 
  private:
   struct State {
-    std::mutex mutex;
-    std::condition_variable changed;
-    bool ended = false;
+    Mutex mutex;
+    CondVar changed;
+    bool ended ABSL_GUARDED_BY(mutex) = false;
   };
 
   DetachedCall() = default;

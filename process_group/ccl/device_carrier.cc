@@ -59,12 +59,12 @@ absl::Status DeviceCarrier::RunAlone(Body body) {
 
 absl::Status DeviceCarrier::RunReserved(Body body, Reservation reservation) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (stop_.stop_requested()) return BackendAborted();
     ++running_;
   }
   const absl::Cleanup done = [&] {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     --running_;
   };
   WEFT_ASSIGN_OR_RETURN(const auto end, comm_->Launch(nullptr, nullptr, body));
@@ -129,7 +129,7 @@ absl::Status DeviceCarrier::ReceiveChunk(int peer, MutableBytes data,
 
 // A library's abort waits for the device, so it has a thread.
 void DeviceCarrier::Abort() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!stop_.request_stop() || (use_ == Use::kShared && running_ == 0)) return;
   auto thread = StartThread("weft-ccl-abort",
                             [comm = comm_] { comm->Abort(BackendAborted()); });
@@ -137,7 +137,7 @@ void DeviceCarrier::Abort() {
 }
 
 void DeviceCarrier::Flush() {
-  if (const std::lock_guard lock(mutex_);
+  if (const MutexLock lock(mutex_);
       !stop_.request_stop() || use_ == Use::kShared) {
     return;
   }

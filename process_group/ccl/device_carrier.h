@@ -11,12 +11,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "weft/base/mutex.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/ccl/communicator.h"
 #include "weft/process_group/ccl/launch_order.h"
@@ -85,10 +85,10 @@ class DeviceCarrier final : public DeviceBackend, private Launcher {
   LaunchOrder& order_;
   std::vector<CallHeader> headers_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::stop_source stop_;
-  int running_ = 0;  // Calls in RunAlone.
-  std::jthread aborter_;
+  int running_ ABSL_GUARDED_BY(mutex_) = 0;  // Calls in RunAlone.
+  std::jthread aborter_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::ccl

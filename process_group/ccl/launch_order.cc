@@ -7,29 +7,35 @@
 namespace weft::ccl {
 
 LaunchOrder& LaunchOrder::Of(const Device& device) {
-  static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::map<const Device*, LaunchOrder>> orders;
-  const std::lock_guard lock(*mutex);
+  static Mutex mutex;
+  static absl::NoDestructor<std::map<const Device*, LaunchOrder>> orders
+      ABSL_GUARDED_BY(mutex);
+  const MutexLock lock(mutex);
   return (*orders)[&device];
 }
 
 void LaunchOrder::Enter(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  if (reserved_) released_.wait(lock, stop, [&] { return !reserved_; });
+  const MutexLock lock(mutex_);
+  if (reserved_) {
+    released_.wait(mutex_, stop, [&] {
+      mutex_.AssertHeld();
+      return !reserved_;
+    });
+  }
   ++collectives_;
 }
 
 void LaunchOrder::Leave() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   --collectives_;
 }
 
 std::shared_ptr<void> LaunchOrder::Reserve() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (reserved_ || collectives_ > 0) return nullptr;
   reserved_ = true;
   return {this, [](LaunchOrder* order) {
-            const std::lock_guard its(order->mutex_);
+            const MutexLock its(order->mutex_);
             order->reserved_ = false;
             order->released_.notify_all();
           }};

@@ -12,9 +12,9 @@
 
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 
+#include "weft/base/mutex.h"
 #include "weft/tensor/device.h"
 
 namespace weft::ccl {
@@ -34,10 +34,10 @@ class LaunchOrder {
   std::shared_ptr<void> Reserve();
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any released_;
-  int collectives_ = 0;
-  bool reserved_ = false;
+  int collectives_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool reserved_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace weft::ccl

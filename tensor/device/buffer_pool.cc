@@ -19,9 +19,10 @@ std::shared_ptr<BufferPool> BufferPool::Of(Device& device) {
   if (&device == &Device::Host()) {
     return std::shared_ptr<BufferPool>(new BufferPool(device));
   }
-  static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::map<Device*, std::weak_ptr<BufferPool>>> pools;
-  const std::lock_guard lock(*mutex);
+  static Mutex mutex;
+  static absl::NoDestructor<std::map<Device*, std::weak_ptr<BufferPool>>> pools
+      ABSL_GUARDED_BY(mutex);
+  const MutexLock lock(mutex);
   std::weak_ptr<BufferPool>& known = (*pools)[&device];
   std::shared_ptr<BufferPool> pool = known.lock();
   if (pool == nullptr) {
@@ -59,7 +60,7 @@ absl::StatusOr<std::shared_ptr<void>> BufferPool::TakeFor(const Stream& stream,
 
 absl::StatusOr<std::shared_ptr<Stream>> BufferPool::TakeStream() {
   std::unique_ptr<Stream> stream;
-  if (const std::lock_guard lock(mutex_); !streams_.empty()) {
+  if (const MutexLock lock(mutex_); !streams_.empty()) {
     stream = std::move(streams_.back());
     streams_.pop_back();
   }
@@ -70,7 +71,7 @@ absl::StatusOr<std::shared_ptr<Stream>> BufferPool::TakeStream() {
                                  [pool = weak_from_this()](Stream* dropped) {
                                    std::unique_ptr<Stream> idle(dropped);
                                    if (const auto alive = pool.lock()) {
-                                     const std::lock_guard lock(alive->mutex_);
+                                     const MutexLock lock(alive->mutex_);
                                      alive->streams_.push_back(std::move(idle));
                                    }
                                  });
@@ -78,13 +79,13 @@ absl::StatusOr<std::shared_ptr<Stream>> BufferPool::TakeStream() {
 
 void BufferPool::Trim() {
   std::multimap<size_t, Block> outlive_the_lock;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   outlive_the_lock.swap(idle_);
 }
 
 void BufferPool::TrimStreams() {
   std::multimap<size_t, Block> outlive_the_lock;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto it = idle_.begin(); it != idle_.end();) {
     const auto block = it++;
     if (block->second.purpose.stream) {
@@ -94,15 +95,16 @@ void BufferPool::TrimStreams() {
 }
 
 void BufferPool::Abandon(std::shared_ptr<void> owner) {
-  static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::vector<std::shared_ptr<void>>> abandoned;
-  const std::lock_guard lock(*mutex);
+  static Mutex mutex;
+  static absl::NoDestructor<std::vector<std::shared_ptr<void>>> abandoned
+      ABSL_GUARDED_BY(mutex);
+  const MutexLock lock(mutex);
   abandoned->push_back(std::move(owner));
 }
 
 BufferPool::Block BufferPool::Remove(const Purpose& purpose, size_t least,
                                      size_t most) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto it = idle_.lower_bound(least);
        it != idle_.end() && it->first <= most; ++it) {
     if (it->second.purpose == purpose) {
@@ -135,7 +137,7 @@ std::shared_ptr<void> BufferPool::Lend(Block block) {
   return {data, [block = std::move(block),
                  pool = weak_from_this()](void* /*data*/) mutable {
             if (const auto alive = pool.lock()) {
-              const std::lock_guard lock(alive->mutex_);
+              const MutexLock lock(alive->mutex_);
               alive->idle_.emplace(block.size, std::move(block));
             }
           }};

@@ -12,11 +12,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "weft/base/mutex.h"
 #include "weft/tensor/device.h"
 
 namespace weft {
@@ -80,9 +80,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   std::shared_ptr<void> Lend(Block block);
 
   Device& device_;
-  std::mutex mutex_;
-  std::multimap<size_t, Block> idle_;
-  std::vector<std::unique_ptr<Stream>> streams_;
+  Mutex mutex_;
+  std::multimap<size_t, Block> idle_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::unique_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

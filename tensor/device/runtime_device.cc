@@ -203,12 +203,12 @@ absl::StatusOr<std::shared_ptr<void>> RuntimeDevice::AllocateAs(Memory kind,
         absl::StrCat("cannot allocate ", bytes, " bytes: ", status.message()));
   }
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     allocations_[reinterpret_cast<uintptr_t>(data)] = {kind, bytes};
   }
   return std::shared_ptr<void>(data, [this, pinned](void* block) {
     {
-      std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       allocations_.erase(reinterpret_cast<uintptr_t>(block));
     }
     // This fails only once the device is lost, or the process is ending.
@@ -227,7 +227,7 @@ absl::Status RuntimeDevice::Copy(const void* from, void* to, size_t bytes) {
 absl::StatusOr<RuntimeDevice::Memory> RuntimeDevice::KindOf(const void* data) {
   const auto at = reinterpret_cast<uintptr_t>(data);
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (auto next = allocations_.upper_bound(at);
         next != allocations_.begin()) {
       const auto& [start, allocation] = *--next;
@@ -336,26 +336,26 @@ absl::Status RuntimeDevice::CopyStaged(Stream* stream,
 // Where only an event that is reached will do, the oldest few are tried. Those
 // go to the back, since the events of a stream that was stopped stay pending.
 absl::StatusOr<void*> RuntimeDevice::TakeEvent() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (size_t tries = std::min<size_t>(retired_events_.size(), 8);
        tries > 0 && !retired_events_.empty(); --tries) {
     void* const event = retired_events_.front();
     retired_events_.pop_front();
     if (traits_.records_pending_events) return event;
-    lock.unlock();
+    lock.Unlock();
     const absl::StatusOr<bool> reached = runtime_.Reached(event);
     if (reached.value_or(false)) return event;
-    lock.lock();
+    lock.Lock();
     if (reached.ok()) retired_events_.push_back(event);
   }
-  lock.unlock();
+  lock.Unlock();
   void* event = nullptr;
   WEFT_RETURN_IF_ERROR(runtime_.CreateEvent(&event));
   return event;
 }
 
 void RuntimeDevice::Retire(void* event) {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (traits_.records_pending_events) {
     retired_events_.push_front(event);
   } else {

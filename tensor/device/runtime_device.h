@@ -8,12 +8,12 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "weft/base/mutex.h"
 #include "weft/tensor/device.h"
 #include "weft/tensor/parallel_copy.h"
 #include "weft/tensor/runtime.h"
@@ -88,9 +88,9 @@ class RuntimeDevice final : public Device {
   std::string hardware_id_;
   const std::unique_ptr<Stream> default_stream_;
 
-  std::mutex mutex_;
-  std::map<uintptr_t, Allocation> allocations_;
-  std::deque<void*> retired_events_;
+  Mutex mutex_;
+  std::map<uintptr_t, Allocation> allocations_ ABSL_GUARDED_BY(mutex_);
+  std::deque<void*> retired_events_ ABSL_GUARDED_BY(mutex_);
 
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Of(*this);
   ParallelCopier host_copier_;

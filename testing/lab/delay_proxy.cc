@@ -2,14 +2,13 @@
 
 #include <poll.h>
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/memory/memory.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/resolve.h"
 
@@ -35,19 +34,19 @@ class Line {
     for (size_t size = 1; size > 0;) {
       size = from.ReadSome(absl::MakeSpan(buffer), Never()).value_or(0);
       Packet packet = {DeadlineAfter(delay), std::string(buffer.data(), size)};
-      std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       packets_.push_back(std::move(packet));
-      arrived_.notify_one();
+      arrived_.NotifyOne();
     }
   }
 
   void Write(const net::Socket& to) {
     while (true) {
-      std::unique_lock lock(mutex_);
-      arrived_.wait(lock, [&] { return !packets_.empty(); });
+      MutexLock lock(mutex_);
+      while (packets_.empty()) arrived_.Wait(mutex_);
       const Packet packet = std::move(packets_.front());
       packets_.pop_front();
-      lock.unlock();
+      lock.Unlock();
       std::this_thread::sleep_until(packet.due);
       if (packet.bytes.empty() || !to.WriteAll(packet.bytes, Never()).ok()) {
         return to.Shutdown();
@@ -55,9 +54,9 @@ class Line {
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable arrived_;
-  std::deque<Packet> packets_;
+  Mutex mutex_;
+  CondVar arrived_;
+  std::deque<Packet> packets_ ABSL_GUARDED_BY(mutex_);
   std::jthread reader_;
   std::jthread writer_;
 };

@@ -277,14 +277,14 @@ std::optional<Failure> Interrupts::Take() const {
 FailureInbox::FailureInbox(FileDescriptor event) : event_(std::move(event)) {}
 
 void FailureInbox::Post(const Failure& failure) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (failure_) return;
   failure_ = failure;
   eventfd_write(fd(), 1);
 }
 
 std::optional<Failure> FailureInbox::Get() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return failure_;
 }
 

@@ -11,12 +11,12 @@
 
 #include <csignal>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "weft/base/file_descriptor.h"
+#include "weft/base/mutex.h"
 #include "weft/tools/launch/console.h"
 #include "weft/tools/launch/failure.h"
 #include "weft/tools/launch/process_tree.h"
@@ -56,8 +56,8 @@ class FailureInbox {
 
  private:
   const FileDescriptor event_;
-  mutable std::mutex mutex_;
-  std::optional<Failure> failure_;
+  mutable Mutex mutex_;
+  std::optional<Failure> failure_ ABSL_GUARDED_BY(mutex_);
 };
 
 class Notices;

@@ -20,7 +20,7 @@ def _compilation(target, ctx):
         for each in [target] + _deps(ctx)
         if CcInfo in each
     ])
-    flags = ["-xc++", "-std=c++20", "-nostdlibinc", "-Wall", "-Wextra", "-Wno-missing-field-initializers"]
+    flags = ["-xc++", "-std=c++20", "-nostdlibinc", "-Wall", "-Wextra", "-Wthread-safety", "-Wno-missing-field-initializers"]
     flags += ["-D" + name for name in context.defines.to_list() + getattr(ctx.rule.attr, "local_defines", [])]
     flags += [flag for flag in getattr(ctx.rule.attr, "copts", []) if flag.startswith("-D")]
     flags += ["-I" + path for path in context.includes.to_list()]

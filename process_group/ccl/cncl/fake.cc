@@ -5,7 +5,6 @@
 #include <cncl.h>
 
 #include <algorithm>
-#include <mutex>
 #include <set>
 #include <string>
 #include <thread>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
+#include "weft/base/mutex.h"
 #include "weft/testing/fakes/ccl.h"
 #include "weft/testing/fakes/runtime.h"
 
@@ -47,9 +47,9 @@ cnclResult_t Queue(cnclComm_t comm, cnrtQueue_t queue,
 }
 
 bool IsNew(const std::string& name) {
-  static absl::NoDestructor<std::mutex> mutex;
-  static absl::NoDestructor<std::set<std::string>> used;
-  std::lock_guard lock(*mutex);
+  static Mutex mutex;
+  static absl::NoDestructor<std::set<std::string>> used ABSL_GUARDED_BY(mutex);
+  const MutexLock lock(mutex);
   return used->insert(name).second;
 }
 
