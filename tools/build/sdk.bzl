@@ -25,8 +25,15 @@ def if_built_with(lists):
         joined += select({Label("//third_party:{}_enabled".format(name)): items, "//conditions:default": []})
     return joined
 
-def weft_cc_sdk_library(name, sdk, **kwargs):
-    """A public library on `sdk`, and for tests <name>_on_fake on the package's :fake."""
+def weft_cc_sdk_library(name, sdk, fake_deps, **kwargs):
+    """A public library on `sdk`, and for tests the same as <name>_on_fake.
+
+    Args:
+      name: the library's name.
+      sdk: the vendor's headers and libraries.
+      fake_deps: the deps of :fake, which is the package's fake.cc and the headers in fake/.
+      **kwargs: as for weft_cc_library.
+    """
     weft_cc_library(
         name = name,
         implementation_deps = [sdk],
@@ -40,4 +47,13 @@ def weft_cc_sdk_library(name, sdk, **kwargs):
         target_compatible_with = WITHOUT_SDKS,
         visibility = ["//:__subpackages__"],
         **kwargs
+    )
+    weft_cc_library(
+        name = "fake",
+        testonly = True,
+        srcs = ["fake.cc"],
+        hdrs = native.glob(["fake/**"], allow_empty = True),
+        includes = ["fake"],
+        visibility = ["//:__subpackages__"],
+        deps = fake_deps,
     )
