@@ -70,12 +70,12 @@ VendorOr FindVendor(const JobOptions& options) {
 }
 
 absl::StatusOr<Accelerator> FindAccelerator(const JobOptions& options,
-                                            int turn) {
+                                            int local_rank) {
   Accelerator found = {.vendor = options.vendor};
   if (found.vendor == nullptr) return found;
   WEFT_ASSIGN_OR_RETURN(const int count, found.vendor->CountDevices());
-  const absl::StatusOr<Device*> device =
-      found.vendor->GetDevice(options.device.index.value_or(turn % count));
+  const absl::StatusOr<Device*> device = found.vendor->GetDevice(
+      options.device.index.value_or(local_rank % count));
   if (!device.ok()) return Unmet(options, device.status());
   found.device = *device;
 

@@ -23,9 +23,9 @@ absl::StatusOr<std::shared_ptr<ccl::Vendor>> FindVendor(
     const JobOptions& options);
 
 // `options.vendor` is what FindVendor gave. Unless the options name a device,
-// the ranks of a host take them in turn, and this rank is number `turn`.
+// the ranks of a host take them in turn, and this rank is number `local_rank`.
 absl::StatusOr<Accelerator> FindAccelerator(const JobOptions& options,
-                                            int turn);
+                                            int local_rank);
 
 }  // namespace weft
 

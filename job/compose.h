@@ -19,7 +19,7 @@
 
 namespace weft {
 
-// `rank infos` has one for each rank of the rendezvous. Their host ids are
+// `infos` has one for each rank of the rendezvous. Their host ids are
 // filled in. `address` is where this rank listens.
 absl::StatusOr<std::unique_ptr<Backend>> ComposeBackend(
     const JobOptions& options, const Accelerator& accelerator,

@@ -21,8 +21,8 @@
 namespace weft {
 namespace {
 
-// Stands in for the group until it exists, and ends the rendezvous if a member
-// dies or gives up.
+// Takes the place of the group until it exists, and ends the rendezvous if a
+// member dies or gives up.
 class Placeholder final : public ControlChannel::Client {
  public:
   Placeholder(ControlChannel& control, const Rendezvous& rendezvous)

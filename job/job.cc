@@ -99,13 +99,13 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Create(JobOptions options) {
 
   std::vector<int> ranks(options.world_size);
   std::iota(ranks.begin(), ranks.end(), 0);
-  const auto turn = std::ranges::count_if(
+  const auto local_rank = std::ranges::count_if(
       absl::MakeSpan(ranks).first(options.rank), [&](int rank) {
         const RankInfo& earlier = membership->info(rank);
         return earlier.has_accelerator && earlier.member.host == options.host;
       });
   WEFT_ASSIGN_OR_RETURN(Accelerator accelerator,
-                        FindAccelerator(options, static_cast<int>(turn)));
+                        FindAccelerator(options, static_cast<int>(local_rank)));
 
   auto job = absl::WrapUnique(new Job);
   if (accelerator.device != nullptr) job->device_ = accelerator.device;

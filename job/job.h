@@ -1,5 +1,5 @@
-// One process's membership of a job: its connection to the store, the
-// membership that learns of deaths there, the world group, and the means to
+// One process's part in a job: its connection to the store, the
+// membership, which learns of deaths there, the world group, and the means to
 // make others.
 //
 //   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, Job::FromEnvironment());

@@ -42,7 +42,7 @@ struct CallSignature {
   int64_t scale_width = kNone;
   int64_t narrow_partials = kNone;
 
-  // These only ride along, and may differ.
+  // These are not compared, and may differ.
   int64_t serial = 0;  // The sender's number for a new plan.
   int64_t rounds = 0;  // See rounds.h.
   int64_t tokens = 0;  // How many it will announce to the receiver.

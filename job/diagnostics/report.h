@@ -1,4 +1,4 @@
-// What a rank says of itself when asked through the store. Its membership
+// What a rank says of itself when asked through the store. A thread of its own
 // answers, so a rank can be asked whatever its program is doing.
 
 #ifndef WEFT_JOB_DIAGNOSTICS_REPORT_H_

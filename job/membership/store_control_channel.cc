@@ -74,7 +74,7 @@ class StoreControlChannel final : public ControlChannel,
     if (client == nullptr) return;
     if (!failure_.ok()) client->OnFailure(failure_);
     for (const auto& [rank, farewell] : farewells_) {
-      client->OnFarewell(rank, farewell.collectives, farewell.letters);
+      client->OnFarewell(rank, farewell.collectives, farewell.messages);
     }
   }
 
@@ -86,10 +86,10 @@ class StoreControlChannel final : public ControlChannel,
   }
 
   void SayFarewell(int64_t collectives,
-                   absl::Span<const int64_t> letters) override {
+                   absl::Span<const int64_t> messages) override {
     std::vector<Sent> sent;
-    for (int rank = 0; rank < std::ssize(letters); ++rank) {
-      if (letters[rank] > 0) sent.push_back({rank, letters[rank]});
+    for (int rank = 0; rank < std::ssize(messages); ++rank) {
+      if (messages[rank] > 0) sent.push_back({rank, messages[rank]});
     }
     said_farewell_ = true;
     // Other groups come and go, so leaving one counts only once a call misses
@@ -155,7 +155,7 @@ class StoreControlChannel final : public ControlChannel,
  private:
   struct Farewell {
     int64_t collectives = 0;
-    int64_t letters = 0;
+    int64_t messages = 0;
   };
 
   // Before the peers hear of it, and so before any of them can react.
@@ -210,11 +210,11 @@ class StoreControlChannel final : public ControlChannel,
       Fail(cause);
     } else if (std::vector<Sent> sent; is(kFarewell, number, sent)) {
       const auto mine = std::ranges::find(sent, rank_, &Sent::rank);
-      const int64_t letters = mine == sent.end() ? 0 : mine->count;
-      farewells_[rank] = {number, letters};
+      const int64_t messages = mine == sent.end() ? 0 : mine->count;
+      farewells_[rank] = {number, messages};
       query_.OnLeft(rank);
       consensus_.OnGone(rank);
-      if (client_ != nullptr) client_->OnFarewell(rank, number, letters);
+      if (client_ != nullptr) client_->OnFarewell(rank, number, messages);
     }
     changed_.NotifyAll();
   }

@@ -64,7 +64,7 @@ TEST_P(Results, EveryCollectiveDTypeAndOperator) {
             if (!sampled || form == in_turn) check(form, 7);
           }
           if (sampled && op != ReduceOp::kSum && op != ReduceOp::kAvg) continue;
-          // Too long to ride with the descriptors.
+          // Too long to go inline with the call headers.
           check(Form::kEven,
                 (GetParam().size() <= 2 ? 66000 : 33000) / SizeOf(dtype));
         }

@@ -66,7 +66,7 @@ absl::StatusOr<std::vector<FileDescriptor>> ConnectAll(const std::string& name,
       absl::SleepFor(absl::Milliseconds(1));
     }
     if (send(to, &rank, sizeof(rank), MSG_NOSIGNAL) != sizeof(rank)) {
-      return absl::ErrnoToStatus(errno, "greeting");
+      return absl::ErrnoToStatus(errno, "handshake");
     }
   }
   for (int accepted = rank + 1; accepted < size; ++accepted) {
@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<FileDescriptor>> ConnectAll(const std::string& name,
         accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     int peer = 0;
     if (read(from.get(), &peer, sizeof(peer)) != sizeof(peer) || peer >= size) {
-      return absl::UnavailableError("a peer did not greet");
+      return absl::UnavailableError("a peer sent no handshake");
     }
     sockets[peer] = std::move(from);
   }

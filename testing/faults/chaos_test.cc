@@ -137,7 +137,7 @@ class Player {
     if (rank_ == round_.victim || status.ok()) return;
 
     const bool killed = round_.fault == kKill;
-    // On a busy machine, the roll may come before the stop.
+    // On a busy machine, the progress query may come before the stop.
     if (!killed && absl::IsDeadlineExceeded(status) &&
         Since(board_.fault) < kAnswerTime) {
       return;

@@ -213,7 +213,7 @@ TEST(InAProcessTest, AProgressQueryThatEndsWellDoesNotMuddleTheNext) {
   RunJob({"", AsProcesses, "aab"}, [](Job& job) {
     ProcessGroup& world = job.world();
     Meet(job, "start");
-    // The roll is called two seconds before the deadline.
+    // The progress query is sent two seconds before the deadline.
     if (world.rank() == 1) Pause(absl::Milliseconds(2200));
     const absl::Status slow =
         world.Barrier({.timeout = absl::Seconds(4)}).Wait();

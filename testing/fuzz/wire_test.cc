@@ -400,7 +400,7 @@ TEST(Fuzz, RelayFramesAtARank) {
   Fuzz(300,
        {frame(relay::kLast, 0).Raw("sixteen bytes...").Take(),
         frame(relay::kLast, 0).Raw("few").Take(),
-        frame(relay::kMore, 1).Raw("letter").Take(),
+        frame(relay::kMore, 1).Raw("control").Take(),
         frame(relay::kCredit, 2).U32(0).Take()},
        [&](const std::string& input, Random&) {
          std::string memory(48, '#');
@@ -515,15 +515,15 @@ TEST(Fuzz, CallHeaders) {
        });
 }
 
-// A peer that sends `letters`, of one size, once the group has posted its own.
-class Correspondent final : public Backend {
+// A peer that sends `messages`, of one size, once the group has posted its own.
+class ScriptedPeer final : public Backend {
  public:
   static constexpr size_t kSize = 40;
 
-  Correspondent(std::string letters, std::future<void> posted,
-                std::promise<bool>& taken)
+  ScriptedPeer(std::string messages, std::future<void> posted,
+               std::promise<bool>& taken)
       : Backend(0, 2),
-        letters_(std::move(letters)),
+        messages_(std::move(messages)),
         posted_(std::move(posted)),
         taken_(taken) {}
 
@@ -536,65 +536,67 @@ class Correspondent final : public Backend {
   }
   absl::Status Listen(LetterHandler handler) override {
     posted_.wait();
-    const Bytes all(reinterpret_cast<const std::byte*>(letters_.data()),
-                    letters_.size());
+    const Bytes all(reinterpret_cast<const std::byte*>(messages_.data()),
+                    messages_.size());
     absl::Status status;
     for (size_t at = 0; status.ok() && at < all.size(); at += kSize) {
       status = handler(1, all.subspan(at, kSize));
     }
     taken_.set_value(status.ok());
-    return absl::UnavailableError("no more letters");
+    return absl::UnavailableError("no more messages");
   }
   void Abort() override {}
 
  private:
-  const std::string letters_;
+  const std::string messages_;
   const std::future<void> posted_;
   std::promise<bool>& taken_;
 };
 
 // Whatever a peer says, every message ends, and only a receive is written to.
-TEST(Fuzz, Letters) {
+TEST(Fuzz, ControlMessages) {
   constexpr size_t kLong = 5000;
-  const auto letter = [](int kind, bool rides, uint64_t count, uint64_t id) {
+  const auto control = [](int kind, bool is_inline, uint64_t count,
+                          uint64_t id) {
     WireWriter out;
     out.U8(kind)
         .U8(static_cast<uint8_t>(DType::kUint8))
-        .U8(rides ? 1 : 0)
+        .U8(is_inline ? 1 : 0)
         .U8(0);
     return out.U32(0).U64(count).U64(id).U64(id).Raw("payload!").Take();
   };
   // Offers for receives 0 and 1, the chunk of the first, and send 2's
   // acceptance.
-  const std::string offers = letter(0, false, kLong, 7) + letter(0, true, 8, 8);
-  Fuzz(
-      2000,
-      {offers + letter(2, false, 0, 0) + letter(1, false, 0, 2),
-       letter(1, false, 0, 2) + letter(1, false, 0, 2), letter(2, false, 0, 2)},
-      [&](const std::string& input, Random&) {
-        std::promise<void> posted;
-        std::promise<bool> taken;
-        std::future<bool> verdict = taken.get_future();
-        const auto group =
-            ProcessGroup::Create("fuzzed", {{}, {}},
-                                 std::make_unique<Correspondent>(
-                                     input, posted.get_future(), taken),
-                                 absl::Hours(1))
-                .value();
-        std::vector<uint8_t> memory(3 * kLong, 9);
-        const auto part = [&](size_t start, size_t size) {
-          return Message{Tensor::Borrow(absl::MakeSpan(&memory[start], size)),
-                         1};
-        };
-        const Work work =
-            group->SendRecv({part(2 * kLong, kLong)},
-                            {part(0, kLong), part(kLong, 8)}, {.async = true});
-        posted.set_value();
-        work.Wait().IgnoreError();
-        EXPECT_EQ(std::count(&memory[kLong + 8], &memory.back() + 1, 9),
-                  2 * kLong - 8);
-        return verdict.get();
-      });
+  const std::string offers =
+      control(0, false, kLong, 7) + control(0, true, 8, 8);
+  Fuzz(2000,
+       {offers + control(2, false, 0, 0) + control(1, false, 0, 2),
+        control(1, false, 0, 2) + control(1, false, 0, 2),
+        control(2, false, 0, 2)},
+       [&](const std::string& input, Random&) {
+         std::promise<void> posted;
+         std::promise<bool> taken;
+         std::future<bool> verdict = taken.get_future();
+         const auto group =
+             ProcessGroup::Create("fuzzed", {{}, {}},
+                                  std::make_unique<ScriptedPeer>(
+                                      input, posted.get_future(), taken),
+                                  absl::Hours(1))
+                 .value();
+         std::vector<uint8_t> memory(3 * kLong, 9);
+         const auto part = [&](size_t start, size_t size) {
+           return Message{Tensor::Borrow(absl::MakeSpan(&memory[start], size)),
+                          1};
+         };
+         const Work work =
+             group->SendRecv({part(2 * kLong, kLong)},
+                             {part(0, kLong), part(kLong, 8)}, {.async = true});
+         posted.set_value();
+         work.Wait().IgnoreError();
+         EXPECT_EQ(std::count(&memory[kLong + 8], &memory.back() + 1, 9),
+                   2 * kLong - 8);
+         return verdict.get();
+       });
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<Traffic>> TakeCensus(Crowd crowd,
 std::vector<Call> EachCollective(std::initializer_list<int> sizes);
 
 // For one rank of a group on any backend, whose ranks lie in `parts` as those
-// of a Crowd do. Makes calls that ride, that are forwarded and that go
+// of a Crowd do. Makes calls that go inline, that are forwarded and that go
 // directly, and checks their results.
 absl::Status CheckEachCollective(ProcessGroup& group, int parts);
 

@@ -51,7 +51,7 @@ TEST(Traffic, SmallCallsAreLogarithmic) {
     SCOPED_TRACE(Label(calls[i]));
     EXPECT_LE(census[i].rounds, 3 * Log8(kRanks));
     EXPECT_LE(census[i].messages, 3 * 7 * Log8(kRanks));
-    // Either payloads ride, or the data goes once a round and once more.
+    // Either payloads go inline, or the data goes once a round and once more.
     const int64_t data =
         std::max<int64_t>(64 << 10, (Log8(kRanks) + 1) * calls[i].bytes);
     EXPECT_LE(census[i].bytes, data + 2 * Descriptors(kRanks));
@@ -61,7 +61,7 @@ TEST(Traffic, SmallCallsAreLogarithmic) {
 TEST(Traffic, SmallCallsAreLogarithmicAcrossHosts) {
   std::vector<Call> calls = EachCollective({1 << 10, 4 << 10});
   calls.push_back({kBarrier, 0});
-  // Across hosts, these send each piece end to end unless it rides.
+  // Across hosts, these send each piece end to end unless it goes inline.
   std::erase_if(calls, [](const Call& call) {
     return call.collective == kAllToAll || call.collective == kScatter;
   });
@@ -188,7 +188,7 @@ void ExpectEveryRankToSay(std::string_view text,
   }
 }
 
-// The others send the most that rides, to a rank that expects nothing.
+// The others send the most that goes inline, to a rank that expects nothing.
 TEST(Traffic, EveryRankSeesADisagreement) {
   ExpectEveryRankToSay("called barrier", [](ProcessGroup& group) {
     if (group.rank() == 41) return group.Barrier();
