@@ -6,7 +6,8 @@
 namespace weft {
 
 std::shared_ptr<ccl::Vendor> LinkedRcclVendor() {
-  return std::make_shared<ccl::RuntimeVendor>(hip::Devices(), nccl::LoadRccl);
+  return std::make_shared<ccl::RuntimeVendor>(hip::Devices(),
+                                              [] { return nccl::LoadRccl(); });
 }
 
 }  // namespace weft
