@@ -8,7 +8,7 @@
 // The order matters: foreach_target.h compiles all targets but the baseline,
 // and the last line compiles that.
 // clang-format off
-#include "weft/tensor/reduce_targets.h"
+#include "weft/tensor/reduce/reduce_targets.h"
 #define HWY_TARGET_INCLUDE "weft/moe/host_kernels-inl.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"

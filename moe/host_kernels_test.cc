@@ -3,7 +3,7 @@
 #include <vector>
 
 // clang-format off
-#include "weft/tensor/reduce_targets.h"
+#include "weft/tensor/reduce/reduce_targets.h"
 #include "hwy/targets.h"
 // clang-format on
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "gtest/gtest.h"
-#include "weft/tensor/reference_float8.h"
+#include "weft/tensor/reduce/reference_float8.h"
 
 namespace weft {
 namespace {

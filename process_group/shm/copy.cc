@@ -1,8 +1,8 @@
 #include "weft/process_group/shm/copy.h"
 
-// The order matters, as in tensor/reduce.cc.
+// The order matters, as in tensor/reduce/reduce.cc.
 // clang-format off
-#include "weft/tensor/reduce_targets.h"
+#include "weft/tensor/reduce/reduce_targets.h"
 #define HWY_TARGET_INCLUDE "weft/process_group/shm/copy_kernels-inl.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/testing.h"
 #include "weft/tensor/float16.h"
-#include "weft/tensor/reference.h"
+#include "weft/tensor/reduce/reference.h"
 
 namespace weft::testing {
 namespace {

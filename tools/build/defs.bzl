@@ -73,8 +73,8 @@ def weft_cc_test(name, srcs = None, deps = [], copts = [], size = "medium", **kw
         **_tagged(kwargs)
     )
 
-def weft_cc_benchmark(name, deps = [], **kwargs):
-    """A Google Benchmark program, from <name>.cc.
+def weft_cc_benchmark(name, srcs = None, deps = [], **kwargs):
+    """A Google Benchmark program, from <name>.cc unless srcs says otherwise.
 
     `bazel run` measures. `bazel test` runs each case once, and fails if a case
     reports an error.
@@ -82,7 +82,7 @@ def weft_cc_benchmark(name, deps = [], **kwargs):
     weft_cc_binary(
         name = name,
         testonly = True,
-        srcs = [name + ".cc"],
+        srcs = srcs or [name + ".cc"],
         deps = deps + ["@google_benchmark//:benchmark_main"],
         **kwargs
     )

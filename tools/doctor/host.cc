@@ -21,7 +21,7 @@
 #include "weft/job/vendors.h"
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/ccl/vendor.h"
-#include "weft/tensor/simd_level.h"
+#include "weft/tensor/reduce/simd_level.h"
 
 namespace weft::doctor {
 namespace {

@@ -1,4 +1,4 @@
-#include "weft/tensor/reference.h"
+#include "weft/tensor/reduce/reference.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <limits>
 #include <random>
 
-#include "weft/tensor/reference_float8.h"
+#include "weft/tensor/reduce/reference_float8.h"
 
 namespace weft::testing {
 namespace {

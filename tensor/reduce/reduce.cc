@@ -6,17 +6,17 @@
 #include <algorithm>
 #include <iterator>
 
-#include "weft/tensor/reduce_float8.h"
+#include "weft/tensor/reduce/reduce_float8.h"
 
 // The order matters: foreach_target.h compiles all targets but the baseline,
 // and the last line compiles that. The path is the prefixed one, which resolves
 // to this file's neighbour in any workspace.
 // clang-format off
-#include "weft/tensor/reduce_targets.h"
-#define HWY_TARGET_INCLUDE "weft/tensor/reduce_kernels-inl.h"
+#include "weft/tensor/reduce/reduce_targets.h"
+#define HWY_TARGET_INCLUDE "weft/tensor/reduce/reduce_kernels-inl.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "weft/tensor/reduce_kernels-inl.h"
+#include "weft/tensor/reduce/reduce_kernels-inl.h"
 // clang-format on
 
 namespace weft {

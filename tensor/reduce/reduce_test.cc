@@ -11,10 +11,10 @@
 
 #include "gtest/gtest.h"
 #include "weft/tensor/float16.h"
-#include "weft/tensor/reference.h"
+#include "weft/tensor/reduce/reference.h"
 
 // clang-format off
-#include "weft/tensor/reduce_targets.h"
+#include "weft/tensor/reduce/reduce_targets.h"
 #include "hwy/targets.h"
 // clang-format on
 

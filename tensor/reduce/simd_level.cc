@@ -1,8 +1,8 @@
-#include "weft/tensor/simd_level.h"
+#include "weft/tensor/reduce/simd_level.h"
 
 #include <cstdint>
 
-#include "weft/tensor/reduce_targets.h"
+#include "weft/tensor/reduce/reduce_targets.h"
 // Only after the targets.
 #include "hwy/targets.h"
 

@@ -1,4 +1,4 @@
-#include "weft/tensor/reference_float8.h"
+#include "weft/tensor/reduce/reference_float8.h"
 
 #include <algorithm>
 #include <cmath>

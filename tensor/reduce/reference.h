@@ -7,8 +7,8 @@
 //   }
 //   EXPECT_EQ(output, ReferenceReduce(reduction, inputs));
 
-#ifndef WEFT_TENSOR_REFERENCE_H_
-#define WEFT_TENSOR_REFERENCE_H_
+#ifndef WEFT_TENSOR_REDUCE_REFERENCE_H_
+#define WEFT_TENSOR_REDUCE_REFERENCE_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -34,4 +34,4 @@ std::vector<std::byte> RandomElements(DType dtype, size_t count, uint64_t seed);
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TENSOR_REFERENCE_H_
+#endif  // WEFT_TENSOR_REDUCE_REFERENCE_H_

@@ -1,7 +1,7 @@
 // One path for every float8 type and operator: a table widens a block of each
 // input, the float32 kernels combine the blocks, and a table rounds the result.
 
-#include "weft/tensor/reduce_float8.h"
+#include "weft/tensor/reduce/reduce_float8.h"
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
 // The part of Reduce() for the 8-bit floats.
 
-#ifndef WEFT_TENSOR_REDUCE_FLOAT8_H_
-#define WEFT_TENSOR_REDUCE_FLOAT8_H_
+#ifndef WEFT_TENSOR_REDUCE_REDUCE_FLOAT8_H_
+#define WEFT_TENSOR_REDUCE_REDUCE_FLOAT8_H_
 
 #include <cstddef>
 
@@ -18,4 +18,4 @@ void ReduceFloat8(const Reduction& reduction,
 
 }  // namespace weft
 
-#endif  // WEFT_TENSOR_REDUCE_FLOAT8_H_
+#endif  // WEFT_TENSOR_REDUCE_REDUCE_FLOAT8_H_

@@ -1,8 +1,8 @@
 // For tests: the 8-bit floats, as lists of their values that are searched for
 // the nearest. It shares no code with the library, and is thread-safe.
 
-#ifndef WEFT_TENSOR_REFERENCE_FLOAT8_H_
-#define WEFT_TENSOR_REFERENCE_FLOAT8_H_
+#ifndef WEFT_TENSOR_REDUCE_REFERENCE_FLOAT8_H_
+#define WEFT_TENSOR_REDUCE_REFERENCE_FLOAT8_H_
 
 #include <cstdint>
 
@@ -16,4 +16,4 @@ uint8_t ReferenceToFloat8(DType dtype, double value);
 
 }  // namespace weft::testing
 
-#endif  // WEFT_TENSOR_REFERENCE_FLOAT8_H_
+#endif  // WEFT_TENSOR_REDUCE_REFERENCE_FLOAT8_H_

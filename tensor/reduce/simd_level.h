@@ -1,7 +1,7 @@
 // Which of its compiled forms a kernel runs on this processor.
 
-#ifndef WEFT_TENSOR_SIMD_LEVEL_H_
-#define WEFT_TENSOR_SIMD_LEVEL_H_
+#ifndef WEFT_TENSOR_REDUCE_SIMD_LEVEL_H_
+#define WEFT_TENSOR_REDUCE_SIMD_LEVEL_H_
 
 #include <string_view>
 
@@ -13,4 +13,4 @@ std::string_view SimdLevel();
 
 }  // namespace weft
 
-#endif  // WEFT_TENSOR_SIMD_LEVEL_H_
+#endif  // WEFT_TENSOR_REDUCE_SIMD_LEVEL_H_

@@ -2,7 +2,7 @@
 // bytes_per_second counts each input and the output once.
 
 // clang-format off
-#include "weft/tensor/reduce_targets.h"
+#include "weft/tensor/reduce/reduce_targets.h"
 #include "hwy/targets.h"
 // clang-format on
 
@@ -12,7 +12,7 @@
 
 #include "benchmark/benchmark.h"
 #include "weft/tensor/reduce.h"
-#include "weft/tensor/reference.h"
+#include "weft/tensor/reduce/reference.h"
 #include "weft/tensor/tensor.h"
 
 namespace weft {
