@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/kernels.h"
-#include "weft/moe/unaligned.h"
+#include "weft/moe/kernels/unaligned.h"
 #include "weft/moe/workspace.h"
 #include "weft/tensor/copy.h"
 

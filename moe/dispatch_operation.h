@@ -15,7 +15,7 @@
 
 #include "absl/status/statusor.h"
 #include "weft/moe/plan.h"
-#include "weft/moe/rounds.h"
+#include "weft/moe/plan/rounds.h"
 #include "weft/moe/workspace.h"
 #include "weft/process_group/process_group.h"
 

@@ -10,10 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/arguments.h"
-#include "weft/moe/call_signature.h"
 #include "weft/moe/dispatch_operation.h"
+#include "weft/moe/plan/call_signature.h"
+#include "weft/moe/plan/planner.h"
 #include "weft/moe/plan_data.h"
-#include "weft/moe/planner.h"
 #include "weft/moe/workspace.h"
 
 namespace weft::moe {

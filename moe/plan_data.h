@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "weft/moe/plan.h"
-#include "weft/moe/routes.h"
+#include "weft/moe/plan/routes.h"
 
 namespace weft::moe {
 

@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/arguments.h"
-#include "weft/moe/capacity.h"
-#include "weft/moe/unaligned.h"
+#include "weft/moe/kernels/unaligned.h"
+#include "weft/moe/plan/capacity.h"
 #include "weft/moe/workspace.h"
 
 namespace weft::moe {

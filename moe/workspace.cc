@@ -4,8 +4,8 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/timeout.h"
-#include "weft/moe/builtin_kernels.h"
-#include "weft/moe/host_kernels.h"
+#include "weft/moe/kernels/builtin_kernels.h"
+#include "weft/moe/kernels/host_kernels.h"
 #include "weft/tensor/copy.h"
 
 namespace weft::moe {

@@ -2,8 +2,8 @@
 // so among a test's this also wins over the definition of a build with CUDA.
 
 #include "absl/base/no_destructor.h"
-#include "weft/moe/builtin_kernels.h"
 #include "weft/moe/conformance/fake_kernels.h"
+#include "weft/moe/kernels/builtin_kernels.h"
 
 namespace weft::moe {
 

@@ -1,5 +1,5 @@
-#include "weft/moe/builtin_kernels.h"
 #include "weft/moe/cuda/kernels.h"
+#include "weft/moe/kernels/builtin_kernels.h"
 
 namespace weft::moe {
 

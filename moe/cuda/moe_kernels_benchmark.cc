@@ -16,7 +16,7 @@
 #include "benchmark/benchmark.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/cuda/kernels.h"
-#include "weft/moe/routes.h"
+#include "weft/moe/plan/routes.h"
 #include "weft/tensor/copy.h"
 #include "weft/tensor/cuda/status.h"
 #include "weft/tensor/cuda/testing.h"

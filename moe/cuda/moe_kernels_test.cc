@@ -1,9 +1,9 @@
 // The kernels on a GPU.
 
 #include "weft/base/testing.h"
-#include "weft/moe/builtin_kernels.h"
 #include "weft/moe/conformance/kernel_suite.h"
 #include "weft/moe/cuda/kernels.h"
+#include "weft/moe/kernels/builtin_kernels.h"
 #include "weft/tensor/cuda/testing.h"
 
 namespace weft::testing {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "weft/base/status_macros.h"
-#include "weft/moe/host_kernels.h"
+#include "weft/moe/kernels/host_kernels.h"
 #include "weft/tensor/float16.h"
 
 namespace weft::comparison {

@@ -1,8 +1,8 @@
 // The MoE kernels for the host, on the best instruction set that it has. They
 // run before they return, and take pointers of any alignment.
 
-#ifndef WEFT_MOE_HOST_KERNELS_H_
-#define WEFT_MOE_HOST_KERNELS_H_
+#ifndef WEFT_MOE_KERNELS_HOST_KERNELS_H_
+#define WEFT_MOE_KERNELS_HOST_KERNELS_H_
 
 #include "weft/moe/kernels.h"
 
@@ -12,4 +12,4 @@ const Kernels& HostKernels();
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_HOST_KERNELS_H_
+#endif  // WEFT_MOE_KERNELS_HOST_KERNELS_H_

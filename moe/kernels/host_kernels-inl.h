@@ -11,7 +11,7 @@
 #include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "weft/moe/kernels.h"
-#include "weft/moe/unaligned.h"
+#include "weft/moe/kernels/unaligned.h"
 #include "weft/tensor/float16.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -11,8 +11,8 @@
 // From those alone, both ends of a hop work out its rows in the same order: by
 // the token's own rank, and then by its place there.
 
-#ifndef WEFT_MOE_ROUTES_H_
-#define WEFT_MOE_ROUTES_H_
+#ifndef WEFT_MOE_PLAN_ROUTES_H_
+#define WEFT_MOE_PLAN_ROUTES_H_
 
 #include <cstdint>
 #include <vector>
@@ -66,4 +66,4 @@ absl::StatusOr<Routes> FindRoutes(const ExpertLayout& layout,
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_ROUTES_H_
+#endif  // WEFT_MOE_PLAN_ROUTES_H_

@@ -1,4 +1,4 @@
-#include "weft/moe/host_kernels.h"
+#include "weft/moe/kernels/host_kernels.h"
 
 #include <algorithm>
 #include <numeric>
@@ -9,10 +9,10 @@
 // and the last line compiles that.
 // clang-format off
 #include "weft/tensor/reduce/reduce_targets.h"
-#define HWY_TARGET_INCLUDE "weft/moe/host_kernels-inl.h"
+#define HWY_TARGET_INCLUDE "weft/moe/kernels/host_kernels-inl.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "weft/moe/host_kernels-inl.h"
+#include "weft/moe/kernels/host_kernels-inl.h"
 // clang-format on
 
 namespace weft::moe {

@@ -1,4 +1,4 @@
-#include "weft/moe/host_kernels.h"
+#include "weft/moe/kernels/host_kernels.h"
 
 #include <vector>
 

@@ -2,8 +2,8 @@
 // The group's own check sees only dtypes and sizes, which two different plans
 // or shapes can share.
 
-#ifndef WEFT_MOE_CALL_SIGNATURE_H_
-#define WEFT_MOE_CALL_SIGNATURE_H_
+#ifndef WEFT_MOE_PLAN_CALL_SIGNATURE_H_
+#define WEFT_MOE_PLAN_CALL_SIGNATURE_H_
 
 #include <cstdint>
 #include <string_view>
@@ -56,4 +56,4 @@ absl::StatusOr<std::vector<CallSignature>> Agree(
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_CALL_SIGNATURE_H_
+#endif  // WEFT_MOE_PLAN_CALL_SIGNATURE_H_

@@ -1,4 +1,4 @@
-#include "weft/moe/capacity.h"
+#include "weft/moe/plan/capacity.h"
 
 #include <algorithm>
 #include <cstddef>

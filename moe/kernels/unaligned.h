@@ -1,7 +1,7 @@
 // Access to the elements of host tensors, which need not be aligned.
 
-#ifndef WEFT_MOE_UNALIGNED_H_
-#define WEFT_MOE_UNALIGNED_H_
+#ifndef WEFT_MOE_KERNELS_UNALIGNED_H_
+#define WEFT_MOE_KERNELS_UNALIGNED_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -30,4 +30,4 @@ inline int64_t ReadInteger(const void* data, bool wide, int64_t index) {
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_UNALIGNED_H_
+#endif  // WEFT_MOE_KERNELS_UNALIGNED_H_

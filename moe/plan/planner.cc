@@ -1,4 +1,4 @@
-#include "weft/moe/planner.h"
+#include "weft/moe/plan/planner.h"
 
 #include <atomic>
 #include <map>
@@ -11,11 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
 #include "weft/moe/arguments.h"
-#include "weft/moe/call_signature.h"
-#include "weft/moe/capacity.h"
 #include "weft/moe/kernels.h"
+#include "weft/moe/plan/call_signature.h"
+#include "weft/moe/plan/capacity.h"
+#include "weft/moe/plan/routes.h"
 #include "weft/moe/plan_data.h"
-#include "weft/moe/routes.h"
 
 namespace weft::moe {
 namespace {

@@ -4,14 +4,14 @@
 // main memory. A round's rows are few enough to stay in cache from the kernel
 // that writes them to the one that reads them.
 
-#ifndef WEFT_MOE_ROUNDS_H_
-#define WEFT_MOE_ROUNDS_H_
+#ifndef WEFT_MOE_PLAN_ROUNDS_H_
+#define WEFT_MOE_PLAN_ROUNDS_H_
 
 #include <cstdint>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "weft/moe/routes.h"
+#include "weft/moe/plan/routes.h"
 #include "weft/process_group/process_group.h"
 
 namespace weft::moe {
@@ -38,4 +38,4 @@ absl::StatusOr<std::vector<Round>> CutIntoRounds(ProcessGroup& group,
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_ROUNDS_H_
+#endif  // WEFT_MOE_PLAN_ROUNDS_H_

@@ -1,4 +1,4 @@
-#include "weft/moe/routes.h"
+#include "weft/moe/plan/routes.h"
 
 #include <algorithm>
 #include <array>

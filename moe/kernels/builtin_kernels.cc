@@ -1,6 +1,6 @@
-#include "weft/moe/builtin_kernels.h"
+#include "weft/moe/kernels/builtin_kernels.h"
 
-#include "weft/moe/host_kernels.h"
+#include "weft/moe/kernels/host_kernels.h"
 
 namespace weft::moe {
 

@@ -1,8 +1,8 @@
 // Which tokens an expert's capacity drops, on checked values in host memory.
 // routing.h and plan.h have the contracts.
 
-#ifndef WEFT_MOE_CAPACITY_H_
-#define WEFT_MOE_CAPACITY_H_
+#ifndef WEFT_MOE_PLAN_CAPACITY_H_
+#define WEFT_MOE_PLAN_CAPACITY_H_
 
 #include <cstdint>
 #include <vector>
@@ -25,4 +25,4 @@ void Prune(std::vector<int32_t>& ids, std::vector<int64_t> room);
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_CAPACITY_H_
+#endif  // WEFT_MOE_PLAN_CAPACITY_H_

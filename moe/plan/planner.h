@@ -1,7 +1,7 @@
 // Makes a Plan, in a few small collectives on host memory.
 
-#ifndef WEFT_MOE_PLANNER_H_
-#define WEFT_MOE_PLANNER_H_
+#ifndef WEFT_MOE_PLAN_PLANNER_H_
+#define WEFT_MOE_PLAN_PLANNER_H_
 
 #include <cstdint>
 
@@ -22,4 +22,4 @@ absl::StatusOr<Plan> NegotiatePlan(ProcessGroup& group, const Tensor& ids,
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_PLANNER_H_
+#endif  // WEFT_MOE_PLAN_PLANNER_H_

@@ -1,4 +1,4 @@
-#include "weft/moe/call_signature.h"
+#include "weft/moe/plan/call_signature.h"
 
 #include <string>
 

@@ -1,7 +1,7 @@
 // Chooses among the kernels that this build has.
 
-#ifndef WEFT_MOE_BUILTIN_KERNELS_H_
-#define WEFT_MOE_BUILTIN_KERNELS_H_
+#ifndef WEFT_MOE_KERNELS_BUILTIN_KERNELS_H_
+#define WEFT_MOE_KERNELS_BUILTIN_KERNELS_H_
 
 #include "weft/moe/kernels.h"
 #include "weft/tensor/device.h"
@@ -16,4 +16,4 @@ const Kernels* BuiltinKernels(const Device& device);
 
 }  // namespace weft::moe
 
-#endif  // WEFT_MOE_BUILTIN_KERNELS_H_
+#endif  // WEFT_MOE_KERNELS_BUILTIN_KERNELS_H_

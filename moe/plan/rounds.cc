@@ -1,4 +1,4 @@
-#include "weft/moe/rounds.h"
+#include "weft/moe/plan/rounds.h"
 
 #include <algorithm>
 #include <numeric>

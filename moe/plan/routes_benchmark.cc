@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "benchmark/benchmark.h"
-#include "weft/moe/routes.h"
+#include "weft/moe/plan/routes.h"
 
 namespace weft::moe {
 namespace {
