@@ -10,11 +10,11 @@ namespace weft::ccl {
 absl::StatusOr<DetachedCall> DetachedCall::Start(
     absl::AnyInvocable<void()> body) {
   DetachedCall call;
-  auto run = [state = call.state_, body = std::move(body)]() mutable {
+  std::promise<void> ended;
+  call.ended_ = ended.get_future();
+  auto run = [ended = std::move(ended), body = std::move(body)]() mutable {
     body();
-    const MutexLock lock(state->mutex);
-    state->ended = true;
-    state->changed.NotifyAll();
+    ended.set_value();
   };
   WEFT_ASSIGN_OR_RETURN(call.thread_,
                         StartThread("weft-detached", std::move(run)));
@@ -26,10 +26,7 @@ DetachedCall::~DetachedCall() {
 }
 
 bool DetachedCall::Await(Deadline deadline) const {
-  const MutexLock lock(state_->mutex);
-  while (!state_->ended && state_->changed.WaitUntil(state_->mutex, deadline)) {
-  }
-  return state_->ended;
+  return ended_.wait_until(deadline) == std::future_status::ready;
 }
 
 }  // namespace weft::ccl

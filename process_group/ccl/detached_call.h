@@ -4,13 +4,12 @@
 #ifndef WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_
 #define WEFT_PROCESS_GROUP_CCL_DETACHED_CALL_H_
 
-#include <memory>
+#include <future>
 #include <thread>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "weft/base/deadline.h"
-#include "weft/base/mutex.h"
 
 namespace weft::ccl {
 
@@ -28,15 +27,9 @@ class DetachedCall {
   bool Await(Deadline deadline) const;
 
  private:
-  struct State {
-    Mutex mutex;
-    CondVar changed;
-    bool ended ABSL_GUARDED_BY(mutex) = false;
-  };
-
   DetachedCall() = default;
 
-  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::future<void> ended_;
   std::jthread thread_;
 };
 
