@@ -58,7 +58,7 @@ void* ContextOf(int gpu) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed.
   return reinterpret_cast<void*>(intptr_t{gpu} + 1);
 }
-int CardOf(void* context) {
+int GpuOf(void* context) {
   return static_cast<int>(reinterpret_cast<intptr_t>(context)) - 1;
 }
 
@@ -150,11 +150,11 @@ Result cuCtxGetCurrent(void** context) {
   return Started();
 }
 Result cuCtxSetCurrent(void* context) {
-  return IfStarted([&] { return fake::Select(CardOf(context)); });
+  return IfStarted([&] { return fake::Select(GpuOf(context)); });
 }
 Result cuCtxEnablePeerAccess(void* peer, unsigned flags) {
-  return flags != 0 || CardOf(peer) == fake::Current() ? kInvalidValue
-                                                       : Started();
+  return flags != 0 || GpuOf(peer) == fake::Current() ? kInvalidValue
+                                                      : Started();
 }
 Result cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
   fake::ExchangeCaptureMode(mode);
@@ -205,7 +205,7 @@ Result cuStreamSynchronize(void* stream) {
   return IfStarted([&] { return fake::Synchronize(Plain(stream)); });
 }
 Result cuStreamGetCtx(void* stream, void** context) {
-  *context = ContextOf(fake::CardOf(Plain(stream)));
+  *context = ContextOf(fake::GpuOf(Plain(stream)));
   return *context == nullptr ? kInvalidHandle : Started();
 }
 Result cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
@@ -226,7 +226,7 @@ Result cuGraphDestroy(void* graph) { return graph ? kSuccess : kInvalidValue; }
 // It answers for another GPU's stream too.
 Result cuStreamIsCapturing(void* stream, CaptureStatus* status) {
   const int before = fake::Current();
-  if (before >= 0) fake::Select(fake::CardOf(Plain(stream)));
+  if (before >= 0) fake::Select(fake::GpuOf(Plain(stream)));
   const Result result =
       IfStarted([&] { return fake::GetCapture(Plain(stream), status); });
   fake::Select(before);
@@ -266,7 +266,7 @@ Result cuModuleGetFunction(void** function, void* module, const char* name) {
 Result cuLaunchKernel(void* function, unsigned blocks, unsigned, unsigned,
                       unsigned threads, unsigned, unsigned, unsigned,
                       void* stream, void** parameters, void** /*extra*/) {
-  if (CardOf(function) != fake::Current()) return kInvalidHandle;
+  if (GpuOf(function) != fake::Current()) return kInvalidHandle;
   if (blocks == 0 || threads == 0 || threads > 1024) return kInvalidValue;
   const auto arguments = *static_cast<PoisonArguments*>(*parameters);
   return IfStarted([&] {

@@ -322,7 +322,7 @@ Result DestroyStream(void* stream) {
   return kSuccess;
 }
 
-int CardOf(void* stream) {
+int GpuOf(void* stream) {
   const QueuePtr queue = Find(stream);
   return queue == nullptr ? -1 : queue->gpu;
 }

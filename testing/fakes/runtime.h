@@ -56,7 +56,7 @@ absl::StatusOr<std::byte*> Resolve(const void* address, size_t bytes);
 
 Result CreateStream(void** stream);
 Result DestroyStream(void* stream);  // What it has queued still runs.
-int CardOf(void* stream);            // -1 if there is no such stream.
+int GpuOf(void* stream);             // -1 if there is no such stream.
 
 // kNotReady after the timeout.
 Result Synchronize(void* stream,
