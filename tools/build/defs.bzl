@@ -11,6 +11,9 @@ CUDA_ONLY = select({
     "//conditions:default": [Label("//third_party:needs_with_cuda_flag")],
 })
 
+# For code that is mostly assertion macros, which are slow to optimise.
+TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+
 def _tagged(kwargs):
     tags = kwargs.get("tags", [])
     if kwargs.get("target_compatible_with") != CUDA_ONLY or "cuda" in tags:
@@ -28,9 +31,26 @@ def _copts(extra):
         "//conditions:default": [],
     }) + extra
 
+def _compiled(copts, kwargs, deps_attribute = "deps"):
+    """Returns a C++ target's attributes, with the precompiled header that fits its copts, if one does."""
+    header = "library_header" if not copts else "test_header" if copts == TEST_COPTS else None
+    if header:
+        copts = copts + _if_precompiled(["-include", header + ".h", "-fpch-deps", "-Winvalid-pch", "-Wno-error=invalid-pch"])
+        kwargs = kwargs | {deps_attribute: kwargs.get(deps_attribute, []) + _if_precompiled([Label(":" + header)])}
+    return _tagged(kwargs | {"copts": _copts(copts)})
+
+def _if_precompiled(values):
+    return select({Label(":precompiled"): values, "//conditions:default": []})
+
 def weft_cc_library(name, copts = [], linkopts = [], **kwargs):
     """A library whose headers are included as "weft/<package>/<file>"."""
-    cc_library(name = name, copts = _copts(copts), include_prefix = _include_prefix(), linkopts = ["-pthread"] + linkopts, linkstatic = True, **_tagged(kwargs))
+    cc_library(
+        name = name,
+        include_prefix = _include_prefix(),
+        linkopts = ["-pthread"] + linkopts,
+        linkstatic = True,
+        **_compiled(copts, kwargs, "implementation_deps")
+    )
 
 def cuda_library(name, copts = [], nvcc_opts = [], **kwargs):
     """Like weft_cc_library, but of .cu sources, and always CUDA_ONLY."""
@@ -48,29 +68,24 @@ def cuda_library(name, copts = [], nvcc_opts = [], **kwargs):
 
 def weft_cc_binary(name, copts = [], **kwargs):
     """A program."""
-    cc_binary(name = name, copts = _copts(copts), **_tagged(kwargs))
+    cc_binary(name = name, **_compiled(copts, kwargs))
 
 def weft_sh_test(name, **kwargs):
     """Like sh_test: `srcs` is one executable script, and `args` and `env` expand $(rootpath) of `data`."""
     _weft_sh_test(name = name, **_tagged(kwargs))
 
-# Tests are mostly assertion macros, which are slow to optimise.
-_TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
-
 def weft_cc_test_cases(name, **kwargs):
     """GoogleTest cases, which run in each test that depends on them."""
-    weft_cc_library(name = name, testonly = True, copts = _TEST_COPTS, alwayslink = True, **kwargs)
+    weft_cc_library(name = name, testonly = True, copts = TEST_COPTS, alwayslink = True, **kwargs)
 
 def weft_cc_test(name, srcs = None, deps = [], copts = [], size = "medium", **kwargs):
     """A GoogleTest program, from <name>.cc unless srcs says otherwise."""
     cc_test(
         name = name,
         srcs = [name + ".cc"] if srcs == None else srcs,
-        copts = _copts(_TEST_COPTS + copts),
         linkstatic = True,
         size = size,
-        deps = deps + ["@googletest//:gtest_main"],
-        **_tagged(kwargs)
+        **_compiled(TEST_COPTS + copts, kwargs | {"deps": deps + ["@googletest//:gtest_main"]})
     )
 
 def weft_cc_benchmark(name, srcs = None, deps = [], **kwargs):

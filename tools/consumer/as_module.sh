@@ -7,6 +7,8 @@ source "$here/registry.sh"
 
 enter consumer
 use_registry
+# It only takes declarations away: see tools/build/precompiled_header.bzl.
+echo "build --cxxopt=-D_GLIBCXX_CHRONO_IO_H" >>.bazelrc
 
 # A newcomer writes no more than that.
 write_module

@@ -58,6 +58,10 @@ EOF
   echo "common --distdir=$scratch" >>.bazelrc
 }
 
+# Halves the time to compile Weft. as_module.sh does without, as consumers do.
+# The checks that call this share their objects through the disk cache.
+precompile_headers() { echo "build --@weft//tools/build:precompiled_headers" >>.bazelrc; }
+
 # Usage: passes ARGUMENT...
 # `bazel test` must pass, and nothing may warn on the way.
 passes() {

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# A WORKSPACE that takes Weft from the release archive, with every default.
+# A WORKSPACE that takes Weft from the release archive, with the default of each library.
 # shellcheck source=tools/consumer/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 enter consumer
 write_workspace
+precompile_headers
 
 bazel build @weft//store
 not_fetched gloo openmpi mpich

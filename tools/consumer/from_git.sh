@@ -25,6 +25,7 @@ load("@weft//third_party:repositories.bzl", "weft_repositories")
 weft_repositories()
 EOF
 echo "build --@weft//third_party:with_gloo=false" >>.bazelrc
+precompile_headers
 
 fails_with "join the clusters through a relay" test //:all_reduce_test
 passes //:relay_test

@@ -1,8 +1,11 @@
 """Aspects that give Weft's C++ sources to clang's tools."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("//tools/build:precompiled_header.bzl", "header_text")
 
 _TOOLCHAIN = "@bazel_tools//tools/cpp:toolchain_type"
+
+_CLANG = attr.label(default = "@lint_tools//:env/bin/clang-22", allow_single_file = True)
 
 def _files(ctx, *attributes):
     return [file for name in attributes for file in getattr(ctx.rule.files, name, []) if file.is_source]
@@ -15,14 +18,18 @@ def _deps(ctx):
 
 def _compilation(target, ctx):
     """Returns the flags with which clang parses a target, and the headers it may read."""
+    flags, headers = _compilation_against([target] + _deps(ctx), ctx)
+    flags += ["-D" + name for name in getattr(ctx.rule.attr, "local_defines", [])]
+    return flags + [flag for flag in getattr(ctx.rule.attr, "copts", []) if flag.startswith("-D")], headers
+
+def _compilation_against(targets, ctx):
     context = cc_common.merge_compilation_contexts(compilation_contexts = [
         each[CcInfo].compilation_context
-        for each in [target] + _deps(ctx)
+        for each in targets
         if CcInfo in each
     ])
     flags = ["-xc++", "-std=c++20", "-nostdlibinc", "-Wall", "-Wextra", "-Wthread-safety", "-Wno-missing-field-initializers"]
-    flags += ["-D" + name for name in context.defines.to_list() + getattr(ctx.rule.attr, "local_defines", [])]
-    flags += [flag for flag in getattr(ctx.rule.attr, "copts", []) if flag.startswith("-D")]
+    flags += ["-D" + name for name in context.defines.to_list()]
     flags += ["-I" + path for path in context.includes.to_list()]
     flags += ["-iquote" + path for path in context.quote_includes.to_list()]
     flags += ["-isystem" + path for path in context.system_includes.to_list()]
@@ -33,7 +40,37 @@ def _compilation(target, ctx):
             flags.append("-isystem" + path)
         elif "/gcc/" not in path:
             flags.append("-idirafter" + path)
-    return flags, context.headers
+
+    # Nothing here should wait for GCC to precompile a header.
+    return flags, depset([file for file in context.headers.to_list() if file.extension != "gch"])
+
+def _clang_header_impl(ctx):
+    flags, headers = _compilation_against(ctx.attr.deps, ctx)
+    source = ctx.actions.declare_file(ctx.label.name + ".h")
+    ctx.actions.write(source, header_text(ctx.attr.includes))
+    output = ctx.actions.declare_file(ctx.label.name + ".pch")
+    ctx.actions.run(
+        executable = ctx.file._clang,
+        arguments = flags + ["-xc++-header", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", source.path, "-o", output.path],
+        inputs = depset([source], transitive = [headers]),
+        outputs = [output],
+        # It records absolute paths, and each of its users has another sandbox.
+        env = {"PWD": "/proc/self/cwd"},
+        mnemonic = "PrecompileHeader",
+        progress_message = "Precompiling %{label}",
+    )
+    return [DefaultInfo(files = depset([output]), runfiles = ctx.runfiles([source, output], transitive_files = headers))]
+
+clang_header = rule(
+    implementation = _clang_header_impl,
+    doc = "Precompiles headers for clang-tidy. Its runfiles are what a user reads.",
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo]),
+        "includes": attr.string_list(),
+        "_clang": _CLANG,
+    },
+    toolchains = [_TOOLCHAIN],
+)
 
 def _is_cc(ctx):
     return ctx.rule.kind in ["cc_binary", "cc_library", "cc_test"]
@@ -57,14 +94,17 @@ def _lint_impl(target, ctx):
     if not _is_cc(ctx) and ctx.rule.kind != "cuda_library":
         return []
     flags, headers = _compilation(target, ctx)
+    is_test = any([flag.startswith("-isystem") and "googletest" in flag for flag in flags])
+    precompiled = (ctx.attr._test_header if is_test else ctx.attr._library_header)[DefaultInfo]
+    tools = [ctx.file._clang_tidy, ctx.file._clang, ctx.file._config] + precompiled.files.to_list()
     results = [
         _check(
             ctx,
             name = source.short_path,
             mnemonic = "ClangTidy",
             script = ctx.file._clang_tidy_script,
-            arguments = [ctx.file._clang_tidy.path, "--config-file=" + ctx.file._config.path, source.path, "--"] + flags,
-            inputs = depset([source, ctx.file._clang_tidy, ctx.file._config], transitive = [headers]),
+            arguments = [file.path for file in tools + [source]] + flags,
+            inputs = depset(tools + [source], transitive = [headers, precompiled.default_runfiles.files]),
         )
         for source in _sources(ctx)
     ]
@@ -87,9 +127,12 @@ lint = aspect(
     doc = "Runs clang-tidy on each source and the headers it includes, and checks Abseil deps.",
     attrs = {
         "_abseil_deps_script": attr.label(default = ":abseil_deps.sh", allow_single_file = True),
+        "_clang": _CLANG,
         "_clang_tidy": attr.label(default = "@lint_tools//:env/bin/clang-tidy", allow_single_file = True),
         "_clang_tidy_script": attr.label(default = ":clang_tidy.sh", allow_single_file = True),
         "_config": attr.label(default = ":clang_tidy.yaml", allow_single_file = True),
+        "_library_header": attr.label(default = ":library_header"),
+        "_test_header": attr.label(default = ":test_header"),
     },
     toolchains = [_TOOLCHAIN],
 )

@@ -1,11 +1,23 @@
 #!/usr/bin/env bash
-# Usage: clang_tidy.sh PASSED CLANG_TIDY ARGUMENT...
+# Usage: clang_tidy.sh PASSED CLANG_TIDY CLANG CONFIG PRECOMPILED SOURCE FLAG...
 # Creates the file PASSED if clang-tidy finds nothing. Otherwise shows what it
 # found, with headers under their paths in the checkout.
 set -euo pipefail
 
-if ! findings=$("$2" --quiet "${@:3}" 2>&1); then
+passed=$1 clang_tidy=$2 clang=$3 config=$4 precompiled=$5 source=$6
+shift 6
+
+# Consumers compile without precompiled headers, so the lint must notice a missing
+# include. Outside tests, it takes one only if the first include brings the same.
+if [[ $precompiled == */test_header.pch ||
+  $(grep -m 1 '^#include' "$source" | "$clang" "$@" -M - 2>&1) == *absl/status/status.h* ]]; then
+  set -- "$@" -include-pch "$precompiled"
+fi
+
+# Huge pages spare it most of its page faults.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+if ! findings=$("$clang_tidy" --quiet --config-file="$config" "$source" -- "$@" 2>&1); then
   sed -E -e '/ generated\.$/d' -e 's#[^ ]*/(_virtual_includes/[^/]+|execroot)/weft/##' <<<"$findings"
   exit 1
 fi
-touch "$1"
+touch "$passed"
