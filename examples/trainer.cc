@@ -17,8 +17,8 @@
 #include "absl/strings/str_join.h"
 #include "weft/examples/text.h"
 #include "weft/tools/launch/command_line.h"
-#include "weft/tools/launch/devices.h"
 #include "weft/tools/launch/launch.h"
+#include "weft/tools/launch/rank.h"
 
 namespace weft::examples {
 namespace {
@@ -99,7 +99,7 @@ absl::Status RunRank(const Trainer& trainer, const Settings& settings,
   Device& device = choice ? job->device() : Device::Host();
   WEFT_ASSIGN_OR_RETURN(const Text text, ShareText(world, settings.text_path));
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> devices,
-                        launch::GatherDeviceNames(world, device));
+                        launch::GatherTexts(world, device.name()));
   if (world.rank() == 0) Introduce(world, text, devices);
   return trainer.train(
       *job, {text.bytes, settings.steps, settings.kill_rank, device});

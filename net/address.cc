@@ -23,40 +23,36 @@
 #include "weft/net/resolve.h"
 
 namespace weft {
-namespace {
-
-struct Interface {
-  std::string name;
-  std::string address;
-  bool external;  // Not loopback, and its link is up.
-};
-
-// One entry for each address of each interface that is up.
-absl::StatusOr<std::vector<Interface>> ListInterfaces() {
+absl::StatusOr<std::vector<NetworkInterface>> ListInterfaces(
+    bool with_disabled) {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) {
     return absl::ErrnoToStatus(errno, "cannot list the network interfaces");
   }
-  std::vector<Interface> interfaces;
+  std::vector<NetworkInterface> interfaces;
   for (const ifaddrs* item = list; item != nullptr; item = item->ifa_next) {
-    if (item->ifa_addr == nullptr || (item->ifa_flags & IFF_UP) == 0) continue;
+    if (item->ifa_addr == nullptr) continue;
+    if ((item->ifa_flags & IFF_UP) == 0 && !with_disabled) continue;
     const int family = item->ifa_addr->sa_family;
     if (family != AF_INET && family != AF_INET6) continue;
     interfaces.push_back(
         {.name = item->ifa_name,
          .address = net::SocketAddress::From(*item->ifa_addr).ToEndpoint().host,
-         .external =
-             (item->ifa_flags & (IFF_LOOPBACK | IFF_RUNNING)) == IFF_RUNNING});
+         .loopback = (item->ifa_flags & IFF_LOOPBACK) != 0,
+         .running = (item->ifa_flags & IFF_RUNNING) != 0});
   }
   freeifaddrs(list);
   return interfaces;
 }
 
-std::string Describe(const std::vector<Interface>& interfaces) {
-  return absl::StrJoin(
-      interfaces, ", ", [](std::string* out, const Interface& interface) {
-        absl::StrAppend(out, interface.name, " (", interface.address, ")");
-      });
+namespace {
+
+std::string Describe(const std::vector<NetworkInterface>& interfaces) {
+  return absl::StrJoin(interfaces, ", ",
+                       [](std::string* out, const NetworkInterface& interface) {
+                         absl::StrAppend(out, interface.name, " (",
+                                         interface.address, ")");
+                       });
 }
 
 // The first address of the preferred family. Link-local ones come last: their
@@ -78,10 +74,10 @@ absl::StatusOr<std::vector<net::SocketAddress>> ResolveHost(
 }
 
 // The addresses of this host that an interface, address or name stands for.
-std::vector<std::string> Match(std::string_view spec,
-                               const std::vector<Interface>& interfaces) {
+std::vector<std::string> Match(
+    std::string_view spec, const std::vector<NetworkInterface>& interfaces) {
   std::vector<std::string> found;
-  for (const Interface& interface : interfaces) {
+  for (const NetworkInterface& interface : interfaces) {
     if (absl::EqualsIgnoreCase(interface.name, spec)) {
       found.push_back(interface.address);
     }
@@ -142,8 +138,10 @@ absl::StatusOr<std::string> LocalAddressToward(std::string_view host) {
 absl::StatusOr<std::string> ExternalAddress() {
   WEFT_ASSIGN_OR_RETURN(const auto interfaces, ListInterfaces());
   std::vector<std::string> found;
-  for (const Interface& interface : interfaces) {
-    if (interface.external) found.push_back(interface.address);
+  for (const NetworkInterface& interface : interfaces) {
+    if (interface.running && !interface.loopback) {
+      found.push_back(interface.address);
+    }
   }
   if (!found.empty()) return Best(found, /*prefer_ipv6=*/false);
   return absl::NotFoundError(

@@ -7,10 +7,22 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
 namespace weft {
+
+struct NetworkInterface {
+  std::string name;
+  std::string address;
+  bool loopback = false;
+  bool running = false;  // Whether its link is up.
+};
+
+// One entry for each address of each interface.
+absl::StatusOr<std::vector<NetworkInterface>> ListInterfaces(
+    bool with_disabled = false);
 
 // The local address that `spec` stands for: an interface's name, one of this
 // host's addresses, or a hostname that resolves to one. Of a list with commas,

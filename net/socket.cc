@@ -43,9 +43,7 @@ void SetOption(int fd, int level, int name, T value) {
 absl::Status Await(int fd, decltype(pollfd::events) events, Deadline deadline) {
   pollfd item{.fd = fd, .events = events, .revents = 0};
   while (true) {
-    const timespec left = absl::ToTimespec(
-        std::max(absl::FromChrono(deadline - Deadline::clock::now()),
-                 absl::ZeroDuration()));
+    const timespec left = absl::ToTimespec(TimeUntil(deadline));
     const int ready = ppoll(&item, 1, &left, nullptr);
     if (ready > 0) return absl::OkStatus();
     if (ready == 0) return absl::DeadlineExceededError("no answer");

@@ -17,7 +17,7 @@
 #include "weft/tools/bench/sweep.h"
 #include "weft/tools/bench/table.h"
 #include "weft/tools/launch/command_line.h"
-#include "weft/tools/launch/devices.h"
+#include "weft/tools/launch/rank.h"
 #include "weft/weft.h"
 
 namespace weft::bench {
@@ -53,7 +53,7 @@ absl::Status RunRank(const Options& options, Job& job) {
   ProcessGroup& world = job.world();
   Device& device = options.device ? job.device() : Device::Host();
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> devices,
-                        launch::GatherDeviceNames(world, device));
+                        launch::GatherTexts(world, device.name()));
   WEFT_ASSIGN_OR_RETURN(const std::vector<Case> cases,
                         PlanSweep(options, world));
   const std::string path = world.rank() == 0 ? options.json_path : "";

@@ -1,24 +1,18 @@
 #include "weft/tools/doctor/host.h"
 
 #include <dlfcn.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netdb.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
-#include <cerrno>
-#include <cstring>
-#include <memory>
 #include <string_view>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "weft/base/status_macros.h"
 #include "weft/job/linked/linked.h"
 #include "weft/job/vendors.h"
+#include "weft/net/address.h"
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/ccl/vendor.h"
 #include "weft/tensor/reduce/simd_level.h"
@@ -31,20 +25,13 @@ void AddRow(std::string& text, std::string_view name, std::string_view value) {
 }
 
 void AddAddresses(std::string& text) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) {
-    return AddRow(text, "none", std::strerror(errno));
+  const auto interfaces = ListInterfaces(/*with_disabled=*/true);
+  if (!interfaces.ok()) {
+    return AddRow(text, "none", interfaces.status().message());
   }
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    char address[NI_MAXHOST];
-    if (each->ifa_addr == nullptr ||
-        getnameinfo(each->ifa_addr, sizeof(sockaddr_in6), address,
-                    sizeof(address), nullptr, 0, NI_NUMERICHOST) != 0) {
-      continue;  // Neither IPv4 nor IPv6.
-    }
-    const bool up = (each->ifa_flags & IFF_RUNNING) != 0;
-    AddRow(text, each->ifa_name, absl::StrCat(address, up ? "" : " (down)"));
+  for (const NetworkInterface& each : *interfaces) {
+    AddRow(text, each.name,
+           absl::StrCat(each.address, each.running ? "" : " (down)"));
   }
 }
 

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "weft/tools/launch/rank.h"
 
 namespace weft::doctor {
 namespace {
@@ -75,21 +76,6 @@ absl::StatusOr<Link> Measure(ProcessGroup& pair) {
   return link;
 }
 
-// Gives rank 0 each rank's text.
-absl::StatusOr<std::vector<std::string>> Collect(ProcessGroup& world,
-                                                 std::string_view text) {
-  constexpr size_t kRoom = 256;
-  std::vector<uint8_t> own(text.begin(), text.end());
-  own.resize(kRoom);
-  std::vector<uint8_t> all(world.rank() == 0 ? kRoom * world.size() : 0);
-  WEFT_RETURN_IF_ERROR(world.Gather(View(own), View(all), 0).Wait());
-  std::vector<std::string> texts;
-  for (auto room = all.begin(); room != all.end(); room += kRoom) {
-    texts.emplace_back(room, std::find(room, room + kRoom, 0));
-  }
-  return texts;
-}
-
 std::string ClusterName(const Member& member) {
   return absl::StrCat("\"", member.cluster, "\"");
 }
@@ -100,7 +86,8 @@ absl::StatusOr<std::string> DescribeTopology(Job& job) {
   if (&job.device() != &Device::Host()) {
     absl::StrAppend(&transport, "; device ", job.device().name());
   }
-  WEFT_ASSIGN_OR_RETURN(const auto transports, Collect(world, transport));
+  WEFT_ASSIGN_OR_RETURN(const auto transports,
+                        launch::GatherTexts(world, transport));
   if (world.rank() != 0) return "";
 
   // By cluster, then by the ranks that share memory, then by transport.
@@ -153,7 +140,7 @@ absl::StatusOr<std::string> DescribeLinks(Job& job) {
             link.back * 8e-6);
       }
       // The others wait here, and leave the link alone.
-      WEFT_ASSIGN_OR_RETURN(const auto lines, Collect(world, line));
+      WEFT_ASSIGN_OR_RETURN(const auto lines, launch::GatherTexts(world, line));
       if (world.rank() != 0) continue;
       absl::StrAppend(&text, "  ", ClusterName(world.members()[firsts[i]]),
                       " to ", ClusterName(world.members()[firsts[j]]), " ",

@@ -51,7 +51,7 @@ void Console::Flush(Deadline deadline) {
     pollfd out = {.fd = piece.fd, .events = POLLOUT};
     if (poll(&out, 1, PollTimeout(deadline)) > 0) {
       WriteSome(piece);
-    } else if (Deadline::clock::now() >= deadline) {
+    } else if (HasPassed(deadline)) {
       return;
     }
     if (piece.written == piece.text.size()) {

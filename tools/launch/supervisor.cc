@@ -72,7 +72,7 @@ class Supervisor {
     while (!Finished()) {
       HandleEvents();
       console_.Flush();
-      if (Deadline::clock::now() >= signal_at_) AskToEnd(SIGTERM);
+      if (HasPassed(signal_at_)) AskToEnd(SIGTERM);
       if (Running().empty()) KillWithin(kTimeToExit);
     }
     KillRanks();
@@ -118,7 +118,7 @@ class Supervisor {
   }
 
   bool Finished() const {
-    return Deadline::clock::now() >= kill_at_ ||
+    return HasPassed(kill_at_) ||
            std::ranges::none_of(ranks_, [](const Rank& rank) {
              return rank.running || rank.outputs[0].fd() >= 0 ||
                     rank.outputs[1].fd() >= 0;
