@@ -1,11 +1,9 @@
 // The client's end of an authenticated, framed connection to a net::Server.
 //
 //   WEFT_ASSIGN_OR_RETURN(auto connection,
-//                         Connection::Open(kProtocol, endpoint, token,
-//                         timeout));
+//                         Connection::Open(kProtocol, server, token, timeout));
 //   WEFT_RETURN_IF_ERROR(connection->Send(request, deadline));
-//   WEFT_ASSIGN_OR_RETURN(std::string_view reply,
-//   connection->Receive(deadline));
+//   WEFT_ASSIGN_OR_RETURN(auto reply, connection->Receive(deadline));
 //
 // It has no thread: all the work is done by its callers. One thread at a time
 // may receive, while any number send or close. DeadlineExceeded leaves the

@@ -1,8 +1,9 @@
 // The first message in each direction: the client's hello, which names a
 // protocol and carries the token, and the server's verdict on it.
 //
-//   hello:   "WEFT", bytes name, u32 version, bytes token, u32 liveness timeout
-//   in s verdict: "WEFT", u8 status code, bytes reason
+//   hello:   "WEFT", bytes name, u32 version, bytes token,
+//            u32 liveness timeout in seconds
+//   verdict: "WEFT", u8 status code, bytes reason
 //
 // Up to the token, the layout is the same for all versions, so that a mismatch
 // can be explained.
@@ -38,7 +39,7 @@ std::string EncodeHello(const Protocol& protocol, std::string_view token,
                         absl::Duration liveness_timeout);
 
 // The verdict, or nullopt for a stranger, who is owed none. If it is OK,
-// `hello` are the client's.
+// `hello` is the client's.
 std::optional<absl::Status> JudgeHello(std::string_view message,
                                        absl::Span<const Protocol> protocols,
                                        std::string_view token, Hello& hello);

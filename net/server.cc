@@ -196,7 +196,7 @@ class Server::Loop final : public Peers {
       socket = listener_.socket.Accept();
     }
     if (socket.ok() || absl::IsNotFound(socket.status())) {
-      if (socket.ok()) ExchangeHeaders(*std::move(socket));
+      if (socket.ok()) BeginHandshake(*std::move(socket));
       return AwaitClient();
     }
     // Clients wait in the kernel's queue, while those who hold a descriptor
@@ -218,7 +218,7 @@ class Server::Loop final : public Peers {
     return spare_.get() >= 0;
   }
 
-  void ExchangeHeaders(Socket socket) {
+  void BeginHandshake(Socket socket) {
     const auto peer = std::make_shared<Peer>(io_, std::move(socket));
     if (peer->Register()) return;
     // A real client among them dials again.

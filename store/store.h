@@ -4,8 +4,7 @@
 //   // On rank 0:
 //   WEFT_RETURN_IF_ERROR(store.Set("address", "10.0.0.7:4000"));
 //   // On the others:
-//   WEFT_ASSIGN_OR_RETURN(auto address, store.Get("address",
-//   absl::Minutes(1)));
+//   WEFT_ASSIGN_OR_RETURN(auto address, store.Get("address", timeout));
 //
 // Every method is thread-safe, and one that waits holds up no other. Each
 // change is atomic, and all clients see changes in one order.

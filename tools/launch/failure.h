@@ -14,8 +14,7 @@ namespace weft::launch {
 // on that account can be seen first, on its own node or on another.
 enum class Cause : uint8_t {
   kOther,     // Not the end of a rank.
-  kReaction,  // An end that a peer's death may have led to: a code, or an
-              // abort.
+  kReaction,  // A code or an abort, which a peer's death may have led to.
   kDeath,     // A signal that no peer's death leads to.
 };
 

@@ -10,10 +10,10 @@
 // so all nodes report the same one.
 //
 // As a rule, a node may go once it is done, unless another may yet replace the
-// failure. Under --keep-going or --restarts
-// the outcome depends on all, so each stays until all are done or gone. They
-// see those changes in one order, and so come to the same conclusion. A restart
-// begins from nothing, with a new store and a new Nodes. Not thread-safe.
+// failure. Under --keep-going or --restarts the outcome depends on all, so each
+// stays until all are done or gone. They see those changes in one order, and so
+// come to the same conclusion. A restart begins from nothing, with a new store
+// and a new Nodes. Not thread-safe.
 
 #ifndef WEFT_TOOLS_LAUNCH_NODES_H_
 #define WEFT_TOOLS_LAUNCH_NODES_H_

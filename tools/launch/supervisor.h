@@ -69,8 +69,8 @@ struct Supervision {
   bool prefix_stdout = true;
   bool keep_going = false;
   const FailureInbox* inbox = nullptr;
-  Notices* notices =
-      nullptr;  // Under `keep_going`, its evicted ranks are killed.
+  // Under `keep_going`, its evicted ranks are killed.
+  Notices* notices = nullptr;
   // Told at once of the failure that ends the job, and of one that replaces it.
   // Must not block. May be empty.
   std::function<void(const Failure&)> on_failure;
