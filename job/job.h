@@ -25,8 +25,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "weft/base/fork.h"
 #include "weft/job/options.h"
-#include "weft/net/fork.h"
 #include "weft/process_group/process_group.h"
 #include "weft/store/store.h"
 #include "weft/tensor/device.h"
@@ -93,7 +93,7 @@ class Job {
  private:
   Job() = default;
 
-  const net::ForkDetector origin_;
+  const ForkDetector origin_;
   Device* device_ = &Device::Host();
   std::unique_ptr<GroupFactory> factory_;
   std::unique_ptr<Store> store_;

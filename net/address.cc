@@ -18,8 +18,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "weft/base/deadline.h"
+#include "weft/base/fork.h"
 #include "weft/base/status_macros.h"
-#include "weft/net/fork.h"
 #include "weft/net/resolve.h"
 
 namespace weft {
@@ -123,7 +123,7 @@ absl::StatusOr<std::string> LocalAddressToward(std::string_view host) {
   int error = 0;
   for (const net::SocketAddress& address : addresses) {
     // Connecting a datagram socket picks the route and sends nothing.
-    const auto probe = net::Descriptor::Open(
+    const auto probe = CloseOnForkDescriptor::Open(
         [&] { return socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
     if (probe.get() >= 0 &&
         connect(probe.get(), address.get(), address.size()) == 0) {

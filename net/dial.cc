@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "weft/net/fork.h"
+#include "weft/base/fork.h"
 #include "weft/net/resolve.h"
 
 namespace weft::net {
@@ -22,7 +22,8 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(10);
 constexpr absl::Duration kLongestAttempt = absl::Seconds(3);
 
 bool IsOutOfDescriptors() {
-  const auto probe = Descriptor::Open([] { return eventfd(0, EFD_CLOEXEC); });
+  const auto probe =
+      CloseOnForkDescriptor::Open([] { return eventfd(0, EFD_CLOEXEC); });
   return probe.get() < 0 && errno == EMFILE;
 }
 

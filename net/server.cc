@@ -213,7 +213,8 @@ class Server::Loop final : public Peers {
   // more. Returns whether there is one.
   bool HoldSpare() {
     if (spare_.get() < 0) {
-      spare_ = Descriptor::Open([] { return eventfd(0, EFD_CLOEXEC); });
+      spare_ =
+          CloseOnForkDescriptor::Open([] { return eventfd(0, EFD_CLOEXEC); });
     }
     return spare_.get() >= 0;
   }
@@ -415,7 +416,7 @@ class Server::Loop final : public Peers {
   WatchedSocket listener_;
   std::unordered_map<PeerId, PeerPtr> peers_;
   std::set<PeerId> strangers_;  // Not yet admitted; the oldest is first.
-  Descriptor spare_;
+  CloseOnForkDescriptor spare_;
   std::vector<PeerPtr> scheduled_;
   PeerId last_id_ = 0;
   std::jthread thread_;

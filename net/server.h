@@ -15,8 +15,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "weft/base/fork.h"
 #include "weft/net/endpoint.h"
-#include "weft/net/fork.h"
 #include "weft/net/port_range.h"
 #include "weft/net/service.h"
 

@@ -67,7 +67,7 @@ absl::Status OutOfDescriptors(std::string_view who) {
 }
 
 absl::StatusOr<Socket> Socket::Open(int family) {
-  Socket result(Descriptor::Open(
+  Socket result(CloseOnForkDescriptor::Open(
       [family] { return socket(family, SOCK_STREAM | kFlags, 0); }));
   const int fd = result.fd();
   if (fd < 0 && errno == EMFILE) return OutOfDescriptors("this process");
@@ -149,7 +149,7 @@ absl::StatusOr<Socket> Socket::Listen(SocketAddress address,
 }
 
 absl::StatusOr<Socket> Socket::Accept() const {
-  Socket result(Descriptor::Open(
+  Socket result(CloseOnForkDescriptor::Open(
       [this] { return accept4(fd(), nullptr, nullptr, kFlags); }));
   if (result.fd() >= 0) return result;
   if (errno == EMFILE || errno == ENFILE) {

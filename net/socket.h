@@ -17,8 +17,8 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "weft/base/deadline.h"
+#include "weft/base/fork.h"
 #include "weft/net/endpoint.h"
-#include "weft/net/fork.h"
 #include "weft/net/port_range.h"
 #include "weft/net/resolve.h"
 
@@ -80,9 +80,10 @@ class Socket {
 
  private:
   static absl::StatusOr<Socket> Open(int family);
-  explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  explicit Socket(CloseOnForkDescriptor descriptor)
+      : descriptor_(std::move(descriptor)) {}
 
-  Descriptor descriptor_;
+  CloseOnForkDescriptor descriptor_;
 };
 
 }  // namespace weft::net

@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/fork.h"
 #include "weft/net/endpoint.h"
-#include "weft/net/fork.h"
 #include "weft/net/resolve.h"
 #include "weft/net/socket.h"
 
@@ -59,7 +59,7 @@ inline bool IsDropped(const net::Socket& socket) {
 class ReservedPort {
  public:
   ReservedPort()
-      : socket_(net::Descriptor::Open(
+      : socket_(CloseOnForkDescriptor::Open(
             [] { return socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0); })) {
     const int on = 1;
     setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
@@ -72,7 +72,7 @@ class ReservedPort {
   const Endpoint& endpoint() const { return endpoint_; }
 
  private:
-  net::Descriptor socket_;
+  CloseOnForkDescriptor socket_;
   Endpoint endpoint_;
 };
 

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "weft/base/fork.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/wire.h"
-#include "weft/net/fork.h"
 #include "weft/store/channel.h"
 #include "weft/store/limits.h"
 #include "weft/store/multiplexer.h"
@@ -76,7 +76,7 @@ Client::Client(std::unique_ptr<Channel> channel, std::string name,
 
 Client::~Client() {
   multiplexer_->Shutdown();
-  if (multiplexer_->inherited()) net::Abandon(std::move(multiplexer_));
+  if (multiplexer_->inherited()) Abandon(std::move(multiplexer_));
 }
 
 void Client::Close() { multiplexer_->Close(); }

@@ -24,9 +24,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/fork.h"
 #include "weft/base/mutex.h"
 #include "weft/base/wire.h"
-#include "weft/net/fork.h"
 #include "weft/store/channel.h"
 #include "weft/store/protocol.h"
 #include "weft/store/store.h"
@@ -99,7 +99,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   const std::unique_ptr<Channel> channel_;
   const std::string name_;
   const absl::Duration timeout_;
-  const net::ForkDetector origin_;
+  const ForkDetector origin_;
   std::atomic<RequestId> last_id_ = 0;
 
   Mutex mutex_;

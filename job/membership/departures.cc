@@ -10,14 +10,14 @@
 #include <set>
 #include <utility>
 
+#include "weft/base/fork.h"
 #include "weft/base/thread.h"
-#include "weft/net/fork.h"
 
 namespace weft {
 namespace {
 
 struct Registry {
-  const net::ForkDetector origin;
+  const ForkDetector origin;
   const Registry* parents = nullptr;  // Keeps it reachable, for leak checkers.
   std::mutex mutex;
   std::condition_variable changed;

@@ -8,9 +8,9 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/alarm.h"
+#include "weft/base/fork.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
-#include "weft/net/fork.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/control_channel.h"
 #include "weft/process_group/core/device_calls.h"
@@ -122,7 +122,7 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
             backend->rank(), status,        recorder.Read()};
   }
 
-  const net::ForkDetector origin;
+  const ForkDetector origin;
   const absl::Duration timeout;
   const std::shared_ptr<ControlChannel> control;
   FlightRecorder recorder;
@@ -162,7 +162,7 @@ ProcessGroup::~ProcessGroup() {
   // A forked child has none of the threads, and must not act for its parent.
   // The parts keep the job's membership from being destroyed there too.
   if (parts_->origin.inherited()) {
-    net::Abandon(std::move(parts_));
+    Abandon(std::move(parts_));
   } else {
     parts_->Leave();
   }

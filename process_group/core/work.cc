@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/deadline.h"
+#include "weft/base/fork.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
-#include "weft/net/fork.h"
 #include "weft/tensor/device.h"
 
 namespace weft {
@@ -23,7 +23,7 @@ struct Work::State {
     return done;
   }
 
-  const net::ForkDetector origin;
+  const ForkDetector origin;
   std::mutex mutex;
   std::condition_variable finished;
   int waiters = 0;

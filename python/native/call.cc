@@ -7,8 +7,8 @@
 #include "c10/core/StreamGuard.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
 #include "torch/csrc/autograd/engine.h"
+#include "weft/base/fork.h"
 #include "weft/base/thread.h"
-#include "weft/net/fork.h"
 #include "weft/python/native/cuda.h"
 #include "weft/python/native/errors.h"
 #include "weft/python/native/interpreter.h"
@@ -254,7 +254,7 @@ void Call::Retire(Ptr call) {
     call->SettleFutures();
     call.reset();
   });
-  if (!retired) net::Abandon(std::move(call));
+  if (!retired) Abandon(std::move(call));
 }
 
 bool Call::wait(std::chrono::milliseconds timeout) {

@@ -17,10 +17,10 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "weft/base/fork.h"
 #include "weft/job/job.h"
 #include "weft/job/launcher_store.h"
 #include "weft/moe/dispatcher.h"
-#include "weft/net/fork.h"
 #include "weft/process_group/process_group.h"
 #include "weft/python/native/errors.h"
 
@@ -117,7 +117,7 @@ class Group {
   bool busy() const;
   Parts Take();
 
-  const net::ForkDetector origin_;
+  const ForkDetector origin_;
   std::atomic<int64_t> timeout_ = 0;
   std::atomic<int> futures_ = 0;
 

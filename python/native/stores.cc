@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "weft/net/fork.h"
+#include "weft/base/fork.h"
 #include "weft/python/native/errors.h"
 #include "weft/python/native/interpreter.h"
 #include "weft/python/native/waiting.h"
@@ -40,7 +40,7 @@ class TorchLauncherStore final : public LauncherStore {
 
   ~TorchLauncherStore() override {
     if (!WhileInterpreterLives([this] { store_.reset(); })) {
-      net::Abandon(std::move(store_));
+      Abandon(std::move(store_));
     }
   }
 

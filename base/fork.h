@@ -5,15 +5,15 @@
 // a socket would keep a dead parent looking alive. And if it runs destructors
 // on its way out, they must not wait for threads and locks that it lacks.
 
-#ifndef WEFT_NET_FORK_H_
-#define WEFT_NET_FORK_H_
+#ifndef WEFT_BASE_FORK_H_
+#define WEFT_BASE_FORK_H_
 
 #include <cstdint>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
 
-namespace weft::net {
+namespace weft {
 
 // Remembers the process that made it. Thread-safe, and makes no system call.
 class ForkDetector {
@@ -42,16 +42,18 @@ void Abandon(T object) {
 }
 
 // Owns a file descriptor, which fork() closes in the child.
-class Descriptor {
+class CloseOnForkDescriptor {
  public:
   // Calls `open` with forks held off, so it must not block. If it returns -1,
   // so does get(), and errno is kept.
-  static Descriptor Open(absl::FunctionRef<int()> open);
+  static CloseOnForkDescriptor Open(absl::FunctionRef<int()> open);
 
-  Descriptor() = default;
-  Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }
-  Descriptor& operator=(Descriptor&& other) noexcept;
-  ~Descriptor() { Close(); }
+  CloseOnForkDescriptor() = default;
+  CloseOnForkDescriptor(CloseOnForkDescriptor&& other) noexcept {
+    *this = std::move(other);
+  }
+  CloseOnForkDescriptor& operator=(CloseOnForkDescriptor&& other) noexcept;
+  ~CloseOnForkDescriptor() { Close(); }
 
   // -1 in a forked child, where the number may have been given out again.
   int get() const { return origin_.inherited() ? -1 : fd_; }
@@ -63,6 +65,6 @@ class Descriptor {
   ForkDetector origin_;
 };
 
-}  // namespace weft::net
+}  // namespace weft
 
-#endif  // WEFT_NET_FORK_H_
+#endif  // WEFT_BASE_FORK_H_

@@ -1,4 +1,4 @@
-#include "weft/net/fork.h"
+#include "weft/base/fork.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 
 #include "weft/base/mutex.h"
 
-namespace weft::net {
+namespace weft {
 namespace {
 
 struct Registry {
@@ -51,8 +51,9 @@ ForkDetector::ForkDetector() : generation_(forks) {
   GetRegistry();  // Which has forks counted from now on.
 }
 
-Descriptor Descriptor::Open(absl::FunctionRef<int()> open) {
-  Descriptor result;
+CloseOnForkDescriptor CloseOnForkDescriptor::Open(
+    absl::FunctionRef<int()> open) {
+  CloseOnForkDescriptor result;
   Registry& registry = GetRegistry();
   MutexLock lock(registry.mutex);
   result.fd_ = open();
@@ -67,14 +68,15 @@ Descriptor Descriptor::Open(absl::FunctionRef<int()> open) {
   return result;
 }
 
-Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+CloseOnForkDescriptor& CloseOnForkDescriptor::operator=(
+    CloseOnForkDescriptor&& other) noexcept {
   Close();
   fd_ = std::exchange(other.fd_, -1);
   origin_ = other.origin_;
   return *this;
 }
 
-void Descriptor::Close() {
+void CloseOnForkDescriptor::Close() {
   if (get() < 0) return;
   Registry& registry = GetRegistry();
   const MutexLock lock(registry.mutex);
@@ -82,4 +84,4 @@ void Descriptor::Close() {
   close(std::exchange(fd_, -1));
 }
 
-}  // namespace weft::net
+}  // namespace weft
