@@ -76,7 +76,7 @@ class WireWriter {
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
       Bytes(value);
     } else {
-      std::apply([this](const auto&... all) { Write(all...); },
+      std::apply([this](const auto&... all) { this->Write(all...); },
                  T::Fields(value));
     }
   }
@@ -161,7 +161,8 @@ class WireReader {
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
       value = Bytes();
     } else {
-      std::apply([this](auto&... all) { Read(all...); }, T::Fields(value));
+      std::apply([this](auto&... all) { this->Read(all...); },
+                 T::Fields(value));
     }
   }
   void Field(bool& flag) { flag = U8() != 0; }

@@ -86,15 +86,14 @@ class DeviceSide final : public DeviceBackend {
            inner_.Reaches(topology_.local_rank(peer));
   }
   Reservation Reserve() override { return inner_.Reserve(); }
-  absl::Status SendChunk(int peer, Bytes data,
-                         Reservation reservation) override {
-    return inner_.SendChunk(topology_.local_rank(peer), data,
-                            std::move(reservation));
+  absl::Status Send(int peer, Bytes data, Reservation reservation) override {
+    return inner_.Send(topology_.local_rank(peer), data,
+                       std::move(reservation));
   }
-  absl::Status ReceiveChunk(int peer, MutableBytes data,
-                            Reservation reservation) override {
-    return inner_.ReceiveChunk(topology_.local_rank(peer), data,
-                               std::move(reservation));
+  absl::Status Receive(int peer, MutableBytes data,
+                       Reservation reservation) override {
+    return inner_.Receive(topology_.local_rank(peer), data,
+                          std::move(reservation));
   }
 
   void Abort() override { inner_.Abort(); }

@@ -7,11 +7,14 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/out_of_memory.h"
 #include "weft/base/status_macros.h"
 #include "weft/heter/device_side.h"
 #include "weft/heter/link_worker.h"
 #include "weft/heter/pipeline.h"
+#include "weft/process_group/algorithms/algorithms.h"
 #include "weft/process_group/algorithms/bruck.h"
+#include "weft/process_group/core/scratch.h"
 
 namespace weft::heter {
 namespace {
@@ -55,39 +58,42 @@ class HeterBackend final : public Backend {
     }
   }
 
-  // Listen runs in the background. If it started its second thread, a group
-  // could fail for lack of one some time after it was made.
-  absl::Status Start() { return listener_.Start(); }
-
   std::string name() const override {
     return absl::StrCat("heter(", inner_->name(), ", ", cross_->name(), ")");
   }
 
   // Each message goes end to end, on whichever backend links its two ranks.
-  absl::Status Transfer(Channel channel, absl::Span<const Outgoing> sends,
+  absl::Status Transfer(absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives) override {
     const auto out = topology_.Route(sends, part_);
     const auto in = topology_.Route(receives, part_);
-    const auto inside = [&] {
-      return inner_->Transfer(channel, out.inside, in.inside);
-    };
-    const auto across = [&] {
-      return cross_->Transfer(channel, out.across, in.across);
-    };
+    const auto inside = [&] { return inner_->Transfer(out.inside, in.inside); };
+    const auto across = [&] { return cross_->Transfer(out.across, in.across); };
     if (out.across.empty() && in.across.empty()) return inside();
     if (out.inside.empty() && in.inside.empty()) return across();
-    // Only collectives send batches, so the link worker has one caller at a
-    // time.
     link_worker_.Post(across);
-    return link_worker_.Join(inside());
+    return link_worker_.Join(CatchOutOfMemory(inside));
   }
 
-  absl::Status Listen(LetterHandler handler) override {
-    listener_.Post([&] { return cross_->Listen(handler); });
-    return listener_.Join(inner_->Listen([&](int local, Bytes letter) {
-      return handler(topology_.ranks(part_)[local], letter);
-    }));
+  Route RouteTo(int peer) const override {
+    return topology_.part_of(peer) == part_
+               ? inner_->RouteTo(topology_.local_rank(peer))
+               : cross_->RouteTo(peer);
   }
+
+  void Bind(const GroupContext& context, absl::Span<const int> ranks) override {
+    Backend::Bind(context, ranks);
+    link_worker_.Bind(context, *inner_, *cross_);
+    std::vector<int> inside;
+    for (const int rank : topology_.ranks(part_)) inside.push_back(ranks[rank]);
+    inner_->Bind(context, inside);
+    cross_->Bind(context, ranks);
+  }
+
+  bool blocks() const override { return inner_->blocks() || cross_->blocks(); }
+
+  void BeginData() override { inner_->BeginData(); }
+  void EndData() override { inner_->EndData(); }
 
   void Abort() override {
     inner_->Abort();
@@ -105,11 +111,6 @@ class HeterBackend final : public Backend {
     } else {
       cross_->OnPeerLeft(peer);
     }
-  }
-
-  void RecordSteps(FlightRecorder& recorder) override {
-    link_worker_.RecordSteps(recorder, inner_->name(), cross_->name());
-    inner_->RecordSteps(recorder);
   }
 
   // No more than any inner backend's ExchangeHeaders has room for.
@@ -131,8 +132,8 @@ class HeterBackend final : public Backend {
       std::byte* end = lot.data();
       for (const CallHeader& header : all) end = Encode(header, end);
     } else {
-      WEFT_RETURN_IF_ERROR(inner_->Transfer(Channel::kCollective, {},
-                                            {{(local - 1) / kBranches, lot}}));
+      WEFT_RETURN_IF_ERROR(
+          inner_->Transfer({}, {{(local - 1) / kBranches, lot}}));
     }
     Bytes rest = lot;
     for (CallHeader& header : all) {
@@ -150,7 +151,7 @@ class HeterBackend final : public Backend {
       sends.push_back({child, lot.first(lot.size() - rest.size())});
     }
     if (sends.empty()) return absl::OkStatus();
-    return inner_->Transfer(Channel::kCollective, sends, {});
+    return inner_->Transfer(sends, {});
   }
 
   // Takes the same steps as the pipeline and the inner backends would.
@@ -158,7 +159,8 @@ class HeterBackend final : public Backend {
             void* out, size_t count) override {
     const DType wide = PartialType(reduction);
     const size_t room = count * SizeOf(wide);
-    std::byte* next = folded_.Get(room * (size() + topology_.parts())).data();
+    Scratch folded;
+    std::byte* next = folded.Get(room * (size() + topology_.parts())).data();
     using Inputs = absl::InlinedVector<const void*, 16>;
     const auto partial = [&](DType from, const Inputs& group) {
       Reduce({reduction.op, from, wide}, group, next, count);
@@ -196,7 +198,7 @@ class HeterBackend final : public Backend {
   absl::Status AllToAll(absl::Span<const Bytes> in,
                         absl::Span<const MutableBytes> out,
                         size_t longest) override {
-    return PairwiseAllToAll(in, out, longest);
+    return algorithms().DirectAllToAll(in, out, longest);
   }
 
   absl::Status ReduceScatter(absl::Span<const Bytes> in, MutableBytes out,
@@ -240,7 +242,7 @@ class HeterBackend final : public Backend {
         unpack,
         [&](absl::Span<const Outgoing> sends,
             absl::Span<const Incoming> receives) {
-          return cross_->Transfer(Channel::kCollective, sends, receives);
+          return cross_->Transfer(sends, receives);
         }));
     // Bundles that were forwarded have moved since they were measured.
     for (int part = 0; part < topology_.parts(); ++part) {
@@ -254,8 +256,7 @@ class HeterBackend final : public Backend {
   const int most_waves_ = MostWaves(topology_);
   const std::unique_ptr<Backend> inner_;
   const std::unique_ptr<Backend> cross_;
-  LinkWorker link_worker_{"weft-courier", *this};
-  LinkWorker listener_{"weft-listener", *this};
+  LinkWorker link_worker_{*this};
   Pipeline pipeline_;
   Bruck leaders_;
   bool meets_device_side_ = false;  // In the call that was opened last.
@@ -263,7 +264,6 @@ class HeterBackend final : public Backend {
   std::vector<CallHeader> inner_headers_;
   Scratch bundles_;
   Scratch lot_;
-  Scratch folded_;
 };
 
 }  // namespace
@@ -290,10 +290,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
         " of ", inner->size(), " in its inner backend and rank ", cross->rank(),
         " of ", cross->size(), " in its cross backend"));
   }
-  auto backend = std::make_unique<HeterBackend>(
-      std::move(topology), std::move(inner), std::move(cross));
-  WEFT_RETURN_IF_ERROR(backend->Start());
-  return backend;
+  return std::make_unique<HeterBackend>(std::move(topology), std::move(inner),
+                                        std::move(cross));
 }
 
 }  // namespace weft::heter

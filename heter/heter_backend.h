@@ -17,7 +17,7 @@
 namespace weft::heter {
 
 // `inner` spans this rank's part, in order. `cross` spans all ranks, but needs
-// only Transfer and Listen, and only between parts. Fails unless every rank of
+// only Transfer and RouteTo, and only between parts. Fails unless every rank of
 // the rendezvous passes the same topology.
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const Rendezvous& rendezvous, Topology topology,

@@ -3,16 +3,12 @@
 
 #include "weft/heter/heter_backend.h"
 
-#include <atomic>
-#include <condition_variable>
-#include <deque>
-#include <map>
-#include <mutex>
+#include <numeric>
 #include <random>
 
-#include "weft/base/no_new_threads.h"
 #include "weft/base/testing.h"
-#include "weft/process_group/core/solo_backend.h"
+#include "weft/process_group/process_group.h"
+#include "weft/testing/fakes/network.h"
 #include "weft/testing/harness/test_ranks.h"
 
 namespace weft::heter {
@@ -20,56 +16,8 @@ namespace {
 
 using ::testing::Each;
 using ::testing::ElementsAre;
+using ::weft::testing::FakeNetwork;
 using ::weft::testing::RunRanks;
-
-// Queues of messages between threads, with no limit, and statistics.
-struct Wires {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::map<std::pair<int, int>, std::deque<std::vector<std::byte>>> queues;
-  std::map<int, size_t> sent;  // By rank.
-};
-
-class WireBackend final : public Backend {
- public:
-  WireBackend(int rank, int size, Wires& wires, size_t window = 0)
-      : Backend(rank, size), wires_(wires), window_(window) {}
-
-  std::string name() const override { return "wires"; }
-  size_t send_window() const override { return window_; }
-  void Abort() override {}
-
-  // Hears one empty letter.
-  absl::Status Listen(LetterHandler handler) override {
-    WEFT_RETURN_IF_ERROR(handler(0, {}));
-    return BackendAborted();
-  }
-
-  absl::Status Transfer(Channel, absl::Span<const Outgoing> sends,
-                        absl::Span<const Incoming> receives) override {
-    std::unique_lock lock(wires_.mutex);
-    for (const auto& [peer, data] : sends) {
-      if (data.empty()) continue;
-      auto& queue = wires_.queues[{rank(), peer}];
-      queue.emplace_back(data.begin(), data.end());
-      wires_.sent[rank()] += data.size();
-    }
-    wires_.changed.notify_all();
-    for (const auto& [peer, data] : receives) {
-      if (data.empty()) continue;
-      auto& queue = wires_.queues[{peer, rank()}];
-      wires_.changed.wait(lock, [&] { return !queue.empty(); });
-      EXPECT_EQ(queue.front().size(), data.size());
-      CopyBytes(queue.front(), data.data());
-      queue.pop_front();
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  Wires& wires_;
-  const size_t window_;
-};
 
 constexpr size_t kSize = 12 << 20;
 constexpr Reduction kSum = {ReduceOp::kSum, DType::kUint8, DType::kUint8};
@@ -81,24 +29,33 @@ std::vector<size_t> Crossings(
     const std::function<absl::Status(Backend&, MutableBytes)>& call,
     size_t window = 0) {
   const Topology topology(parts);
-  Wires across;
-  std::vector<Wires> inside(topology.parts());
+  FakeNetwork network(topology.size(), {.window = window});
   RunRanks(topology.size(), [&](const Rendezvous& rendezvous) {
     const int rank = rendezvous.rank();
-    const int part = topology.part_of(rank);
+    const std::shared_ptr<Transport> transport = network.Connect(rank);
+    std::vector<int> all(parts.size());
+    std::iota(all.begin(), all.end(), 0);
     ASSERT_OK_AND_ASSIGN(
-        const auto backend,
-        CreateBackend(rendezvous, topology,
-                      std::make_unique<WireBackend>(topology.local_rank(rank),
-                                                    topology.ranks(part).size(),
-                                                    inside[part]),
-                      std::make_unique<WireBackend>(rank, topology.size(),
-                                                    across, window)));
+        auto owned,
+        CreateBackend(
+            rendezvous, topology,
+            std::make_unique<Backend>(transport, topology.local_rank(rank),
+                                      topology.ranks(topology.part_of(rank))),
+            std::make_unique<Backend>(transport, rank, all)));
+    Backend& backend = *owned;
+    ASSERT_OK_AND_ASSIGN(
+        const auto group,
+        ProcessGroup::Create("test", std::vector<Member>(parts.size()),
+                             std::move(owned), absl::Minutes(5)));
     std::vector data(kSize, static_cast<std::byte>(rank + 1));
-    EXPECT_OK(call(*backend, absl::MakeSpan(data)));
+    EXPECT_OK(call(backend, absl::MakeSpan(data)));
   });
   std::vector<size_t> sent(parts.size());
-  for (const auto& [rank, bytes] : across.sent) sent[rank] = bytes;
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    for (const int other : topology.Outsiders(topology.part_of(rank))) {
+      sent[rank] += network.sent(rank, other);
+    }
+  }
   return sent;
 }
 
@@ -175,41 +132,15 @@ TEST(Heter, RunningAheadChangesNeitherResultNorTraffic) {
 }
 
 TEST(Heter, RanksMustAgreeOnTheTopology) {
-  Wires wires;
   RunRanks(3, [&](const Rendezvous& rendezvous) {
     const int rank = rendezvous.rank();
     EXPECT_THAT(CreateBackend(rendezvous, Topology({0, rank == 2 ? 0 : 1, 1}),
-                              std::make_unique<SoloBackend>(),
-                              std::make_unique<WireBackend>(rank, 3, wires)),
+                              std::make_unique<Backend>(0, 1),
+                              std::make_unique<Backend>(rank, 3)),
                 testing::FailsWith(
                     absl::StatusCode::kInvalidArgument,
                     "rank 2 has the topology {0,1},{2}, rank 0 has {0},{1,2}"));
   });
-}
-
-// A group listens in the background, where running out of threads would fail it
-// some time after it was made.
-TEST(Heter, ListensToBothSidesWithNoNewThread) {
-  Wires wires;
-  std::unique_ptr<Backend> backends[2];
-  RunRanks(2, [&](const Rendezvous& rendezvous) {
-    const int rank = rendezvous.rank();
-    ASSERT_OK_AND_ASSIGN(
-        backends[rank],
-        CreateBackend(rendezvous, Topology({0, 1}),
-                      std::make_unique<WireBackend>(0, 1, wires),
-                      std::make_unique<WireBackend>(rank, 2, wires)));
-  });
-  ASSERT_NE(backends[0], nullptr);
-
-  const testing::NoNewThreads none;
-  std::atomic<int> letters = 0;
-  EXPECT_EQ(backends[0]->Listen([&](int, Bytes) {
-    ++letters;
-    return absl::OkStatus();
-  }),
-            BackendAborted());
-  EXPECT_EQ(letters, 2);
 }
 
 TEST(Topology, WavesCoverEachRankOnceAndNameItsDeputy) {

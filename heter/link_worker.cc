@@ -1,56 +1,65 @@
 #include "weft/heter/link_worker.h"
 
+#include <utility>
+
 #include "absl/strings/str_cat.h"
+#include "weft/base/out_of_memory.h"
+#include "weft/process_group/core/engine.h"
+#include "weft/process_group/core/flight_recorder.h"
 
 namespace weft::heter {
 
+void LinkWorker::Bind(const GroupContext& context, const Backend& inner,
+                      const Backend& cross) {
+  context_ = context;
+  cross_blocks_ = cross.blocks();
+  queue_ = std::make_shared<TaskQueue>(*context.engine);
+  lanes_[kInside] =
+      context.recorder->AddLane(absl::StrCat("inside, on ", inner.name()));
+  lanes_[kAcross] =
+      context.recorder->AddLane(absl::StrCat("across, on ", cross.name()));
+}
+
 void LinkWorker::Note(const absl::Status& status) {
-  if (status.ok()) return;
-  status_.Update(status);
+  if (status.ok() || failing_.exchange(true)) return;
+  error_ = status;
+  failed_ = true;
   owner_.AbortAll();
 }
 
 void LinkWorker::Post(absl::AnyInvocable<absl::Status()> step) {
-  std::lock_guard lock(mutex_);
+  ++unfinished_;
+  auto task = [this, step = std::move(step)]() mutable {
+    Engine& engine = *context_.engine;
+    Note(cross_blocks_ ? engine.RunBlocking(step) : CatchOutOfMemory(step));
+    --unfinished_;
+    engine.Notify();
+  };
   const absl::Status posted =
-      thread_.Post([this, step = std::move(step)]() mutable {
-        const absl::Status status = step();
-        std::lock_guard lock(mutex_);
-        Note(status);
-        --unfinished_;
-        changed_.notify_one();
-      });
-  if (posted.ok()) ++unfinished_;
+      CatchOutOfMemory([&] { return queue_->Post(std::move(task)); });
+  if (!posted.ok()) --unfinished_;
   Note(posted);
-}
-
-void LinkWorker::RecordSteps(FlightRecorder& recorder, std::string_view inside,
-                             std::string_view across) {
-  recorder_ = &recorder;
-  lanes_[kInside] = recorder.AddLane(absl::StrCat("inside, on ", inside));
-  lanes_[kAcross] = recorder.AddLane(absl::StrCat("across, on ", across));
 }
 
 absl::Status LinkWorker::Record(Side side, const char* name, int64_t chunk,
                                 absl::FunctionRef<absl::Status()> step) {
-  if (recorder_ == nullptr) return step();
-  const int64_t entry = recorder_->StartStep(lanes_[side], name, chunk);
+  const int64_t entry = context_.recorder->StartStep(lanes_[side], name, chunk);
   absl::Status status = step();
-  recorder_->FinishStep(entry, status.ok());
+  context_.recorder->FinishStep(entry, status.ok());
   return status;
 }
 
 absl::Status LinkWorker::AwaitAllBut(int steps) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return unfinished_ <= steps || !status_.ok(); });
-  return status_;
+  context_.engine->Await([&] { return unfinished_ <= steps || failed_; },
+                         {.queue = queue_.get()});
+  return failed_ ? error_ : absl::OkStatus();
 }
 
 absl::Status LinkWorker::Join(const absl::Status& own) {
-  std::unique_lock lock(mutex_);
   Note(own);
-  changed_.wait(lock, [&] { return unfinished_ == 0; });
-  return status_;
+  context_.engine->Await([&] { return unfinished_ == 0; },
+                         {.queue = queue_.get()});
+  return error_;
 }
 
 }  // namespace weft::heter

@@ -1,21 +1,21 @@
-// Runs the steps that cross between parts on a thread of their own, while the
+// Runs the steps that cross between parts as tasks of the engine, while the
 // caller gets on with the steps inside its part.
 
 #ifndef WEFT_HETER_LINK_WORKER_H_
 #define WEFT_HETER_LINK_WORKER_H_
 
-#include <condition_variable>
+#include <atomic>
 #include <cstdint>
-#include <mutex>
-#include <string_view>
-#include <utility>
+#include <memory>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "weft/base/thread.h"
 #include "weft/process_group/backend.h"
-#include "weft/process_group/core/flight_recorder.h"
+
+namespace weft {
+class TaskQueue;
+}  // namespace weft
 
 namespace weft::heter {
 
@@ -23,11 +23,14 @@ namespace weft::heter {
 // the other side stops too.
 class LinkWorker {
  public:
-  LinkWorker(const char* name, Backend& owner) : owner_(owner), thread_(name) {}
+  explicit LinkWorker(Backend& owner) : owner_(owner) {}
 
-  // Starts the thread ahead of the first step.
-  absl::Status Start() { return thread_.Start(); }
+  // Also gives each side a lane in the flight recorder, named after its
+  // backend.
+  void Bind(const GroupContext& context, const Backend& inner,
+            const Backend& cross);
 
+  // It throws nothing: errors come from the next two.
   void Post(absl::AnyInvocable<absl::Status()> step);
 
   // Waits until at most `steps` are unfinished, or one has failed.
@@ -37,12 +40,7 @@ class LinkWorker {
   // first error of either.
   absl::Status Join(const absl::Status& own);
 
-  // Gives each side a lane in `flight recorder`, named after what carries it.
-  void RecordSteps(FlightRecorder& recorder, std::string_view inside,
-                   std::string_view across);
-
-  // Runs a step of either side on this thread, and notes it in the flight
-  // recorder.
+  // Runs a step of either side here, and notes it in the flight recorder.
   enum Side : uint8_t { kInside, kAcross };
   absl::Status Record(Side side, const char* name, int64_t chunk,
                       absl::FunctionRef<absl::Status()> step);
@@ -51,13 +49,16 @@ class LinkWorker {
   void Note(const absl::Status& status);
 
   Backend& owner_;
-  FlightRecorder* recorder_ = nullptr;
+  GroupContext context_;
+  bool cross_blocks_ = false;
   int lanes_[2] = {};
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  int unfinished_ = 0;
-  absl::Status status_;
-  SerialExecutor thread_;
+  std::shared_ptr<TaskQueue> queue_;
+
+  std::atomic<int> unfinished_ = 0;
+  // The first to set `failing_` writes the error, and then sets `failed_`.
+  std::atomic<bool> failing_ = false;
+  std::atomic<bool> failed_ = false;
+  absl::Status error_;
 };
 
 }  // namespace weft::heter

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "weft/base/out_of_memory.h"
 #include "weft/base/status_macros.h"
 #include "weft/tensor/device/buffer_pool.h"
 
@@ -158,10 +159,13 @@ absl::Status Pipeline::Run(Plan& plan) {
   };
   absl::Status status;
   for (int64_t step = 0; status.ok() && step <= steps + queued; ++step) {
-    status = run_step(step);
+    status = CatchOutOfMemory([&] { return run_step(step); });
   }
   status = link_worker_.Join(status);
   staging_ = {};
+  for (Scratch* scratch : {&partials_, &widened_, &workspace_, &arrivals_}) {
+    scratch->Release();
+  }
   return status;
 }
 
@@ -320,8 +324,7 @@ absl::Status Pipeline::Cross(const Plan& plan, int64_t step) {
       receives_.push_back({owner, Crossing(plan, chunk, wave)});
     });
   }
-  WEFT_RETURN_IF_ERROR(
-      cross_.Transfer(Channel::kCollective, sends_, receives_));
+  WEFT_RETURN_IF_ERROR(cross_.Transfer(sends_, receives_));
 
   if (plan.reduction && plan.Has(arriving)) {
     Reduction last = *plan.reduction;

@@ -30,6 +30,7 @@
 #include "weft/heter/link_worker.h"
 #include "weft/heter/topology.h"
 #include "weft/process_group/backend.h"
+#include "weft/process_group/core/scratch.h"
 #include "weft/tensor/device/staging_buffer.h"
 
 namespace weft::heter {

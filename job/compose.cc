@@ -11,13 +11,7 @@
 #include "weft/base/status_macros.h"
 #include "weft/heter/heter_backend.h"
 #include "weft/job/linked/linked.h"
-#include "weft/job/mpi_runtime.h"
-#include "weft/job/vendors.h"
 #include "weft/process_group/ccl/ccl_backend.h"
-#include "weft/process_group/core/solo_backend.h"
-#include "weft/process_group/link/relay_backend.h"
-#include "weft/process_group/shm/segment.h"
-#include "weft/process_group/shm/shm_backend.h"
 
 namespace weft {
 namespace {
@@ -37,7 +31,7 @@ BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
   const auto inside = [&]() -> BackendOr {
     const std::vector<int>& ranks = topology.ranks(part);
     if (ranks.size() == 1 && !keep_single_ranks)
-      return std::make_unique<SoloBackend>();
+      return std::make_unique<Backend>(0, 1);
     return make_inner(all.Subset("inner", ranks));
   };
   if (topology.parts() == 1) return inside();
@@ -48,23 +42,6 @@ BackendOr Nest(const Rendezvous& all, Topology topology, MakeInner make_inner,
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Backend> inner, inside());
   return heter::CreateBackend(all, std::move(topology), std::move(inner),
                               std::move(cross));
-}
-
-// Every rank checks every cluster, so that all give the same error.
-absl::Status CheckCluster(const RankInfo& first, const RankInfo& other) {
-  if (other.backend != first.backend) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("WEFT_BACKEND is ", Name(other.backend), " on ",
-                     other.Describe(), " but ", Name(first.backend), " on ",
-                     first.Describe(), "; the ranks of a cluster must agree"));
-  }
-  if (first.backend == BackendKind::kShm &&
-      other.member.host_id != first.member.host_id) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("WEFT_BACKEND is shm, but ", other.Describe(),
-                     " cannot share memory with ", first.Describe()));
-  }
-  return absl::OkStatus();
 }
 
 // The clusters that will use a vendor's library: those whose ranks have the
@@ -101,26 +78,21 @@ absl::StatusOr<std::set<int>> FindCclClusters(
 }  // namespace
 
 BackendOr ComposeBackend(const JobOptions& options,
+                         const Connections& connections,
                          const Accelerator& accelerator,
                          const std::string& address,
                          const Rendezvous& rendezvous,
-                         absl::Span<RankInfo> infos) {
-  WEFT_ASSIGN_OR_RETURN(
-      const std::vector<int> hosts,
-      shm::FindHosts(rendezvous, absl::StrCat(options.cluster.size(), " ",
-                                              options.cluster, options.host)));
+                         absl::Span<const RankInfo> infos) {
   std::map<std::string_view, int> first_of_cluster;
+  std::vector<int> job_ranks;
   std::vector<int> clusters;
   std::vector<int> blocks;
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
-    RankInfo& info = infos[rank];
-    info.member.host_id = hosts[rank];
+    const Member& member = infos[rank].member;
+    job_ranks.push_back(member.job_rank);
     clusters.push_back(
-        first_of_cluster.emplace(info.member.cluster, rank).first->second);
-    const bool nested =
-        info.backend == BackendKind::kAuto || VendorOf(info.backend) != nullptr;
-    blocks.push_back(nested ? hosts[rank] : 0);
-    WEFT_RETURN_IF_ERROR(CheckCluster(infos[clusters.back()], info));
+        first_of_cluster.emplace(member.cluster, rank).first->second);
+    blocks.push_back(SharesMemory(infos[rank].backend) ? member.host_id : 0);
   }
 
   WEFT_ASSIGN_OR_RETURN(
@@ -133,25 +105,27 @@ BackendOr ComposeBackend(const JobOptions& options,
       return absl::FailedPreconditionError(
           "the ranks need Gloo to reach each other, but this program was built "
           "without it; build without --@weft//third_party:with_gloo=false, or "
-          "keep "
-          "each WEFT_CLUSTER to one host, leave WEFT_BACKEND unset, and join "
-          "the "
-          "clusters through a relay (WEFT_RELAY, or weft_run --relay)");
+          "keep each WEFT_CLUSTER to one host, leave WEFT_BACKEND unset, and "
+          "join "
+          "the clusters through a relay (WEFT_RELAY, or weft_run --relay)");
     }
     return LinkedGlooFactory()(ranks, address, std::move(peers), options.ports);
   };
   const auto make_host_side = [&](const Rendezvous& cluster) -> BackendOr {
-    if (options.backend == BackendKind::kMpi && cluster.size() > 1) {
-      return options.mpi->CreateBackend(cluster);
+    if (connections.cluster && cluster.size() > 1) {
+      return connections.cluster.CreateBackend(cluster, job_ranks);
     }
     // Gloo alone is the case in which no two ranks count as neighbours.
     std::vector<int> parts(cluster.size());
     for (int rank = 0; rank < cluster.size(); ++rank) {
       parts[rank] = options.backend == BackendKind::kGloo
                         ? rank
-                        : hosts[cluster.group_rank(rank)];
+                        : infos[cluster.group_rank(rank)].member.host_id;
     }
-    return Nest(cluster, Topology(parts), shm::CreateBackend, make_gloo);
+    const auto make_shm = [&](const Rendezvous& host) {
+      return connections.host.CreateBackend(host, job_ranks);
+    };
+    return Nest(cluster, Topology(parts), make_shm, make_gloo);
   };
   const auto make_cluster = [&](const Rendezvous& cluster) -> BackendOr {
     WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
@@ -164,9 +138,8 @@ BackendOr ComposeBackend(const JobOptions& options,
     return backend;
   };
   const auto make_link = [&](const Rendezvous& ranks, std::vector<int> peers) {
-    return options.relay
-               ? relay::CreateBackend(ranks, *options.relay, options.token)
-               : make_gloo(ranks, std::move(peers));
+    return connections.link ? connections.link.CreateBackend(ranks, job_ranks)
+                            : make_gloo(ranks, std::move(peers));
   };
   return Nest(rendezvous, Topology(clusters, blocks), make_cluster, make_link,
               /*keep_single_ranks=*/!with_ccl.empty());

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "weft/job/accelerator.h"
+#include "weft/job/connections.h"
 #include "weft/job/membership/rank_info.h"
 #include "weft/job/options.h"
 #include "weft/process_group/backend.h"
@@ -19,12 +20,12 @@
 
 namespace weft {
 
-// `infos` has one for each rank of the rendezvous. Their host ids are
-// filled in. `address` is where this rank listens.
+// `infos` has one for each rank of the rendezvous, with its host id. `address`
+// is where this rank listens.
 absl::StatusOr<std::unique_ptr<Backend>> ComposeBackend(
-    const JobOptions& options, const Accelerator& accelerator,
-    const std::string& address, const Rendezvous& rendezvous,
-    absl::Span<RankInfo> infos);
+    const JobOptions& options, const Connections& connections,
+    const Accelerator& accelerator, const std::string& address,
+    const Rendezvous& rendezvous, absl::Span<const RankInfo> infos);
 
 }  // namespace weft
 

@@ -15,6 +15,7 @@
 #include "weft/job/compose.h"
 #include "weft/job/membership/store_control_channel.h"
 #include "weft/process_group/core/agreement.h"
+#include "weft/process_group/core/engine.h"
 #include "weft/process_group/rendezvous.h"
 #include "weft/store/prefix_store.h"
 
@@ -34,7 +35,7 @@ class Placeholder final : public ControlChannel::Client {
   void OnFailure(const absl::Status& cause) override {
     rendezvous_.Abort(cause);
   }
-  void OnFarewell(int, int64_t, int64_t) override {}
+  void OnFarewell(int, int64_t, MessageCounts) override {}
   Progress progress() override { return {}; }
   std::vector<Waiting> waiting() override {
     return {{.operation = "the rendezvous",
@@ -67,14 +68,14 @@ std::string FileName(const Member& self, int64_t number,
 
 }  // namespace
 
-std::string GroupFactory::NextId(std::string_view name,
-                                 absl::Span<const int> ranks) {
+uint64_t GroupFactory::NextId(std::string_view name,
+                              absl::Span<const int> ranks) {
   std::vector<int64_t> identity(ranks.begin(), ranks.end());
   identity.push_back(-1);
   for (const char c : name) identity.push_back(static_cast<unsigned char>(c));
   const uint64_t digest = ListDigest(identity);
-  std::lock_guard lock(mutex_);
-  return absl::StrCat(absl::Hex(digest), ".", made_[digest]++);
+  const MutexLock lock(mutex_);
+  return ListDigest({static_cast<int64_t>(digest), made_[digest]++});
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
@@ -91,7 +92,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Create(
         std::filesystem::path(options_.dump_directory) /
         FileName(group->members()[group->rank()], groups_++, name));
   }
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (chosen.is_main && main_.expired()) main_ = group->control_channel();
   return group;
 }
@@ -106,9 +107,9 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
   if (control == nullptr) {
     return absl::InvalidArgumentError("it is not a group of this job");
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool is_main = main_.lock() == control;
-  lock.unlock();
+  lock.Unlock();
 
   group.Abort("it shrinks the group");
   bool dropped_some = false;
@@ -147,7 +148,7 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Shrink(
   if (!is_main) return made;
   // Rank 0 must not keep its store up for a rank that may never leave.
   if (!dropped_some && (*made)->status().ok()) membership_->NoteRecovery();
-  lock.lock();
+  lock.Lock();
   main_ = (*made)->control_channel();
   return made;
 }
@@ -168,11 +169,40 @@ absl::Status GroupFactory::Explain(const absl::Status& error,
   return {error.code(), absl::StrCat(error.message(), "; ", advice)};
 }
 
+absl::StatusOr<std::unique_ptr<Backend>> GroupFactory::Connect(
+    uint64_t id, const Rendezvous& rendezvous, absl::Span<RankInfo> infos,
+    std::shared_ptr<void>& expected) {
+  if (connections_) {
+    // A member that has not come this far would miss the news of a failure.
+    WEFT_RETURN_IF_ERROR(rendezvous.AllGather("here", "").status());
+  } else {
+    WEFT_ASSIGN_OR_RETURN(connections_,
+                          Connections::Open(options_, rendezvous, infos));
+  }
+  std::map<int, int> first_of_host;
+  for (int rank = 0; rank < rendezvous.size(); ++rank) {
+    Member& member = infos[rank].member;
+    member.host_id =
+        first_of_host.emplace(connections_->hosts[member.job_rank], rank)
+            .first->second;
+  }
+  WEFT_ASSIGN_OR_RETURN(
+      std::unique_ptr<Backend> backend,
+      ComposeBackend(options_, *connections_, accelerator_,
+                     membership_->link().address, rendezvous, infos));
+  // No rank may use the group, or leave it, while another is still connecting.
+  // After that, a peer's frames may come before the group exists here.
+  expected = connections_->engine->router().Expect(id);
+  WEFT_RETURN_IF_ERROR(rendezvous.AllGather("ready", "").status());
+  return backend;
+}
+
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
     std::string_view name, absl::Span<const int> ranks,
     const GroupOptions& chosen) {
   const absl::Duration timeout = chosen.timeout.value_or(options_.timeout);
-  const std::string id = NextId(name, ranks);
+  const uint64_t number = NextId(name, ranks);
+  const std::string id = absl::StrCat(absl::Hex(number));
   const int rank =
       static_cast<int>(std::ranges::find(ranks, options_.rank) - ranks.begin());
   std::vector<RankInfo> infos;
@@ -191,17 +221,10 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
           rank, static_cast<int>(ranks.size()), timeout, chosen.haste));
 
   absl::StatusOr<std::unique_ptr<Backend>> backend;
+  std::shared_ptr<void> expected;
   {
     const Placeholder placeholder(*control, rendezvous);
-    backend =
-        ComposeBackend(options_, accelerator_, membership_->link().address,
-                       rendezvous, absl::MakeSpan(infos));
-    // No rank may use the group, or leave it, while another is still
-    // connecting.
-    if (backend.ok()) {
-      const absl::Status ready = rendezvous.AllGather("ready", "").status();
-      if (!ready.ok()) backend = ready;
-    }
+    backend = Connect(number, rendezvous, absl::MakeSpan(infos), expected);
     // Explaining takes seconds, in which a rank in haste would be left behind.
     if (!backend.ok() && chosen.haste >= timeout)
       backend = Explain(backend.status(), rendezvous, infos);
@@ -213,7 +236,8 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(
     return backend.status();
   }
   return ProcessGroup::Create(std::string(name), MembersOf(infos),
-                              *std::move(backend), timeout, control);
+                              *std::move(backend), timeout,
+                              {control, connections_->engine, number});
 }
 
 }  // namespace weft

@@ -8,16 +8,18 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "weft/base/mutex.h"
 #include "weft/job/accelerator.h"
+#include "weft/job/connections.h"
 #include "weft/job/membership/membership.h"
 #include "weft/job/options.h"
 #include "weft/process_group/process_group.h"
@@ -55,11 +57,16 @@ class GroupFactory {
  private:
   // The same on every member, and different for every group. It comes from the
   // name and the ranks, so groups may be made in any order, from any thread.
-  std::string NextId(std::string_view name, absl::Span<const int> ranks);
+  uint64_t NextId(std::string_view name, absl::Span<const int> ranks);
 
   absl::StatusOr<std::unique_ptr<ProcessGroup>> Assemble(
       std::string_view name, absl::Span<const int> ranks,
       const GroupOptions& chosen);
+
+  // Returns once every member has its backend. Fills in the host ids.
+  absl::StatusOr<std::unique_ptr<Backend>> Connect(
+      uint64_t id, const Rendezvous& rendezvous, absl::Span<RankInfo> infos,
+      std::shared_ptr<void>& expected);
 
   // Adds to the error of a rendezvous what the job knows of its cause.
   absl::Status Explain(const absl::Status& error, const Rendezvous& rendezvous,
@@ -70,9 +77,13 @@ class GroupFactory {
   const std::shared_ptr<Membership> membership_;
 
   std::atomic<int64_t> groups_ = 0;
-  std::mutex mutex_;
-  std::weak_ptr<ControlChannel> main_;
-  std::map<uint64_t, int64_t> made_;  // How often, by digest of name and ranks.
+  // Made with the first group, which is the world.
+  std::optional<Connections> connections_;
+
+  Mutex mutex_;
+  std::weak_ptr<ControlChannel> main_ ABSL_GUARDED_BY(mutex_);
+  // How often, by digest of name and ranks.
+  std::map<uint64_t, int64_t> made_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -77,6 +77,14 @@ absl::Status Complete(JobOptions& options) {
         "WEFT_BACKEND is mpi, but this program was built without MPI; add "
         "@weft//job:mpi to its deps");
   }
+  if (options.connect && options.backend == BackendKind::kAuto) {
+    options.backend = BackendKind::kCustom;
+  }
+  if (options.backend == BackendKind::kCustom && !options.connect) {
+    return absl::FailedPreconditionError(
+        "WEFT_BACKEND is custom, but this program has no backend of its own; "
+        "it sets one in JobOptions::connect");
+  }
   WEFT_ASSIGN_OR_RETURN(options.vendor, FindVendor(options));
   return absl::OkStatus();
 }

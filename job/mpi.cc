@@ -61,9 +61,9 @@ class Communicator final : public MpiRuntime {
         absl::FormatDuration(options.timeout), "; some rank has not joined"));
   }
 
-  absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
+  absl::StatusOr<BackendFactory> Connect(
       const Rendezvous& rendezvous) override {
-    return mpi::CreateBackend(rendezvous, comm_);
+    return mpi::Connect(rendezvous, comm_);
   }
 
  private:

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "weft/job/options.h"
-#include "weft/process_group/backend.h"
+#include "weft/process_group/backend_factory.h"
 #include "weft/process_group/rendezvous.h"
 
 namespace weft {
@@ -25,7 +25,7 @@ class MpiRuntime {
                                                std::string_view text) = 0;
 
   // The ranks must belong to one MPI job.
-  virtual absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
+  virtual absl::StatusOr<BackendFactory> Connect(
       const Rendezvous& rendezvous) = 0;
 };
 

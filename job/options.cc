@@ -15,8 +15,9 @@
 namespace weft {
 namespace {
 
-constexpr auto kBackendNames = std::to_array<std::string_view>(
-    {"auto", "shm", "gloo", "mpi", "nccl", "rccl", "hccl", "bkcl", "cncl"});
+constexpr auto kBackendNames =
+    std::to_array<std::string_view>({"auto", "shm", "gloo", "mpi", "nccl",
+                                     "rccl", "hccl", "bkcl", "cncl", "custom"});
 
 // What people type, and what it stands for.
 constexpr std::pair<std::string_view, const char*> kDeviceKinds[] = {

@@ -24,8 +24,10 @@ namespace ccl {
 class Vendor;
 }  // namespace ccl
 
+class BackendFactory;
 class LauncherStore;
 class MpiRuntime;
+class Rendezvous;
 
 // What carries data inside a cluster.
 enum class BackendKind : uint8_t {
@@ -41,6 +43,7 @@ enum class BackendKind : uint8_t {
   kHccl,
   kBkcl,
   kCncl,
+  kCustom,  // The program's own: see JobOptions::connect.
 };
 
 std::string_view Name(BackendKind kind);
@@ -98,6 +101,12 @@ struct JobOptions {
 
   // WEFT_BACKEND. The ranks of a cluster must agree on it.
   BackendKind backend = BackendKind::kAuto;
+
+  // A backend of the program's own, for the ranks of this cluster, which must
+  // all set it. Each calls it once, if the cluster has more than one. It takes
+  // the place of `auto`. See process_group/backend_factory.h.
+  std::function<absl::StatusOr<BackendFactory>(const Rendezvous& cluster)>
+      connect;
 
   DeviceChoice device;  // WEFT_DEVICE
 

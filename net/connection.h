@@ -57,6 +57,10 @@ class Connection {
 
   Endpoint local_endpoint() const { return socket_.local_endpoint(); }
 
+  // For a client that reads and writes by itself from here on. Nothing may be
+  // queued, or have come that Receive has not returned.
+  const Socket& socket() const { return socket_; }
+
  private:
   Connection(Socket socket, Inbox inbox, size_t max_message_bytes);
 

@@ -49,10 +49,13 @@ absl::Span<char> Inbox::Space() {
   return absl::MakeSpan(buffer_).subspan(end_);
 }
 
-void Outbox::Push(std::string_view message) {
-  const auto size = static_cast<uint32_t>(message.size());
+void Outbox::PushJoined(std::initializer_list<std::string_view> parts) {
+  uint32_t size = 0;
+  for (const std::string_view part : parts) size += part.size();
+  const size_t needed = buffer_.size() + kHeaderBytes + size;
+  if (needed > buffer_.capacity()) buffer_.reserve(needed);
   buffer_.append(reinterpret_cast<const char*>(&size), kHeaderBytes);
-  buffer_.append(message);
+  for (const std::string_view part : parts) buffer_.append(part);
 }
 
 absl::Status Outbox::Flush(const Socket& socket) {

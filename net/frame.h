@@ -5,6 +5,7 @@
 #define WEFT_NET_FRAME_H_
 
 #include <cstddef>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,7 +42,9 @@ class Inbox {
 class Outbox {
  public:
   // The caller keeps `message` under 4 GiB.
-  void Push(std::string_view message);
+  void Push(std::string_view message) { PushJoined({message}); }
+  // One message, made of `parts`. If memory runs out, none of it is added.
+  void PushJoined(std::initializer_list<std::string_view> parts);
 
   // Writes as much as the socket takes without waiting.
   absl::Status Flush(const Socket& socket);

@@ -42,7 +42,6 @@ namespace {
 
 constexpr absl::Duration kLinger = absl::Seconds(1);
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(20);
-constexpr size_t kThrottleBytes = 1 << 20;
 
 // Naming the executor's type spares each operation a type-erased copy.
 using Executor = asio::io_context::executor_type;
@@ -141,17 +140,6 @@ class Server::Loop final : public Peers {
     return found != peers_.end() && !found->second->dropped;
   }
 
-  void Throttle(PeerId source, PeerId sink) override {
-    const auto from = peers_.find(source);
-    const auto to = peers_.find(sink);
-    if (from == peers_.end() || to == peers_.end() || from->second->throttled ||
-        to->second->outbox.size() < kThrottleBytes) {
-      return;
-    }
-    from->second->throttled = true;
-    to->second->held_up.push_back(from->second);
-  }
-
  private:
   // Shared with its pending operations, so that their buffers outlive them.
   struct Peer : WatchedSocket, std::enable_shared_from_this<Peer> {
@@ -165,9 +153,6 @@ class Server::Loop final : public Peers {
     bool scheduled = false;  // Is in scheduled_.
     bool congested = false;  // Is waiting for room in the socket.
     bool dropped = false;
-    bool reading = false;    // Has a read pending, or is being served.
-    bool throttled = false;  // Is in another peer's held_up.
-    std::vector<std::weak_ptr<Peer>> held_up;
     // For how long it has been seen to owe the rest of a message, and to leave
     // its socket full. Counted in check-ups, so that a server which was itself
     // stopped blames nobody.
@@ -258,7 +243,7 @@ class Server::Loop final : public Peers {
   bool CheckUp(Peer& peer) const {
     const absl::Duration liveness_timeout = peer.hello.liveness_timeout;
     const absl::Duration interval = ProbeInterval(liveness_timeout);
-    if (!peer.inbox.empty() && !peer.throttled) peer.slow_to_write += interval;
+    if (!peer.inbox.empty()) peer.slow_to_write += interval;
     if (peer.congested) peer.slow_to_read += interval;
     // Most of the first interval may have passed before the stall began.
     return std::max(peer.slow_to_write, peer.slow_to_read) - interval <
@@ -267,10 +252,7 @@ class Server::Loop final : public Peers {
   }
 
   void Read(const PeerPtr& peer) {
-    if (peer->dropped || peer->throttled ||
-        std::exchange(peer->reading, true)) {
-      return;
-    }
+    if (peer->dropped) return;
     const absl::Span<char> space = peer->inbox.Space();
     peer->stream.async_read_some(
         asio::buffer(space.data(), space.size()),
@@ -284,7 +266,6 @@ class Server::Loop final : public Peers {
           } else {
             Settle();
           }
-          peer->reading = false;
           Read(peer);
         });
   }
@@ -348,15 +329,6 @@ class Server::Loop final : public Peers {
     }
   }
 
-  void Release(Peer& sink) {
-    for (const std::weak_ptr<Peer>& held : std::exchange(sink.held_up, {})) {
-      if (const PeerPtr source = held.lock()) {
-        source->throttled = false;
-        Read(source);
-      }
-    }
-  }
-
   void Drop(Peer& peer) {
     if (!std::exchange(peer.dropped, true)) Schedule(peer);
   }
@@ -377,10 +349,8 @@ class Server::Loop final : public Peers {
       peer->scheduled = false;
       if (!peer->dropped) {
         Flush(*peer);
-        if (peer->outbox.size() < kThrottleBytes) Release(*peer);
         continue;
       }
-      Release(*peer);
       peers_.erase(peer->id);
       strangers_.erase(peer->id);
       peer->timer.cancel();

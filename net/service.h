@@ -30,10 +30,6 @@ class Peers {
 
   // False once Send would do nothing, so that a large message need not be made.
   virtual bool IsConnected(PeerId /*peer*/) const { return true; }
-
-  // If much is queued for `sink`, stops reading from `source` until it has been
-  // written or `sink` has gone. That bounds what passing messages on can queue.
-  virtual void Throttle(PeerId /*source*/, PeerId /*sink*/) {}
 };
 
 // Is called one method at a time, and must not block. It sees only peers that

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <memory>
 
 #include "absl/types/span.h"
 
@@ -59,35 +58,6 @@ inline void CopyBytes(Bytes from, std::byte* to) {
     std::memcpy(to, from.data(), from.size());
   }
 }
-
-// Where in a page working memory starts. Tensors and the kernel's socket
-// buffers tend to start near the beginning of one, and on AMD processors a copy
-// is ten times slower if its target is a few bytes further into a page than its
-// source.
-inline constexpr size_t kPageSkew = 2048;
-
-// Working memory that is kept from one call to the next.
-class Scratch {
- public:
-  // Uninitialised, aligned to a cache line, and valid until the next call.
-  MutableBytes Get(size_t size) {
-    if (size > capacity_) {
-      capacity_ = std::max(size, capacity_ + capacity_ / 2);
-      pages_ = std::make_unique_for_overwrite<Page[]>(
-          (kPageSkew + capacity_) / sizeof(Page) + 1);
-    }
-    if (pages_ == nullptr) return {};
-    return {reinterpret_cast<std::byte*>(pages_.get()) + kPageSkew, size};
-  }
-
- private:
-  struct alignas(2 * kPageSkew) Page {
-    std::byte bytes[2 * kPageSkew];
-  };
-
-  std::unique_ptr<Page[]> pages_;
-  size_t capacity_ = 0;
-};
 
 }  // namespace weft
 

@@ -13,7 +13,7 @@
 
 namespace weft {
 
-// The version of everything that ranks exchange: descriptors, letters, the
+// The version of everything that ranks exchange: call headers, frames, the
 // layout of shared memory and the algorithms' steps. Ranks compare it on
 // joining a job.
 inline constexpr int kGroupProtocolVersion = 5;

@@ -14,8 +14,8 @@
 namespace weft {
 
 // For a framework whose tensors are not all contiguous, and which therefore
-// passes copies. Both methods run in the collective's turn, on the thread that
-// runs it: after every earlier collective of the group, and before any later
+// passes copies. Pack and Unpack run in the collective's turn, on any thread:
+// after every earlier collective of the group, and before any later
 // one. An error from either fails the group.
 class Packing {
  public:
@@ -23,11 +23,15 @@ class Packing {
 
   virtual absl::Status Pack() = 0;    // Fills the inputs.
   virtual absl::Status Unpack() = 0;  // Takes the outputs, after a success.
+
+  // False promises that both return at once, which saves an async call the
+  // hand-off to a thread that may block.
+  virtual bool has_copies() const { return true; }
 };
 
 // Each field has an initialiser, or -Wextra would warn of {.async = true}.
 struct CallOptions {
-  // Return at once, and let the call run on the group's threads.
+  // Return at once, and let the call go on in the background.
   bool async = false;
   // Replaces the group's timeout. A collective's clock starts when those before
   // it have finished.

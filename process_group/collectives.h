@@ -63,6 +63,11 @@ class Collectives {
                                 const Reduction& reduction) = 0;
 };
 
+// What calls return once their backend has been aborted.
+inline absl::Status BackendAborted() {
+  return absl::AbortedError("the backend was aborted");
+}
+
 // The bytes to move for each peer in one step of an algorithm.
 inline size_t StepSize(int ranks) {
   const size_t share = (size_t{8} << 20) / ranks / kCacheLine * kCacheLine;

@@ -55,6 +55,12 @@ struct Waiting {
   absl::Duration duration;
 };
 
+// The sends between a member that leaves and one other.
+struct MessageCounts {
+  int64_t sent = 0;      // By the one that leaves.
+  int64_t received = 0;  // By it.
+};
+
 // The members that are left to go on together.
 struct Survivors {
   std::vector<int> ranks;
@@ -74,9 +80,10 @@ class ControlChannel {
     // A member died or failed, or the line itself was lost.
     virtual void OnFailure(const absl::Status& cause) = 0;
 
-    // A member has left, after that many collectives and letters to this rank.
-    // Some of the letters may still be on their way.
-    virtual void OnFarewell(int rank, int64_t collectives, int64_t letters) = 0;
+    // A member has left, after that many collectives, and messages with this
+    // rank. Some that it sent may still be on their way.
+    virtual void OnFarewell(int rank, int64_t collectives,
+                            MessageCounts messages) = 0;
 
     virtual Progress progress() = 0;
     virtual std::vector<Waiting> waiting() = 0;
@@ -96,9 +103,9 @@ class ControlChannel {
   virtual void ReportFailure(const absl::Status& cause,
                              std::optional<int> leaver) = 0;
 
-  // Tells them that it has left. `letters` has a count for each rank.
+  // Tells them that it has left. `messages` has counts for each rank.
   virtual void SayFarewell(int64_t collectives,
-                           absl::Span<const int64_t> letters) = 0;
+                           absl::Span<const MessageCounts> messages) = 0;
 
   // Asks each member how far it has come, unless one has asked after `since`.
   virtual void QueryProgress(Deadline since) = 0;

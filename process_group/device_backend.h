@@ -1,6 +1,6 @@
 // What a transport implements to carry an accelerator's memory without staging
-// it. It is attached to a Backend, which goes on carrying descriptors, letters
-// and host memory.
+// it. It is attached to a Backend, which goes on carrying call headers and
+// host memory.
 //
 // The rules are those of Backend. The inputs of a call are ready when it is
 // made, and it returns once the device has finished.
@@ -61,16 +61,15 @@ class DeviceBackend : public Collectives {
   // Null if the collectives have steps on the host.
   virtual Launcher* launcher() = 0;
 
-  // The device's own chunk channel. A chunk takes it only if both ends hold a
+  // Messages between devices. One goes this way only if both ends hold a
   // reservation, which holds up the device's other launches until it is used or
   // dropped. Reserve does not block, and gives null if the device is busy.
   using Reservation = std::shared_ptr<void>;
   virtual bool Reaches(int peer) const = 0;
   virtual Reservation Reserve() = 0;
-  virtual absl::Status SendChunk(int peer, Bytes data,
-                                 Reservation reservation) = 0;
-  virtual absl::Status ReceiveChunk(int peer, MutableBytes data,
-                                    Reservation reservation) = 0;
+  virtual absl::Status Send(int peer, Bytes data, Reservation reservation) = 0;
+  virtual absl::Status Receive(int peer, MutableBytes data,
+                               Reservation reservation) = 0;
 
   // As Backend's.
   virtual void Abort() = 0;

@@ -48,6 +48,7 @@ class Communicator;
 
 class Backend;
 class ControlChannel;
+class Engine;
 struct Request;
 
 enum class HistoryFormat : uint8_t {
@@ -55,16 +56,25 @@ enum class HistoryFormat : uint8_t {
   kTrace,  // For Perfetto.
 };
 
+// What a group shares with the others of its job. Without a job, leave it
+// empty.
+struct JobContext {
+  std::shared_ptr<ControlChannel> control = nullptr;
+  std::shared_ptr<Engine> engine = nullptr;  // Null starts one for this group.
+  // The same on every member, and on no other group of the engine.
+  uint64_t id = 0;
+};
+
 class ProcessGroup final {
  public:
   using Tensors = absl::Span<const Tensor>;
   using Counts = absl::Span<const int64_t>;  // Elements, for each rank.
 
-  // For those who bring their own backend. `members` has one for each rank.
+  // For a group without a Job. `members` has one for each rank.
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(
       std::string name, std::vector<Member> members,
       std::unique_ptr<Backend> backend, absl::Duration timeout,
-      std::shared_ptr<ControlChannel> control = nullptr);
+      JobContext job = {});
 
   // Leaves the group. Finishes the calls in flight, except that receives which
   // nothing has matched are cancelled. Needs no matching call from the peers.
@@ -148,7 +158,7 @@ class ProcessGroup final {
                       const Slicing& slicing, const CallOptions& options = {});
 
   // The list forms give the same bits as one call for each tensor, but fuse
-  // small neighbours of one dtype, and count as a single collective.
+  // small ones of one dtype, and count as a single collective.
   Work BroadcastList(Tensors tensors, int root,
                      const CallOptions& options = {});
   Work AllReduceList(Tensors in, Tensors out, ReduceOp op,
@@ -166,7 +176,7 @@ class ProcessGroup final {
 
   // Sends and receives match in order for each peer and tag, and must agree on
   // dtype and count. They wait for no collective, and for no other peer or tag.
-  // A send to another rank is done only once its receive has been posted.
+  // A send of up to 64 KiB may be done before its receive has been posted.
   Work Send(const Tensor& tensor, int peer, const MessageOptions& options = {});
 
   // `peer` may be kAnySource, and Work::source() then says who sent.

@@ -21,9 +21,11 @@
 namespace weft {
 
 class Device;
+class Engine;
 class Event;
 class SerialExecutor;
 class Stream;
+class TaskQueue;
 
 class [[nodiscard]] Work {
  public:
@@ -31,12 +33,14 @@ class [[nodiscard]] Work {
 
   // Work that is already done.
   Work() = default;
-  explicit Work(absl::Status status) : status_(std::move(status)) {}
+  explicit Work(absl::Status status, int source = -1)
+      : status_(std::move(status)), source_(source) {}
 
   // Whether the call has succeeded or failed, and has let go of its buffers.
   bool IsDone() const;
 
-  // Waits until the call is done, which its deadline bounds.
+  // Waits until the call is done, which its deadline bounds. Meanwhile this
+  // thread does the call's work.
   absl::Status Wait() const { return state_ ? WaitForState() : status_; }
 
   // Gives up with DeadlineExceeded after `timeout`. That only stops waiting:
@@ -51,8 +55,9 @@ class [[nodiscard]] Work {
   absl::Status OrderBefore(Stream& stream) const;
 
   // Calls `callback` once with the result: here and now if the call is done,
-  // else on the group's callback thread, possibly after Wait has returned. A
-  // callback may use the group, but must not destroy it.
+  // else on a thread of the job's, in order with the group's other callbacks,
+  // possibly after Wait has returned. A callback may use the group, but must
+  // not destroy it.
   void OnDone(Callback callback) const;
 
   // The rank that a finished Recv heard from. Otherwise, -1.
@@ -65,6 +70,7 @@ class [[nodiscard]] Work {
   absl::Status WaitForState() const;
 
   absl::Status status_;
+  int source_ = -1;
   std::shared_ptr<State> state_;  // Null if the call was done on return.
 };
 
@@ -74,7 +80,8 @@ absl::Status UsedAfterFork();
 // The group's end of a Work that is not done yet.
 class Completion {
  public:
-  Completion();
+  // `queue` is what runs the call, if anything does.
+  explicit Completion(Engine& engine, TaskQueue* queue = nullptr);
 
   const Work& work() const { return work_; }
 
@@ -90,6 +97,7 @@ class Completion {
               int source = -1) const;
 
  private:
+  Engine* engine_;
   Work work_;
 };
 

@@ -67,16 +67,19 @@ class WeftRelayTest : public ::testing::Test {
   Endpoint endpoint_;
 };
 
-// The sender ignores the credits that would hold a real rank back.
 TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
   constexpr size_t kFrames = (size_t{1} << 30) / relay::kMaxFrameData + 1;
+  constexpr uint32_t kCost = relay::Cost(relay::kMaxFrameData);
   const auto sender = Seat(0);
   const auto receiver = Seat(1);
   const std::jthread sending([&] {
-    const std::string data(relay::kMaxFrameData, 'x');
+    const std::string data(relay::kMaxFrameData - sizeof(uint32_t), 'x');
     for (uint32_t i = 0; i < kFrames; ++i) {
+      if (i >= relay::kMaxPairWindow / kCost) {
+        ASSERT_OK(sender->Receive(DeadlineAfter(absl::Minutes(1))));  // Credit.
+      }
       ASSERT_OK(sender->Send(
-          WireWriter().U8(relay::kForward).U32(1).U32(i).Raw(data).view(),
+          WireWriter().Write(relay::kFrame, 0, 1, i).Raw(data).view(),
           Never()));
     }
   });
@@ -87,12 +90,26 @@ TEST_F(WeftRelayTest, StaysSmallWhileAGibibyteWaitsForAStalledReceiver) {
   for (uint32_t i = 0; i < kFrames; ++i) {
     WireReader frame(
         receiver->Receive(DeadlineAfter(absl::Minutes(1))).value());
-    frame.Raw(5);
+    frame.Raw(9);
     ASSERT_EQ(frame.U32(), i);
+    ASSERT_OK(receiver->Send(WireEncode(relay::kCredit, 1, 0, kCost), Never()));
   }
   const int64_t peak = testing::PeakResidentBytes(relay_.pid());
   EXPECT_LT(peak, 64 << 20);
   RecordProperty("peak_kib", peak >> 10);
+}
+
+TEST_F(WeftRelayTest, StaysSmallIfASenderIgnoresItsWindow) {
+  const auto sender = Seat(0);
+  const auto receiver = Seat(1);
+  const std::string frame =
+      WireEncode(relay::kFrame, 0, 1) + std::string(relay::kMaxFrameData, 'x');
+  for (size_t sent = 0; sender->Send(frame, Never()).ok();
+       sent += frame.size()) {
+    ASSERT_LT(sent, size_t{1} << 30);
+  }
+  EXPECT_LT(testing::PeakResidentBytes(relay_.pid()), 64 << 20);
+  Seat(2);
 }
 
 TEST_F(WeftRelayTest, StopsCleanlyOnSigterm) {

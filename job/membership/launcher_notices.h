@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "absl/base/thread_annotations.h"
+#include "weft/base/executor.h"
 #include "weft/base/mutex.h"
-#include "weft/base/thread.h"
 #include "weft/store/store.h"
 
 namespace weft {

@@ -22,19 +22,21 @@ namespace {
 
 // A notice's key is its kind. Its value is the sender's rank, and then:
 constexpr std::string_view kFailure = "failure";    // the cause
-constexpr std::string_view kFarewell = "farewell";  // collectives, Sent list
+constexpr std::string_view kFarewell = "farewell";  // collectives, Traffic list
 constexpr std::string_view kQuit = "quit";  // nothing; it leaves a failed group
 constexpr std::string_view kQuery = "query";  // its number
 constexpr std::string_view kHere = "here";    // Progress
 constexpr std::string_view kCome = "come";    // round, ready
 constexpr std::string_view kClose = "close";  // round, drop_absent
 
-// How many control messages a member that leaves has sent to `rank`.
-struct Sent {
-  static auto Fields(auto& self) { return std::tie(self.rank, self.count); }
+// The messages between a member that leaves and `rank`.
+struct Traffic {
+  static auto Fields(auto& self) {
+    return std::tie(self.rank, self.counts.sent, self.counts.received);
+  }
 
   int rank = 0;
-  int64_t count = 0;
+  MessageCounts counts;
 };
 
 class StoreControlChannel final : public ControlChannel,
@@ -86,16 +88,17 @@ class StoreControlChannel final : public ControlChannel,
   }
 
   void SayFarewell(int64_t collectives,
-                   absl::Span<const int64_t> messages) override {
-    std::vector<Sent> sent;
+                   absl::Span<const MessageCounts> messages) override {
+    std::vector<Traffic> traffic;
     for (int rank = 0; rank < std::ssize(messages); ++rank) {
-      if (messages[rank] > 0) sent.push_back({rank, messages[rank]});
+      if (messages[rank].sent + messages[rank].received > 0)
+        traffic.push_back({rank, messages[rank]});
     }
     said_farewell_ = true;
     // Other groups come and go, so leaving one counts only once a call misses
     // this rank.
     if (group_.is_main) NoteLeaving(rank_);
-    Post(kFarewell, collectives, sent);
+    Post(kFarewell, collectives, traffic);
   }
 
   void QueryProgress(Deadline since) override {
@@ -155,7 +158,7 @@ class StoreControlChannel final : public ControlChannel,
  private:
   struct Farewell {
     int64_t collectives = 0;
-    int64_t messages = 0;
+    MessageCounts messages;
   };
 
   // Before the peers hear of it, and so before any of them can react.
@@ -208,9 +211,10 @@ class StoreControlChannel final : public ControlChannel,
       consensus_.OnGone(rank);
     } else if (absl::Status cause; is(kFailure, cause)) {
       Fail(cause);
-    } else if (std::vector<Sent> sent; is(kFarewell, number, sent)) {
-      const auto mine = std::ranges::find(sent, rank_, &Sent::rank);
-      const int64_t messages = mine == sent.end() ? 0 : mine->count;
+    } else if (std::vector<Traffic> traffic; is(kFarewell, number, traffic)) {
+      const auto mine = std::ranges::find(traffic, rank_, &Traffic::rank);
+      const MessageCounts messages =
+          mine == traffic.end() ? MessageCounts() : mine->counts;
       farewells_[rank] = {number, messages};
       query_.OnLeft(rank);
       consensus_.OnGone(rank);

@@ -21,6 +21,7 @@
 #include "weft/process_group/bytes.h"
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/collectives.h"
+#include "weft/process_group/core/scratch.h"
 
 namespace weft {
 

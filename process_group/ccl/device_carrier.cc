@@ -109,22 +109,18 @@ absl::Status DeviceCarrier::ReduceTo(int root, Bytes in, MutableBytes out,
       [&](Collectives& on) { return on.ReduceTo(root, in, out, reduction); });
 }
 
-absl::Status DeviceCarrier::SendChunk(int peer, Bytes data,
-                                      Reservation reservation) {
-  WEFT_RETURN_IF_ERROR(RunReserved(
+absl::Status DeviceCarrier::Send(int peer, Bytes data,
+                                 Reservation reservation) {
+  return RunReserved(
       [&](Collectives& on) { return on.Exchange({{peer, data}}, {}); },
-      std::move(reservation)));
-  const std::byte sound{1};
-  return host_.Transfer(Channel::kChunk, {{peer, {&sound, 1}}}, {});
+      std::move(reservation));
 }
 
-absl::Status DeviceCarrier::ReceiveChunk(int peer, MutableBytes data,
-                                         Reservation reservation) {
-  WEFT_RETURN_IF_ERROR(RunReserved(
+absl::Status DeviceCarrier::Receive(int peer, MutableBytes data,
+                                    Reservation reservation) {
+  return RunReserved(
       [&](Collectives& on) { return on.Exchange({}, {{peer, data}}); },
-      std::move(reservation)));
-  std::byte sound{0};
-  return host_.Transfer(Channel::kChunk, {}, {{peer, {&sound, 1}}});
+      std::move(reservation));
 }
 
 // A library's abort waits for the device, so it has a thread.

@@ -61,10 +61,9 @@ class DeviceCarrier final : public DeviceBackend, private Launcher {
 
   bool Reaches(int peer) const override { return peer != host_.rank(); }
   Reservation Reserve() override { return order_.Reserve(); }
-  absl::Status SendChunk(int peer, Bytes data,
-                         Reservation reservation) override;
-  absl::Status ReceiveChunk(int peer, MutableBytes data,
-                            Reservation reservation) override;
+  absl::Status Send(int peer, Bytes data, Reservation reservation) override;
+  absl::Status Receive(int peer, MutableBytes data,
+                       Reservation reservation) override;
 
   void Abort() override;
   void Flush() override;

@@ -1,6 +1,5 @@
 #include "weft/process_group/ccl/ring_group.h"
 
-#include <atomic>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "weft/base/status_macros.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/ccl/device_carrier.h"
+#include "weft/process_group/core/scratch.h"
 #include "weft/tensor/device/buffer_pool.h"
 #include "weft/tensor/device/staging_buffer.h"
 
@@ -31,11 +31,8 @@ class RingBackend final : public Backend {
 
   // A library needs both ends of a message to give its length, so that goes
   // first. A last word from each sender says that it had not aborted.
-  absl::Status Transfer(Channel channel, absl::Span<const Outgoing> sends,
+  absl::Status Transfer(absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives) override {
-    if (channel != Channel::kCollective) {
-      return absl::UnimplementedError("a ring without a group has no sends");
-    }
     Step data;
     for (const Outgoing& each : sends) {
       if (!each.data.empty()) data.sends.push_back(each);
@@ -93,16 +90,7 @@ class RingBackend final : public Backend {
     return absl::OkStatus();
   }
 
-  absl::Status Listen(LetterHandler /*handler*/) override {
-    aborted_.wait(false);
-    return BackendAborted();
-  }
-
-  // The group aborts the carrier itself.
-  void Abort() override {
-    aborted_ = true;
-    aborted_.notify_all();
-  }
+  bool blocks() const override { return true; }
 
  private:
   // Takes the bytes that `fill` writes to the device, runs `call` on them, and
@@ -167,7 +155,6 @@ class RingBackend final : public Backend {
   Device& device_;
   DeviceCarrier* carrier_ = nullptr;
   Scratch headers_;
-  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <future>
 #include <map>
 #include <memory>
@@ -12,6 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/out_of_memory.h"
 #include "weft/base/status_macros.h"
 #include "weft/process_group/core/results.h"
 
@@ -40,8 +40,12 @@ constexpr std::chrono::milliseconds kLongestWaitForOrder(2000);
 class DeviceCalls::Call : public Task {
  public:
   void Settle() override {
-    calls_.reaper_.Post([request = std::move(request_)] {}).IgnoreError();
+    CatchOutOfMemory([&] {
+      return calls_.reaper_.Post([request = std::move(request_)] {});
+    }).IgnoreError();
   }
+
+  bool blocks() const override { return true; }
 
  protected:
   Call(DeviceCalls& calls, const Request& request, std::shared_ptr<Event> ready)
@@ -106,10 +110,12 @@ class DeviceCalls::LaunchedCall final : public Call {
   }
 
   void Launch() {
-    end_ = launcher_.Launch(
-        stream_, ready_,
-        [&](Collectives& on) { return calls_.Queue(request(), on); },
-        ResultsOf(request(), calls_.backend_.rank()));
+    end_ = CatchOutOfMemory([&] {
+      return launcher_.Launch(
+          stream_, ready_,
+          [&](Collectives& on) { return calls_.Queue(request(), on); },
+          ResultsOf(request(), calls_.backend_.rank()));
+    });
     launched_.set_value();
   }
 
@@ -119,7 +125,7 @@ class DeviceCalls::LaunchedCall final : public Call {
     absl::Status status =
         calls_.sequencer_.RunAhead(sequence, [&](Runner& runner) {
           const Descriptor descriptor = runner.DescribeLaunch(request());
-          Tell([&] { descriptor_ = descriptor; });
+          Tell(&LaunchedCall::descriptor_, descriptor);
           WEFT_RETURN_IF_ERROR(runner.Check(descriptor));
           if (!end_) {
             AwaitPrevious();
@@ -132,30 +138,31 @@ class DeviceCalls::LaunchedCall final : public Call {
     if (status.ok()) {
       completion_.Launched(calls_.backend_.device_backend()->device(), **end_);
     }
-    Tell([&] { checked_ = std::move(status); });
+    Tell(&LaunchedCall::checked_, std::move(status));
   }
 
   absl::Status Run(Runner& runner) override {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return descriptor_ || checked_; });
+    const MutexLock lock(mutex_);
+    while (!descriptor_ && !checked_) changed_.Wait(mutex_);
     if (descriptor_) runner.Record(*descriptor_);
-    changed_.wait(lock, [&] { return checked_.has_value(); });
+    while (!checked_) changed_.Wait(mutex_);
     WEFT_RETURN_IF_ERROR(*checked_);
     return AwaitDevice();
   }
 
   void Settle() override {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return checked_.has_value(); });
+    const MutexLock lock(mutex_);
+    while (!checked_) changed_.Wait(mutex_);
     if (end_ && end_->ok()) AwaitDevice().IgnoreError();  // It has failed.
     Call::Settle();
   }
 
  private:
-  void Tell(absl::FunctionRef<void()> change) {
-    const std::lock_guard lock(mutex_);
-    change();
-    changed_.notify_all();
+  template <typename T>
+  void Tell(std::optional<T> LaunchedCall::* field, T value) {
+    const MutexLock lock(mutex_);
+    this->*field = std::move(value);
+    changed_.NotifyAll();
   }
 
   void AwaitPrevious() const {
@@ -178,19 +185,19 @@ class DeviceCalls::LaunchedCall final : public Call {
   // From the launch until it is awaited.
   std::optional<absl::StatusOr<std::shared_ptr<Event>>> end_;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::optional<Descriptor> descriptor_;
-  std::optional<absl::Status> checked_;
+  Mutex mutex_;
+  CondVar changed_;
+  std::optional<Descriptor> descriptor_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> checked_ ABSL_GUARDED_BY(mutex_);
 };
 
-DeviceCalls::DeviceCalls(Backend& backend, ErrorState& errors,
-                         Sequencer& sequencer, SerialExecutor& reaper)
-    : backend_(backend),
-      errors_(errors),
+DeviceCalls::DeviceCalls(const GroupParts& group, Sequencer& sequencer)
+    : backend_(group.backend),
+      errors_(group.errors),
       sequencer_(sequencer),
-      reaper_(reaper),
-      pieces_(backend.rank(), backend.size()) {}
+      reaper_(group.reaper),
+      pieces_(backend_.rank(), backend_.size()),
+      checker_(group.engine.pool()) {}
 
 absl::StatusOr<Placement> DeviceCalls::Locate(
     const Request& request, const CallOptions& options) const {
@@ -297,10 +304,10 @@ Work DeviceCalls::Drive(const Request& request, Placement placement,
   if (!ready.ok()) {
     return sequencer_.Refuse(request.collective, ready.status(), timeout);
   }
-  const Completion completion;
+  const Completion completion = sequencer_.NewCompletion();
   const auto call = std::make_shared<DrivenCall>(*this, request,
                                                  *std::move(ready), placement);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++held_;
   const absl::Status status =
       sequencer_.Enqueue(request.collective, timeout, call, completion);
@@ -315,14 +322,14 @@ Work DeviceCalls::Launch(const Request& request, const CallOptions& options,
   if (!ready.ok()) {
     return sequencer_.Refuse(request.collective, ready.status(), timeout);
   }
-  const Completion completion;
+  const Completion completion = sequencer_.NewCompletion();
   LaunchSignal& last = LastLaunch(stream.device());
   const auto call = std::make_shared<LaunchedCall>(
       *this, request, *std::move(ready), launcher,
       options.run_on_stream ? &stream : nullptr, completion, last);
   const bool waits = !options.async || options.run_on_stream;
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool early =
       IsRepeated(request) && !waits && held_ == 0 && call->IsNext();
   if (!early) ++held_;
@@ -335,8 +342,8 @@ Work DeviceCalls::Launch(const Request& request, const CallOptions& options,
   last = call->Signal();
   if (early) call->Launch();
   const auto check = [call, sequence] { call->Check(sequence); };
-  if (waits || !checker_.Post(check).ok()) {
-    lock.unlock();
+  if (waits || !CatchOutOfMemory([&] { return checker_.Post(check); }).ok()) {
+    lock.Unlock();
     check();
   }
   return completion.work();

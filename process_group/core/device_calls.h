@@ -12,21 +12,23 @@
 // waits for the peers and cannot safely be aborted. So a call is launched after
 // its check, unless it is async and the very same was launched before.
 // Either way a thread's calls are launched in its order, whatever their groups.
+//
+// A vendor's library can only block, so the worker and the checker here are
+// threads of the job's pool, which a group holds while it has such a call.
 
 #ifndef WEFT_PROCESS_GROUP_CORE_DEVICE_CALLS_H_
 #define WEFT_PROCESS_GROUP_CORE_DEVICE_CALLS_H_
 
 #include <atomic>
 #include <cstddef>
-#include <mutex>
 #include <unordered_set>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/base/thread.h"
-#include "weft/process_group/backend.h"
+#include "weft/base/mutex.h"
 #include "weft/process_group/call_options.h"
-#include "weft/process_group/core/error_state.h"
+#include "weft/process_group/core/group_parts.h"
 #include "weft/process_group/core/pieces.h"
 #include "weft/process_group/core/request.h"
 #include "weft/process_group/core/sequencer.h"
@@ -38,9 +40,7 @@ namespace weft {
 // Thread-safe.
 class DeviceCalls {
  public:
-  // `reaper` lets go of tensors, which may wait for the whole device.
-  DeviceCalls(Backend& backend, ErrorState& errors, Sequencer& sequencer,
-              SerialExecutor& reaper);
+  DeviceCalls(const GroupParts& group, Sequencer& sequencer);
 
   // Some tensor of the request is not on the host, though it may be unused.
   Work Submit(const Request& request, const CallOptions& options,
@@ -62,7 +62,7 @@ class DeviceCalls {
               Launcher& launcher, Stream& stream, absl::Duration timeout);
 
   // Whether a call with the same types, sizes and peers was made before.
-  bool IsRepeated(const Request& request);
+  bool IsRepeated(const Request& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Queues the request's data moves. One at a time, in the group's order.
   absl::Status Queue(const Request& request, Collectives& collectives);
@@ -73,15 +73,15 @@ class DeviceCalls {
   SerialExecutor& reaper_;
 
   // Makes the order of launches and of checks that of the sequence numbers.
-  std::mutex mutex_;
-  std::unordered_set<size_t> signatures_;
+  Mutex mutex_;
+  std::unordered_set<size_t> signatures_ ABSL_GUARDED_BY(mutex_);
   Pieces pieces_;
 
   // The calls that are yet to be launched, or driven to their end. A later call
   // may need their results, so none is launched early while there are any.
   std::atomic<int> held_ = 0;
 
-  SerialExecutor checker_{"weft-checker"};
+  SerialExecutor checker_;
 };
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "weft/base/out_of_memory.h"
 
 namespace weft {
 namespace {
@@ -32,50 +33,67 @@ std::string Whereabouts(const std::optional<Progress>& progress) {
 }  // namespace
 
 ErrorState::ErrorState(std::string group, std::vector<Member> members,
-                       Backend& backend, ControlChannel* control)
+                       Engine& engine, Backend& backend,
+                       ControlChannel* control)
     : group_(std::move(group)),
       members_(std::move(members)),
+      engine_(engine),
       backend_(backend),
-      control_(control) {}
+      control_(control),
+      alarm_(engine.timer(), [this] {
+        MutexLock lock(mutex_);
+        const char* const operation = operation_;
+        const absl::Status symptom = symptom_;
+        lock.Unlock();
+        Fail(operation, symptom);
+      }) {}
 
 bool ErrorState::Record(const absl::Status& cause) {
-  {
-    std::lock_guard lock(mutex_);
-    if (failed()) return false;
-    cause_ = cause;
+  const MutexLock lock(mutex_);
+  if (failed()) return false;
+  cause_ = cause;
+  CatchOutOfMemory([&] {
+    mutex_.AssertHeld();
     if (listener_) listener_(cause);
-    failed_.store(true, std::memory_order_release);
-  }
-  changed_.notify_all();
+    return absl::OkStatus();
+  }).IgnoreError();
+  failed_ = true;
   return true;
 }
 
+void ErrorState::AbortCalls() {
+  engine_.router().Alert();
+  backend_.AbortAll();
+}
+
 absl::Status ErrorState::cause() {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return cause_;
 }
 
 void ErrorState::OnFailure(
     absl::AnyInvocable<void(const absl::Status&)> listener) {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   listener_ = std::move(listener);
   if (failed()) listener_(cause_);
 }
 
 void ErrorState::Adopt(const absl::Status& cause) {
-  if (Record(cause)) backend_.AbortAll();
+  if (Record(cause)) AbortCalls();
 }
 
 void ErrorState::Fail(std::string_view operation, const absl::Status& cause,
                       std::optional<int> leaver) {
   if (!Record(cause)) return;
-  if (control_ != nullptr) {
+  CatchOutOfMemory([&] {
+    if (control_ == nullptr) return absl::OkStatus();
     control_->ReportFailure(
         {cause.code(), absl::StrCat(cause.message(), " (reported by rank ",
                                     backend_.rank(), " in ", operation, ")")},
         leaver);
-  }
-  backend_.AbortAll();
+    return absl::OkStatus();
+  }).IgnoreError();  // The others then find out by their deadlines.
+  AbortCalls();
 }
 
 void ErrorState::FailWithout(std::string_view operation, int leaver) {
@@ -86,18 +104,31 @@ void ErrorState::FailWithout(std::string_view operation, int leaver) {
        leaver);
 }
 
-void ErrorState::FailWithSymptom(std::string_view operation,
-                                 const absl::Status& symptom) {
-  // A backend that has aborted itself gave the reason to another of its
-  // callers, who must have time to report it.
+// A backend that has aborted itself gave the reason to another of its callers,
+// who must have time to report it.
+Deadline ErrorState::NewsDeadline(const absl::Status& symptom) const {
   const int delays =
       (control_ != nullptr ? 1 : 0) + (absl::IsAborted(symptom) ? 1 : 0);
-  {
-    std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, DeadlineAfter(delays * kNewsDelay),
-                        [&] { return failed(); });
+  return DeadlineAfter(delays * kNewsDelay);
+}
+
+void ErrorState::FailWithSymptom(std::string_view operation,
+                                 const absl::Status& symptom) {
+  // No other rank can be the cause of those.
+  if (!absl::IsInvalidArgument(symptom) &&
+      !absl::IsResourceExhausted(symptom)) {
+    engine_.Await([&] { return failed(); },
+                  {.deadline = NewsDeadline(symptom)});
   }
   Fail(operation, symptom);
+}
+
+void ErrorState::FailSoon(const char* operation, const absl::Status& symptom) {
+  const MutexLock lock(mutex_);
+  if (!symptom_.ok()) return;
+  operation_ = operation;
+  symptom_ = symptom;
+  alarm_.Set(NewsDeadline(symptom));
 }
 
 Deadline ErrorState::FailIfOverdue(const LateCall& call) {
@@ -165,14 +196,14 @@ std::string ErrorState::Blame(
 }
 
 absl::Status ErrorState::Interrupt(std::string_view operation) {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   absl::Status error = Annotate(operation, cause_);
   error_.Update(error);
   return error;
 }
 
 absl::Status ErrorState::Error(std::string_view operation) {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (error_.ok()) error_ = Annotate(operation, cause_);
   return error_;
 }

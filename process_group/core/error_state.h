@@ -6,25 +6,27 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "weft/base/mutex.h"
+#include "weft/base/timer.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/control_channel.h"
+#include "weft/process_group/core/engine.h"
 #include "weft/process_group/member.h"
 
 namespace weft {
 
-// How long before a call's deadline the progress query is called, so that a
-// silent rank has had its time to answer when the deadline comes.
+// How long before a call's deadline the ranks are asked for their progress, so
+// that a silent rank has had its time to answer when the deadline comes.
 inline std::chrono::nanoseconds QueryLead(std::chrono::nanoseconds timeout) {
   constexpr std::chrono::seconds kLongest(2);
   static_assert(absl::FromChrono(kLongest) == kAnswerTime);
@@ -43,14 +45,14 @@ struct LateCall {
 // Thread-safe, and calls nothing that could call back into the group.
 class ErrorState {
  public:
-  // `control channel` may be null.
-  ErrorState(std::string group, std::vector<Member> members, Backend& backend,
-             ControlChannel* control);
+  // `control` may be null.
+  ErrorState(std::string group, std::vector<Member> members, Engine& engine,
+             Backend& backend, ControlChannel* control);
 
   const std::string& group() const { return group_; }
   const std::vector<Member>& members() const { return members_; }
 
-  bool failed() const { return failed_.load(std::memory_order_acquire); }
+  bool failed() const { return failed_.load(); }
 
   // OK, or the first cause.
   absl::Status cause();
@@ -59,7 +61,11 @@ class ErrorState {
   // if there is one. It runs under this object's lock.
   void OnFailure(absl::AnyInvocable<void(const absl::Status&)> listener);
 
+  // Once this returns, the group does not fail by itself any more.
+  void Stop() { alarm_.Stop(); }
+
   // Unless the group has failed already, these fail it and abort the backend.
+  // Fail and FailSoon throw nothing, even if there is no memory.
 
   // For a cause that this rank found in `operation`. Tells the other ranks.
   // `leaver` is the rank whose leaving or abort that is, if any.
@@ -76,9 +82,12 @@ class ErrorState {
   // the symptom of a death, so this waits briefly for news of the cause.
   void FailWithSymptom(std::string_view operation, const absl::Status& symptom);
 
-  // Calls the progress query to see who holds the call up, and fails only if
-  // its deadline has passed and the answers are in. Does not block, and returns
-  // when to call it again if the call is still in flight.
+  // The same for a caller that must not wait. The group fails a little later.
+  void FailSoon(const char* operation, const absl::Status& symptom);
+
+  // Asks the ranks for their progress, to see who holds the call up, and fails
+  // only if its deadline has passed and the answers are in. Does not block, and
+  // returns when to call it again if the call is still in flight.
   Deadline FailIfOverdue(const LateCall& call);
 
   // The error for a call that was in flight when the group failed.
@@ -94,21 +103,28 @@ class ErrorState {
  private:
   // Returns whether `cause` was the first.
   bool Record(const absl::Status& cause);
+  void AbortCalls();
+  Deadline NewsDeadline(const absl::Status& symptom) const;
 
   std::string Blame(const LateCall& call,
                     const std::vector<std::optional<Progress>>& answers) const;
 
   const std::string group_;
   const std::vector<Member> members_;
+  Engine& engine_;
   Backend& backend_;
   ControlChannel* const control_;
 
   std::atomic<bool> failed_ = false;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  absl::Status cause_;
-  absl::Status error_;
-  absl::AnyInvocable<void(const absl::Status&)> listener_;
+  Mutex mutex_;
+  absl::Status cause_ ABSL_GUARDED_BY(mutex_);
+  absl::Status error_ ABSL_GUARDED_BY(mutex_);
+  absl::AnyInvocable<void(const absl::Status&)> listener_
+      ABSL_GUARDED_BY(mutex_);
+  // What FailSoon was given first.
+  const char* operation_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  absl::Status symptom_ ABSL_GUARDED_BY(mutex_);
+  Alarm alarm_;
 };
 
 }  // namespace weft

@@ -1,5 +1,5 @@
 // Recognises the usual call in a few instructions: even pieces of host memory,
-// with nothing wrong and nothing odd. What is plain would pass Validate, which
+// with nothing wrong and nothing odd. What takes it would pass Validate, which
 // is left to judge the rest and to say what is wrong with it.
 
 #ifndef WEFT_PROCESS_GROUP_CORE_FAST_PATH_H_
@@ -22,7 +22,7 @@ struct EvenCall {
   MutableBytes out;
 };
 
-// Whether pair `index` of an even call or a list is plain, and if so its call.
+// Whether pair `index` of an even call or a list is usual, and if so its call.
 // Inlined where the collective is known, most of this folds away.
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool IsFastPair(const Request& request,
                                                     size_t index, int rank,
@@ -84,7 +84,7 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool TakesFastPath(const Request& request,
          IsFastPair(request, 0, rank, size, call);
 }
 
-// Whether it is a list of plain pairs, none of which writes to another.
+// Whether it is a list of usual pairs, none of which writes to another.
 bool IsFastList(const Request& request, int rank, int size);
 
 }  // namespace weft

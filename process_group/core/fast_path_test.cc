@@ -61,14 +61,14 @@ class FastPathTest : public ::testing::Test {
 
 TEST_F(FastPathTest, AFastCallIsValidAndDescribedAsAnyOther) {
   int valid = 0;
-  int plain = 0;
+  int fast = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
     const Request request = Draw(Form::kEven, 1);
     const absl::Status status = Validate(request, rank_, size_);
     valid += status.ok();
     EvenCall call;
     if (!TakesFastPath(request, rank_, size_, call)) continue;
-    ++plain;
+    ++fast;
     ASSERT_OK(status) << "trial " << trial;
     const Uses uses = UsesOf(request.collective, rank_ == request.root);
     ASSERT_TRUE(call.descriptor == Pieces(rank_, size_).Describe(request, 0));
@@ -77,20 +77,20 @@ TEST_F(FastPathTest, AFastCallIsValidAndDescribedAsAnyOther) {
     ASSERT_TRUE(call.in.data() == in.data() && call.in.size() == in.size());
     ASSERT_TRUE(call.out.data() == out.data() && call.out.size() == out.size());
   }
-  EXPECT_GT(plain, valid * 3 / 4);
+  EXPECT_GT(fast, valid * 3 / 4);
   EXPECT_GT(valid, 5'000);
   EXPECT_LT(valid, 15'000);
 }
 
 TEST_F(FastPathTest, AFastListIsValid) {
-  int plain = 0;
+  int fast = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
     const Request request = Draw(Form::kList, 2 + Below(3));
     if (!IsFastList(request, rank_, size_)) continue;
-    ++plain;
+    ++fast;
     ASSERT_OK(Validate(request, rank_, size_)) << "trial " << trial;
   }
-  EXPECT_GT(plain, 1'000);
+  EXPECT_GT(fast, 1'000);
 }
 
 }  // namespace

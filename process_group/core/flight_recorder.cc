@@ -9,81 +9,75 @@ namespace weft {
 static_assert(offsetof(Descriptor, collective) == 0 &&
               offsetof(Descriptor, count) == sizeof(uint64_t));
 
-template <typename T, int64_t kSize>
-int64_t FlightRecorder::Ring<T, kSize>::Start(T entry) {
-  if (std::ssize(entries) == kSize) {
-    entries.pop_front();
-    ++first;
-  }
-  entry.start = Time::clock::now();
-  entries.push_back(entry);
-  return first + std::ssize(entries) - 1;
-}
-
-template <typename T, int64_t kSize>
-T* FlightRecorder::Ring<T, kSize>::Finish(int64_t number, bool ok) {
-  if (number < first) return nullptr;
-  T& entry = entries[number - first];
-  entry.end = Time::clock::now();
-  entry.state = ok ? State::kDone : State::kFailed;
-  return &entry;
-}
-
-int64_t FlightRecorder::StartMessage(Message message) {
-  std::lock_guard lock(mutex_);
-  return messages_.Start(message);
-}
-
-void FlightRecorder::FinishMessage(int64_t number, bool ok, int peer) {
-  std::lock_guard lock(mutex_);
-  if (Message* message = messages_.Finish(number, ok)) message->peer = peer;
-}
-
 int FlightRecorder::AddLane(std::string name) {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   lanes_.push_back(std::move(name));
   return static_cast<int>(lanes_.size()) - 1;
 }
 
 int64_t FlightRecorder::StartStep(int lane, const char* name, int64_t chunk) {
-  std::lock_guard lock(mutex_);
-  return steps_.Start({{}, name, lane, latest_.load(), chunk});
+  const MutexLock lock(mutex_);
+  if (std::ssize(steps_) == kSteps) {
+    steps_.pop_front();
+    ++first_step_;
+  }
+  steps_.push_back(
+      {{.start = Time::clock::now()}, name, lane, calls_.latest.load(), chunk});
+  return first_step_ + std::ssize(steps_) - 1;
 }
 
 void FlightRecorder::FinishStep(int64_t number, bool ok) {
-  std::lock_guard lock(mutex_);
-  steps_.Finish(number, ok);
+  const MutexLock lock(mutex_);
+  if (number < first_step_) return;
+  Step& step = steps_[number - first_step_];
+  step.end = Time::clock::now();
+  step.state = ok ? State::kDone : State::kFailed;
 }
 
-std::optional<FlightRecorder::Call> FlightRecorder::ReadCall(
-    int64_t sequence) const {
-  const Slot& slot = slots_[sequence % kCalls];
-  if (slot.sequence.load() != sequence) return std::nullopt;
-  Call call = {{slot.state.load(), slot.start.load(), slot.end.load()},
-               sequence};
-  const uint64_t kind = slot.kind.load();
-  std::memcpy(static_cast<void*>(&call.descriptor), &kind, sizeof(kind));
-  call.descriptor.count = slot.count.load();
-  if (slot.sequence.load() != sequence) return std::nullopt;
-  return call;
+template <typename Entry, typename Make>
+std::vector<Entry> FlightRecorder::Ring::Read(Make make) const {
+  std::vector<Entry> entries;
+  const int64_t last = latest.load();
+  for (int64_t sequence = std::max<int64_t>(last - kCalls, 0) + 1;
+       sequence <= last; ++sequence) {
+    const Slot& slot = slots[sequence % kCalls];
+    if (slot.sequence.load() != sequence) continue;
+    const Span span = {slot.state.load(), slot.start.load(), slot.end.load()};
+    const Entry entry = make(span, sequence, slot);
+    if (slot.sequence.load() == sequence) entries.push_back(entry);
+  }
+  return entries;
 }
 
 FlightRecorder::Snapshot FlightRecorder::Read() const {
   Snapshot snapshot;
-  const auto last = latest_.load();
+  snapshot.calls =
+      calls_.Read<Call>([](Span span, int64_t sequence, const Slot& slot) {
+        Call call = {span, sequence};
+        const uint64_t kind = slot.kind.load();
+        std::memcpy(static_cast<void*>(&call.descriptor), &kind, sizeof(kind));
+        call.descriptor.count = slot.count.load();
+        return call;
+      });
+  snapshot.messages =
+      messages_.Read<Message>([](Span span, int64_t, const Slot& slot) {
+        const auto label = std::bit_cast<Label>(slot.kind.load());
+        return Message{span,      label.is_send, slot.peer.load(),
+                       label.tag, label.dtype,   slot.count.load()};
+      });
+  // Short ones are timed by a coarse clock, which lags the exact one.
   Time latest;
-  for (int64_t sequence = std::max<int64_t>(last - kCalls, 0) + 1;
-       sequence <= last; ++sequence) {
-    std::optional<Call> call = ReadCall(sequence);
-    if (!call) continue;
-    // Short calls are timed by a coarse clock, which lags the exact one.
-    latest = call->start = std::max(call->start, latest);
-    latest = call->end = std::max(call->end, latest);
-    snapshot.calls.push_back(*call);
+  for (Call& call : snapshot.calls) {
+    latest = call.start = std::max(call.start, latest);
+    latest = call.end = std::max(call.end, latest);
   }
-  std::lock_guard lock(mutex_);
-  snapshot.messages.assign(messages_.entries.begin(), messages_.entries.end());
-  snapshot.steps.assign(steps_.entries.begin(), steps_.entries.end());
+  latest = Time();
+  for (Message& message : snapshot.messages) {
+    latest = message.start = std::max(message.start, latest);
+    message.end = std::max(message.end, latest);
+  }
+  const MutexLock lock(mutex_);
+  snapshot.steps.assign(steps_.begin(), steps_.end());
   snapshot.lanes = lanes_;
   return snapshot;
 }

@@ -63,12 +63,12 @@ TEST(FlightRecorderTest, AReaderSeesNoTornEntryWhileTheRingTurns) {
 
 TEST(FlightRecorderTest, AMessageThatWasOverwrittenFinishesNoOther) {
   FlightRecorder recorder;
-  const int64_t old = recorder.StartMessage({});
+  const int64_t old = recorder.StartMessage(false, 0, 0, Tensor(), At(1));
   int64_t last = 0;
   for (int i = 0; i < FlightRecorder::kMessages; ++i)
-    last = recorder.StartMessage({});
-  recorder.FinishMessage(old, true, 1);
-  recorder.FinishMessage(last, true, 2);
+    last = recorder.StartMessage(false, 0, 0, Tensor(), At(1));
+  recorder.FinishMessage(old, true, 1, At(2));
+  recorder.FinishMessage(last, true, 2, At(2));
 
   const auto messages = recorder.Read().messages;
   ASSERT_EQ(messages.size(), FlightRecorder::kMessages);

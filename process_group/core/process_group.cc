@@ -2,31 +2,40 @@
 
 #include <algorithm>
 #include <fstream>
+#include <new>
+#include <numeric>
 #include <utility>
 
 #include "absl/base/attributes.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
-#include "weft/base/alarm.h"
 #include "weft/base/fork.h"
+#include "weft/base/out_of_memory.h"
 #include "weft/base/status_macros.h"
-#include "weft/base/thread.h"
 #include "weft/process_group/backend.h"
 #include "weft/process_group/control_channel.h"
 #include "weft/process_group/core/device_calls.h"
-#include "weft/process_group/core/error_state.h"
 #include "weft/process_group/core/fast_path.h"
-#include "weft/process_group/core/flight_recorder.h"
 #include "weft/process_group/core/flight_recorder_dump.h"
+#include "weft/process_group/core/group_parts.h"
 #include "weft/process_group/core/request.h"
 #include "weft/process_group/core/sequencer.h"
 #include "weft/process_group/p2p/point_to_point.h"
+#include "weft/process_group/p2p/streams.h"
 
 namespace weft {
 namespace {
 
 // Ample to empty a socket's buffer. Only a stopped peer takes this long.
 constexpr absl::Duration kLongestFlush = absl::Seconds(30);
+
+std::vector<Route> RoutesOf(const Backend& backend) {
+  std::vector<Route> routes(backend.size());
+  for (int peer = 0; peer < backend.size(); ++peer) {
+    if (peer != backend.rank()) routes[peer] = backend.RouteTo(peer);
+  }
+  return routes;
+}
 
 // So that what follows on the stream does not take them for messages.
 void Poison(absl::Span<const Message> receives, Stream* stream) {
@@ -45,33 +54,36 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
  public:
   Parts(std::string name, std::vector<Member> members,
         std::unique_ptr<Backend> new_backend, absl::Duration default_timeout,
-        std::shared_ptr<ControlChannel> new_control)
+        JobContext job)
       : timeout(default_timeout),
-        control(std::move(new_control)),
+        control(std::move(job.control)),
+        engine(std::move(job.engine)),
         backend(std::move(new_backend)),
-        errors(std::move(name), std::move(members), *backend, control.get()),
-        sequencer(*backend, errors, recorder, alarm, callbacks),
-        device_calls(*backend, errors, sequencer, reaper),
-        point_to_point(*backend, errors, recorder, alarm, callbacks, reaper) {}
+        routes(RoutesOf(*backend)),
+        streams(*engine, job.id, backend->rank(), routes),
+        errors(std::move(name), std::move(members), *engine, *backend,
+               control.get()),
+        point_to_point(shared, job.id, routes) {}
 
-  absl::Status Start() {
-    backend->RecordSteps(recorder);
-    WEFT_RETURN_IF_ERROR(point_to_point.Start());
-    WEFT_RETURN_IF_ERROR(alarm.Start([this] {
-      for (const auto& call :
-           {sequencer.FindLate(), point_to_point.FindLate()}) {
-        if (!call || errors.failed()) continue;
-        alarm.Set(errors.FailIfOverdue(*call));
-      }
-    }));
+  void Start() {
+    std::vector<int> ranks(backend->size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    backend->Bind({engine.get(), &streams, &recorder}, ranks);
+    streams.Open();
+    point_to_point.Open();
     if (control) control->Attach(this);
-    return absl::OkStatus();
+  }
+
+  void FailLateCalls() {
+    for (const auto& call : {sequencer.FindLate(), point_to_point.FindLate()}) {
+      if (call && !errors.failed()) alarm.Set(errors.FailIfOverdue(*call));
+    }
   }
 
   void Leave() {
     // Callbacks may make more calls, so go on until a round adds none.
     int64_t collectives = sequencer.Drain();
-    const std::vector<int64_t> letters = point_to_point.Close(timeout);
+    const std::vector<MessageCounts> messages = point_to_point.Leave();
     for (int64_t before = -1; before != collectives;) {
       callbacks.Drain();
       before = collectives;
@@ -80,11 +92,13 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
 
     alarm.Stop();
     if (!errors.failed()) {
-      backend->Flush(DeadlineAfter(std::min(timeout, kLongestFlush)));
+      Flush(std::ranges::any_of(messages, &MessageCounts::sent));
     }
+    point_to_point.Close();
+    errors.Stop();
     if (control) {
       control->Attach(nullptr);
-      if (!errors.failed()) control->SayFarewell(collectives, letters);
+      if (!errors.failed()) control->SayFarewell(collectives, messages);
     }
     // After the farewell, since a library may wait here for its peers.
     if (backend->device_backend() != nullptr && !errors.failed()) {
@@ -93,11 +107,27 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
     backend->AbortAll();
   }
 
+  // A send that was done before its receive may still need this rank until
+  // then, and so gets the time that it would have had.
+  void Flush(bool has_sent) {
+    const Deadline brief = DeadlineAfter(std::min(timeout, kLongestFlush));
+    if (!point_to_point.Flush(has_sent ? DeadlineAfter(timeout) : brief) &&
+        has_sent) {
+      errors.Fail("leaving", absl::DeadlineExceededError(
+                                 "a rank does not take what was sent to it"));
+    }
+    if (!errors.failed()) {
+      backend->Flush(has_sent ? DeadlineAfter(std::min(timeout, kLongestFlush))
+                              : brief);
+    }
+  }
+
   void OnFailure(const absl::Status& cause) override { errors.Adopt(cause); }
 
-  void OnFarewell(int rank, int64_t collectives, int64_t letters) override {
+  void OnFarewell(int rank, int64_t collectives,
+                  MessageCounts messages) override {
     sequencer.OnFarewell(rank, collectives);
-    point_to_point.OnFarewell(rank, letters);
+    point_to_point.OnFarewell(rank, messages);
     backend->OnPeerLeft(rank);
   }
 
@@ -109,6 +139,31 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
       calls.insert(calls.begin(), *std::move(collective));
     }
     return calls;
+  }
+
+  // A rank that skipped a collective could not keep in step with the others, so
+  // one that runs out of memory fails the group.
+  template <typename Call>
+  Work Collect(Call call) {
+    try {
+      return call();
+    } catch (const std::bad_alloc&) {
+      errors.Fail("a collective", OutOfMemory());
+      return Work(OutOfMemory());
+    }
+  }
+
+  Work Submit(const Request& request, const CallOptions& options,
+              absl::Duration limit) {
+    return Collect([&] {
+      if (AllOnHost(request)) return sequencer.Submit(request, options, limit);
+      if (options.packing == nullptr) {
+        return device_calls.Submit(request, options, limit);
+      }
+      return sequencer.Refuse(
+          Collective::kUnnamed,
+          absl::InvalidArgumentError("packing is for host tensors"), timeout);
+    });
   }
 
   std::string BackendName() const {
@@ -125,32 +180,39 @@ class ProcessGroup::Parts final : public ControlChannel::Client {
   const ForkDetector origin;
   const absl::Duration timeout;
   const std::shared_ptr<ControlChannel> control;
+  const std::shared_ptr<Engine> engine;
   FlightRecorder recorder;
   const std::unique_ptr<Backend> backend;
+  const std::vector<Route> routes;
+  Streams streams;
   ErrorState errors;
-  Alarm alarm;
-  SerialExecutor callbacks{"weft-callbacks"};
-  SerialExecutor reaper{"weft-reaper"};
-  Sequencer sequencer;
-  DeviceCalls device_calls;
+  Alarm alarm{engine->timer(), [this] { FailLateCalls(); }};
+  SerialExecutor callbacks{engine->pool()};
+  SerialExecutor reaper{engine->pool()};
+  const GroupParts shared = {*engine, *backend,  errors, recorder,
+                             alarm,   callbacks, reaper};
+  Sequencer sequencer{shared};
+  DeviceCalls device_calls{shared, sequencer};
   PointToPoint point_to_point;
 };
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create(
     std::string name, std::vector<Member> members,
-    std::unique_ptr<Backend> backend, absl::Duration timeout,
-    std::shared_ptr<ControlChannel> control) {
+    std::unique_ptr<Backend> backend, absl::Duration timeout, JobContext job) {
   if (backend == nullptr || std::ssize(members) != backend->size()) {
     return absl::InvalidArgumentError(
         "a group needs a backend, and a member for each of its ranks");
   }
-  auto group = absl::WrapUnique(new ProcessGroup(std::make_unique<Parts>(
-      std::move(name), std::move(members), std::move(backend), timeout,
-      std::move(control))));
-  absl::Status started = group->parts_->Start();
-  if (started.ok()) return group;
-  group->parts_->errors.Fail("starting", started);
-  return started;
+  if (job.engine == nullptr) {
+    WEFT_ASSIGN_OR_RETURN(job.engine, Engine::Create({}));
+  }
+  ReserveMemoryForErrors();
+  auto parts =
+      std::make_unique<Parts>(std::move(name), std::move(members),
+                              std::move(backend), timeout, std::move(job));
+  auto group = absl::WrapUnique(new ProcessGroup(std::move(parts)));
+  group->parts_->Start();
+  return group;
 }
 
 ProcessGroup::ProcessGroup(std::unique_ptr<Parts> parts)
@@ -215,10 +277,13 @@ std::shared_ptr<ccl::Communicator> ProcessGroup::communicator() const {
 
 Work ProcessGroup::Refuse(const absl::Status& reason) {
   if (parts_->origin.inherited()) return Work(UsedAfterFork());
-  return parts_->sequencer.Refuse(
-      Collective::kUnnamed,
-      reason.ok() ? absl::InvalidArgumentError("no reason was given") : reason,
-      parts_->timeout);
+  return parts_->Collect([&] {
+    return parts_->sequencer.Refuse(
+        Collective::kUnnamed,
+        reason.ok() ? absl::InvalidArgumentError("no reason was given")
+                    : reason,
+        parts_->timeout);
+  });
 }
 
 void ProcessGroup::Abort(std::string_view reason) {
@@ -233,13 +298,11 @@ Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
                             absl::Span<const Message> receives,
                             const CallOptions& options) {
   if (parts_->origin.inherited()) return Work(UsedAfterFork());
-  Work work =
-      parts_->point_to_point.Post(sends, receives, options.stream,
-                                  options.timeout.value_or(parts_->timeout));
   // The host matches messages, so only a finished one is in its stream's order.
-  if (!options.async || options.run_on_stream) {
-    work.Wait().IgnoreError();  // It stays in the work.
-  }
+  Work work = parts_->point_to_point.Post(
+      sends, receives, options.stream,
+      options.timeout.value_or(parts_->timeout),
+      /*wait=*/!options.async || options.run_on_stream);
   if (options.run_on_stream && !work.Wait().ok() && parts_->errors.failed()) {
     Poison(receives, options.stream);
   }
@@ -248,16 +311,23 @@ Work ProcessGroup::SendRecv(absl::Span<const Message> sends,
 
 Work ProcessGroup::Send(const Tensor& tensor, int peer,
                         const MessageOptions& options) {
-  return SendRecv(
-      {{tensor, peer, options.tag}}, {},
-      {options.async, options.timeout, options.stream, options.run_on_stream});
+  if (parts_->origin.inherited()) return Work(UsedAfterFork());
+  return parts_->point_to_point.PostSend(
+      tensor, peer, options.tag, options.stream,
+      options.timeout.value_or(parts_->timeout),
+      /*wait=*/!options.async || options.run_on_stream);
 }
 
 Work ProcessGroup::Recv(const Tensor& tensor, int peer,
                         const MessageOptions& options) {
-  return SendRecv(
-      {}, {{tensor, peer, options.tag}},
-      {options.async, options.timeout, options.stream, options.run_on_stream});
+  if (options.run_on_stream) {
+    return SendRecv({}, {{tensor, peer, options.tag}},
+                    {options.async, options.timeout, options.stream, true});
+  }
+  if (parts_->origin.inherited()) return Work(UsedAfterFork());
+  return parts_->point_to_point.PostReceive(
+      tensor, peer, options.tag, options.stream,
+      options.timeout.value_or(parts_->timeout), /*wait=*/!options.async);
 }
 
 // Inlined into each collective, which is then known to TakesFastPath.
@@ -269,13 +339,7 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline Work ProcessGroup::Submit(
                      TakesFastPath(request, rank_, size_, call)) {
     return Work(parts_->sequencer.Run(call, timeout));
   }
-  if (AllOnHost(request)) {
-    return parts_->sequencer.Submit(request, options, timeout);
-  }
-  if (options.packing != nullptr) {
-    return Refuse(absl::InvalidArgumentError("packing is for host tensors"));
-  }
-  return parts_->device_calls.Submit(request, options, timeout);
+  return parts_->Submit(request, options, timeout);
 }
 
 Work ProcessGroup::Barrier(const CallOptions& options) {

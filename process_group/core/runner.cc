@@ -1,10 +1,13 @@
 #include "weft/process_group/core/runner.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <optional>
 
 #include "weft/base/status_macros.h"
 #include "weft/process_group/core/agreement.h"
+#include "weft/process_group/core/scratch.h"
 #include "weft/process_group/core/staging.h"
 #include "weft/process_group/device_backend.h"
 #include "weft/tensor/device/staging_buffer.h"
@@ -15,16 +18,28 @@ namespace {
 // The most that is packed at once, to fuse a list or to fold local inputs.
 constexpr size_t kPackingSize = 1 << 20;
 
+// Lets the backend hold the job's buffers during a call.
+class DataPhase {
+ public:
+  explicit DataPhase(Backend& backend) : backend_(backend) {
+    backend_.BeginData();
+  }
+  DataPhase(const DataPhase&) = delete;
+  ~DataPhase() { backend_.EndData(); }
+
+ private:
+  Backend& backend_;
+};
+
 // Host memory for packing tensors, and the copies between it and them, which
 // are complete after Finish.
 class PackingRoom {
  public:
-  // `device` is null for tensors on the host, which are packed in `scratch`.
-  static absl::StatusOr<PackingRoom> Take(Device* device, Scratch& scratch,
-                                          size_t size) {
+  // `device` is null for tensors on the host.
+  static absl::StatusOr<PackingRoom> Take(Device* device, size_t size) {
     PackingRoom room;
     if (device == nullptr) {
-      room.bytes_ = scratch.Get(size);
+      room.bytes_ = room.scratch_.Get(size);
       return room;
     }
     WEFT_ASSIGN_OR_RETURN(room.staging_, StagingBuffer::Take(*device, size));
@@ -42,6 +57,7 @@ class PackingRoom {
 
  private:
   MutableBytes bytes_;
+  Scratch scratch_;
   std::optional<StagingBuffer> staging_;
 };
 
@@ -135,10 +151,11 @@ absl::Status Runner::Run(const Request& request, Placement placement) {
   descriptor.place = placement.place;
   device_ = placement.device;
   if (request.collective == Collective::kBarrier) return Agree(descriptor, {});
-  if (request.form == Form::kEven) return RunBucket(descriptor, request, 0, 1);
+  if (request.form == Form::kEven) return RunBucket(descriptor, request, {0});
   if (request.form == Form::kList) return RunList(descriptor, request);
   if (request.form == Form::kFolded) return RunFolded(descriptor, request);
 
+  const DataPhase phase(backend_);
   WEFT_RETURN_IF_ERROR(Agree(descriptor, {}));
   int64_t longest = 0;
   for (const CallHeader& header : headers_) {
@@ -161,12 +178,13 @@ inline bool Runner::IsInline(const Descriptor& descriptor) const {
 
 absl::Status Runner::RunEven(const EvenCall& call) {
   const auto& [descriptor, in, out] = call;
-  const bool is_inline = IsInline(descriptor);
-  WEFT_RETURN_IF_ERROR(Agree(descriptor, is_inline ? in : Bytes()));
-  if (is_inline) {
+  if (IsInline(descriptor)) {
+    WEFT_RETURN_IF_ERROR(Agree(descriptor, in));
     if (!out.empty()) FinishFromHeaders(call);
     return absl::OkStatus();
   }
+  const DataPhase phase(backend_);
+  WEFT_RETURN_IF_ERROR(Agree(descriptor, {}));
   pieces_.Cut(descriptor, in, out, {});
   return FinishOnBackend(descriptor,
                          descriptor.count * SizeOf(descriptor.dtype));
@@ -211,15 +229,23 @@ absl::Status Runner::FinishOnBackend(const Descriptor& descriptor,
   return pieces_.Move(staging, descriptor, longest);
 }
 
-// Neighbours of one dtype are fused into buckets. Every bucket's descriptor has
+// Tensors of one dtype are fused into buckets, wherever they are in the list.
+// Every bucket's descriptor has
 // the digest of the whole list, so a mismatch is found before any data moves.
 absl::Status Runner::RunList(const Descriptor& list, const Request& request) {
   const size_t count = sizes_.size() / 2;
-  const auto dtype = [&](size_t i) {
-    return static_cast<DType>(sizes_[2 * i]);
-  };
-  const auto piece = [&](size_t i) { return sizes_[2 * i + 1]; };
   if (count == 0) return Agree(list, {});
+
+  // A counting sort by dtype, which keeps the order within each.
+  std::array<size_t, kAllDTypes.size() + 1> starts = {};
+  for (size_t i = 0; i < count; ++i) ++starts[sizes_[2 * i] + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  order_.resize(count);
+  for (size_t i = 0; i < count; ++i) order_[starts[sizes_[2 * i]]++] = i;
+  const auto dtype = [&](size_t i) {
+    return static_cast<DType>(sizes_[2 * order_[i]]);
+  };
+  const auto piece = [&](size_t i) { return sizes_[2 * order_[i] + 1]; };
 
   // The root has the most pieces, and all ranks must fill buckets alike.
   const Uses most = UsesOf(request.collective, /*is_root=*/true);
@@ -233,22 +259,23 @@ absl::Status Runner::RunList(const Descriptor& list, const Request& request) {
            (bucket.count + piece(end)) * SizeOf(bucket.dtype) <= room) {
       bucket.count += piece(end++);
     }
-    WEFT_RETURN_IF_ERROR(RunBucket(bucket, request, first, end - first));
+    WEFT_RETURN_IF_ERROR(
+        RunBucket(bucket, request, {&order_[first], end - first}));
   }
   return absl::OkStatus();
 }
 
 absl::Status Runner::RunBucket(Descriptor descriptor, const Request& request,
-                               size_t first, size_t count) {
+                               absl::Span<const size_t> indices) {
   const Uses uses = UsesOf(request.collective, rank_ == request.root);
   // What goes inline with the descriptor must come to the host first.
-  if (count == 1 && (device_ == nullptr || !IsInline(descriptor))) {
-    return RunEven({descriptor, BytesIn(request.in, first, uses.in),
-                    BytesIn(request.out, first, uses.out)});
+  if (indices.size() == 1 && (device_ == nullptr || !IsInline(descriptor))) {
+    return RunEven({descriptor, BytesIn(request.in, indices[0], uses.in),
+                    BytesIn(request.out, indices[0], uses.out)});
   }
   if (device_ == nullptr && Reduces(request.collective) &&
       !SplitsInput(request.collective) && !IsInline(descriptor)) {
-    return RunJoined(descriptor, request, first, count);
+    return RunJoined(descriptor, request, indices);
   }
 
   // A packed piece holds that piece of every tensor, one after another.
@@ -257,7 +284,7 @@ absl::Status Runner::RunBucket(Descriptor descriptor, const Request& request,
     const int pieces = PiecesOf(use, size_);
     std::byte* place = packed.data();
     for (int piece = 0; piece < pieces; ++piece) {
-      for (size_t i = first; i < first + count; ++i) {
+      for (const size_t i : indices) {
         const size_t size = side[i].nbytes() / pieces;
         visit(i, BytesIn(side[i]).subspan(piece * size, size), place);
         place += size;
@@ -268,8 +295,7 @@ absl::Status Runner::RunBucket(Descriptor descriptor, const Request& request,
   const size_t in_size = piece * PiecesOf(uses.in, size_);
   WEFT_ASSIGN_OR_RETURN(
       PackingRoom room,
-      PackingRoom::Take(device_, packed_,
-                        in_size + piece * PiecesOf(uses.out, size_)));
+      PackingRoom::Take(device_, in_size + piece * PiecesOf(uses.out, size_)));
   const MutableBytes in = room.bytes().first(in_size);
   const MutableBytes out = room.bytes().subspan(in_size);
   for_each_piece(
@@ -288,20 +314,23 @@ absl::Status Runner::RunBucket(Descriptor descriptor, const Request& request,
 }
 
 absl::Status Runner::RunJoined(const Descriptor& descriptor,
-                               const Request& request, size_t first,
-                               size_t count) {
+                               const Request& request,
+                               absl::Span<const size_t> indices) {
   const int root = request.collective == Collective::kReduce
                        ? request.root
                        : Backend::kEveryRank;
-  joined_in_.resize(count);
-  joined_out_.resize(root == rank_ || root == Backend::kEveryRank ? count : 0);
-  const auto bytes = [](const Tensor& tensor) { return BytesIn(tensor); };
-  std::ranges::transform(request.in.subspan(first, count), joined_in_.begin(),
-                         bytes);
-  if (!joined_out_.empty()) {
-    std::ranges::transform(request.out.subspan(first, count),
-                           joined_out_.begin(), bytes);
+  const auto gather = [&](absl::Span<const Tensor> side, auto& joined) {
+    joined.resize(indices.size());
+    std::ranges::transform(indices, joined.begin(),
+                           [&](size_t i) { return BytesIn(side[i]); });
+  };
+  gather(request.in, joined_in_);
+  if (root == rank_ || root == Backend::kEveryRank) {
+    gather(request.out, joined_out_);
+  } else {
+    joined_out_.clear();
   }
+  const DataPhase phase(backend_);
   WEFT_RETURN_IF_ERROR(Agree(descriptor, {}));
   return backend_.ReduceJoined(
       root, joined_in_, joined_out_,
@@ -312,6 +341,8 @@ absl::Status Runner::RunJoined(const Descriptor& descriptor,
 // promises of a plain reduction: one rounding, and no overflow in an average.
 absl::Status Runner::RunFolded(const Descriptor& descriptor,
                                const Request& request) {
+  const DataPhase phase(backend_);
+  Scratch partials;
   WEFT_RETURN_IF_ERROR(Agree(descriptor, {}));
   int64_t total_inputs = 0;
   for (const CallHeader& header : headers_) {
@@ -330,8 +361,7 @@ absl::Status Runner::RunFolded(const Descriptor& descriptor,
     // From an accelerator, the inputs come here, and the result goes back.
     WEFT_ASSIGN_OR_RETURN(
         PackingRoom room,
-        PackingRoom::Take(device_, packed_,
-                          device_ ? result.size() * inputs : 0));
+        PackingRoom::Take(device_, device_ ? result.size() * inputs : 0));
     const MutableBytes copies = room.bytes();
     for (size_t i = 0; i < inputs; ++i) {
       const Bytes in = BytesIn(request.in[i]).subspan(offset, step);
@@ -340,7 +370,7 @@ absl::Status Runner::RunFolded(const Descriptor& descriptor,
     }
     WEFT_RETURN_IF_ERROR(room.Finish());
 
-    const MutableBytes partial = packed_.Get(count * SizeOf(wide));
+    const MutableBytes partial = partials.Get(count * SizeOf(wide));
     Reduce({request.op, narrow, wide}, {inputs_.data(), inputs}, partial.data(),
            count);
     WEFT_RETURN_IF_ERROR(backend_.ReduceTo(Backend::kEveryRank, partial,

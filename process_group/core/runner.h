@@ -36,7 +36,7 @@ class Runner {
   // On an accelerator, the inputs must be ready.
   absl::Status Run(const Request& request, Placement placement = {});
 
-  // For a plain call.
+  // For a call on the fast path.
   absl::Status Run(const EvenCall& call);
 
   // The agreement check alone, for a request that a Launcher carries. These two
@@ -61,13 +61,13 @@ class Runner {
   absl::Status RunList(const Descriptor& list, const Request& request);
   absl::Status RunFolded(const Descriptor& descriptor, const Request& request);
 
-  // Runs `count` tensors of a request, from `first` on, as one even collective.
+  // Runs some tensors of a request as one even collective.
   absl::Status RunBucket(Descriptor descriptor, const Request& request,
-                         size_t first, size_t count);
+                         absl::Span<const size_t> indices);
 
   // The same for a reduction of whole host tensors, which are not packed.
   absl::Status RunJoined(const Descriptor& descriptor, const Request& request,
-                         size_t first, size_t count);
+                         absl::Span<const size_t> indices);
 
   void FinishFromHeaders(const EvenCall& call);
   absl::Status FinishOnBackend(const Descriptor& descriptor, size_t longest);
@@ -92,7 +92,7 @@ class Runner {
   std::vector<const void*> inputs_;
   std::vector<Bytes> joined_in_;
   std::vector<MutableBytes> joined_out_;
-  Scratch packed_;
+  std::vector<size_t> order_;  // Of a list's tensors.
 };
 
 }  // namespace weft

@@ -1,7 +1,5 @@
 #include "weft/process_group/core/sequencer.h"
 
-#include <time.h>
-
 #include <algorithm>
 #include <chrono>
 #include <string>
@@ -9,6 +7,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/out_of_memory.h"
 #include "weft/base/status_macros.h"
 #include "weft/process_group/device_backend.h"
 
@@ -19,35 +18,32 @@ std::string Label(Collective collective, int64_t sequence) {
   return absl::StrCat(Name(collective), " #", sequence);
 }
 
-// The coarse clock is several times cheaper than the exact one, and lags it by
-// at most a scheduler's tick.
-constexpr std::chrono::milliseconds kLongestTick(10);
-constexpr size_t kLongestBrief = 256 << 10;
+// Stands for the size of a call that is worth the exact clock.
+constexpr size_t kLong = SIZE_MAX;
 
-Deadline Now(bool coarse) {
-  timespec now = {};
-  clock_gettime(coarse ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC, &now);
-  return Deadline(std::chrono::seconds(now.tv_sec) +
-                  std::chrono::nanoseconds(now.tv_nsec));
-}
-
-absl::Status RunPacked(Runner& runner, const Request& request,
+// A framework's copies may be long, so a fiber leaves them to the pool.
+absl::Status RunPacked(Engine& engine, Runner& runner, const Request& request,
                        Packing* packing) {
   if (packing == nullptr) return runner.Run(request);
-  WEFT_RETURN_IF_ERROR(packing->Pack());
+  const auto copy = [&](absl::Status (Packing::*step)()) {
+    const auto call = [&] { return (packing->*step)(); };
+    return packing->has_copies() ? engine.RunBlocking(call) : call();
+  };
+  WEFT_RETURN_IF_ERROR(copy(&Packing::Pack));
   WEFT_RETURN_IF_ERROR(runner.Run(request));
-  return packing->Unpack();
+  return copy(&Packing::Unpack);
 }
 
 class AsyncCall final : public Task {
  public:
-  AsyncCall(const Request& request, Packing* packing)
-      : request_(request), packing_(packing) {}
+  AsyncCall(Engine& engine, const Request& request, Packing* packing)
+      : engine_(engine), request_(request), packing_(packing) {}
   absl::Status Run(Runner& runner) override {
-    return RunPacked(runner, request_.get(), packing_);
+    return RunPacked(engine_, runner, request_.get(), packing_);
   }
 
  private:
+  Engine& engine_;
   const SavedRequest request_;
   Packing* const packing_;
 };
@@ -75,68 +71,68 @@ class Refusal final : public Task {
 
 }  // namespace
 
-Sequencer::Sequencer(Backend& backend, ErrorState& errors,
-                     FlightRecorder& recorder, Alarm& alarm,
-                     SerialExecutor& callbacks)
-    : backend_(backend),
-      rank_(backend.rank()),
-      size_(backend.size()),
-      errors_(errors),
-      recorder_(recorder),
-      alarm_(alarm),
-      callbacks_(callbacks),
-      runner_(backend, errors.members(), recorder) {}
+Sequencer::Sequencer(const GroupParts& group)
+    : engine_(group.engine),
+      backend_(group.backend),
+      rank_(backend_.rank()),
+      size_(backend_.size()),
+      errors_(group.errors),
+      recorder_(group.recorder),
+      alarm_(group.alarm),
+      callbacks_(group.callbacks),
+      runner_(backend_, errors_.members(), recorder_),
+      queue_(std::make_shared<TaskQueue>(engine_)) {}
 
 template <typename Body>
 absl::Status Sequencer::RunInTurn(Ticket ticket, absl::Duration timeout,
-                                  bool brief, Body body) {
+                                  size_t size, Body body) {
   if (finished_.load().sequence != ticket.sequence - 1) AwaitTurn(ticket);
 
-  const std::chrono::nanoseconds limit(absl::ToInt64Nanoseconds(
-      std::clamp(timeout, absl::ZeroDuration(), kLongestTimeout)));
-  const Deadline now = Now(brief);
+  const std::chrono::nanoseconds limit = ToNanoseconds(timeout);
+  const Deadline now = CallTime(size);
   const Deadline deadline = now + kLongestTick + limit;
   recorder_.Start(ticket.sequence, ticket.collective, now);
   timeout_.store(limit, std::memory_order_release);
   deadline_.store(deadline, std::memory_order_release);
   started_.store(ticket);
   alarm_.Set(deadline - QueryLead(limit));
-  if (ticket.sequence > last_possible_.load()) CheckQuorum();
-
-  absl::Status status = errors_.failed() ? BackendAborted() : body();
+  absl::Status status = CatchOutOfMemory([&] {
+    if (ticket.sequence > last_possible_.load()) CheckQuorum();
+    return errors_.failed() ? BackendAborted() : body();
+  });
   if (!status.ok()) status = Fail(ticket, status);
 
-  recorder_.Finish(status.ok(), Now(brief));
+  recorder_.Finish(status.ok(), CallTime(size));
   finished_.store(ticket);
-  if (issued_.load() != ticket.sequence) {
-    std::lock_guard lock(mutex_);
-    turn_.notify_all();
-  }
+  if (issued_.load() != ticket.sequence) engine_.Notify();
   return status;
 }
 
 template <typename Body>
 absl::Status Sequencer::RunHere(Collective collective, absl::Duration timeout,
-                                bool brief, Body body) {
-  if (errors_.failed()) return errors_.Error(Label(collective, issued_ + 1));
-  return RunInTurn({++issued_, collective}, timeout, brief, body);
+                                size_t size, Body body) {
+  if (errors_.failed()) {
+    return CatchOutOfMemory(
+        [&] { return errors_.Error(Label(collective, issued_ + 1)); });
+  }
+  return RunInTurn({++issued_, collective}, timeout, size, body);
 }
 
 void Sequencer::AwaitTurn(Ticket ticket) {
-  std::unique_lock lock(mutex_);
-  turn_.wait(lock,
-             [&] { return finished_.load().sequence == ticket.sequence - 1; });
+  engine_.Await(
+      [&] { return finished_.load().sequence == ticket.sequence - 1; },
+      {.queue = queue_.get()});
 }
 
 absl::Status Sequencer::Fail(Ticket ticket, const absl::Status& status) {
   if (last_success_.load().sequence < 0) last_success_ = finished_.load();
-  const std::string label = Label(ticket.collective, ticket.sequence);
-  if (absl::IsInvalidArgument(status)) {
-    errors_.Fail(label, status);
-  } else {
+  absl::Status error = CatchOutOfMemory([&] {
+    const std::string label = Label(ticket.collective, ticket.sequence);
     errors_.FailWithSymptom(label, status);
-  }
-  return errors_.Interrupt(label);
+    return errors_.Interrupt(label);
+  });
+  errors_.Fail(Name(ticket.collective), status);  // If that ran out of memory.
+  return error;
 }
 
 Work Sequencer::Submit(const Request& request, const CallOptions& options,
@@ -147,20 +143,21 @@ Work Sequencer::Submit(const Request& request, const CallOptions& options,
     if (!valid.ok()) return Refuse(collective, valid, timeout);
   }
   if (options.async) {
-    const Completion completion;
-    const absl::Status status = Enqueue(
-        collective, timeout,
-        std::make_shared<AsyncCall>(request, options.packing), completion);
+    const Completion completion = NewCompletion();
+    const absl::Status status =
+        Enqueue(collective, timeout,
+                std::make_shared<AsyncCall>(engine_, request, options.packing),
+                completion);
     return status.ok() ? completion.work() : Work(status);
   }
-  return Work(RunHere(collective, timeout, /*brief=*/false, [&] {
-    return RunPacked(runner_, request, options.packing);
+  return Work(RunHere(collective, timeout, kLong, [&] {
+    return RunPacked(engine_, runner_, request, options.packing);
   }));
 }
 
 absl::Status Sequencer::Run(const EvenCall& call, absl::Duration timeout) {
   return RunHere(call.descriptor.collective, timeout,
-                 std::max(call.in.size(), call.out.size()) <= kLongestBrief,
+                 std::max(call.in.size(), call.out.size()),
                  [&] { return runner_.Run(call); });
 }
 
@@ -169,13 +166,14 @@ Work Sequencer::Refuse(Collective collective, const absl::Status& reason,
   const auto error = [=, this](int64_t sequence) {
     return errors_.Annotate(Label(collective, sequence), reason);
   };
-  const Completion told;
+  const Completion told = NewCompletion();
   const auto refusal = std::make_shared<Refusal>(
       collective, reason, [=, this](int64_t sequence) {
-        told.Finish(error(sequence), callbacks_);
+        told.Finish(CatchOutOfMemory([&] { return error(sequence); }),
+                    callbacks_);
       });
-  const absl::Status status =
-      Enqueue(collective, timeout, refusal, Completion(), &refusal->sequence);
+  const absl::Status status = Enqueue(collective, timeout, refusal,
+                                      NewCompletion(), &refusal->sequence);
   if (!status.ok()) return Work(status);
   const DeviceBackend* const device = backend_.device_backend();
   return device != nullptr && device->shared() ? told.work()
@@ -187,43 +185,59 @@ absl::Status Sequencer::Enqueue(Collective collective, absl::Duration timeout,
                                 Completion completion, int64_t* sequence) {
   if (errors_.failed()) return errors_.Error(Label(collective, issued_ + 1));
 
-  std::unique_lock lock(queue_mutex_);
+  MutexLock lock(queue_mutex_);
   const Ticket ticket = {++issued_, collective};
   if (sequence != nullptr) *sequence = ticket.sequence;
-  absl::Status posted =
-      worker_.Post([this, ticket, timeout, task = std::move(task),
-                    completion = std::move(completion)]() mutable {
-        const absl::Status status =
-            RunInTurn(ticket, timeout, /*brief=*/false,
-                      [&] { return task->Run(runner_); });
-        task->Settle();
-        task = nullptr;
-        completion.Finish(status, callbacks_);
-      });
-  lock.unlock();
+  absl::Status posted = CatchOutOfMemory([&] {
+    return queue_->Post([this, ticket, timeout, task = std::move(task),
+                         completion = std::move(completion)]() mutable {
+      const absl::Status status = RunQueued(ticket, timeout, *task);
+      task = nullptr;
+      completion.Finish(status, callbacks_);
+    });
+  });
+  lock.Unlock();
   if (posted.ok()) return posted;
-  errors_.Fail(Label(collective, ticket.sequence), posted);
-  return RunInTurn(ticket, timeout, /*brief=*/false, [&] { return posted; });
+  errors_.Fail(Name(collective), posted);
+  return RunInTurn(ticket, timeout, kLong, [&] { return posted; });
+}
+
+absl::Status Sequencer::RunQueued(Ticket ticket, absl::Duration timeout,
+                                  Task& task) {
+  absl::Status status;
+  const auto run = [&] {
+    status =
+        RunInTurn(ticket, timeout, kLong, [&] { return task.Run(runner_); });
+    task.Settle();
+    return absl::OkStatus();
+  };
+  if (task.blocks() || backend_.blocks()) {
+    const absl::Status lent = engine_.RunBlocking(run);
+    if (lent.ok()) return status;
+    // With the group failed, the task does not block.
+    errors_.Fail(Name(ticket.collective), lent);
+  }
+  run().IgnoreError();
+  return status;
 }
 
 absl::Status Sequencer::RunAhead(
     int64_t sequence, absl::FunctionRef<absl::Status(Runner&)> check) {
-  std::unique_lock lock(mutex_);
-  turn_.wait(lock, [&] {
-    return std::max<int64_t>(finished_.load().sequence, checked_) >=
-           sequence - 1;
-  });
-  lock.unlock();
-  absl::Status status = errors_.failed() ? BackendAborted() : check(runner_);
-  if (!status.ok()) return status;
-  lock.lock();
+  engine_.Await(
+      [&] {
+        return std::max<int64_t>(finished_.load().sequence, checked_) >=
+               sequence - 1;
+      },
+      {.queue = queue_.get()});
+  WEFT_RETURN_IF_ERROR(CatchOutOfMemory(
+      [&] { return errors_.failed() ? BackendAborted() : check(runner_); }));
   checked_ = sequence;
-  turn_.notify_all();
-  return status;
+  engine_.Notify();
+  return absl::OkStatus();
 }
 
 void Sequencer::CheckQuorum() {
-  std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Ticket running = started_.load();
   if (running.sequence > last_possible_.load()) {
     errors_.FailWithout(Label(running.collective, running.sequence), leaver_);
@@ -231,13 +245,13 @@ void Sequencer::CheckQuorum() {
 }
 
 int64_t Sequencer::Drain() {
-  worker_.Drain();
+  queue_->Drain();
   return issued_;
 }
 
 void Sequencer::OnFarewell(int rank, int64_t collectives) {
   {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (collectives >= last_possible_.load()) return;
     leaver_ = rank;
     last_possible_ = collectives;
@@ -271,7 +285,7 @@ std::optional<Waiting> Sequencer::waiting() const {
   const Deadline start = call->deadline - call->timeout - kLongestTick;
   return Waiting{.operation = std::move(call->operation),
                  .sequence = call->sequence,
-                 .duration = absl::FromChrono(Now(/*coarse=*/false) - start)};
+                 .duration = absl::FromChrono(CallTime(kLong) - start)};
 }
 
 Progress Sequencer::progress() const {

@@ -1,5 +1,5 @@
 // Numbers a group's collectives and runs them in that order: a blocking one on
-// its caller's thread, an async one on the group's worker.
+// its caller's thread, an async one as a task of the engine.
 //
 // A blocking call with nothing ahead of it takes no lock. It publishes that it
 // has started and then looks for a reason not to; whoever has such a reason
@@ -11,28 +11,25 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <limits>
 #include <memory>
-#include <mutex>
 #include <optional>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "weft/base/alarm.h"
-#include "weft/base/thread.h"
-#include "weft/process_group/core/error_state.h"
+#include "weft/base/mutex.h"
 #include "weft/process_group/core/fast_path.h"
-#include "weft/process_group/core/flight_recorder.h"
+#include "weft/process_group/core/group_parts.h"
 #include "weft/process_group/core/request.h"
 #include "weft/process_group/core/runner.h"
 #include "weft/process_group/work.h"
 
 namespace weft {
 
-// A collective that the worker runs.
+// A collective that is queued.
 class Task {
  public:
   virtual ~Task() = default;
@@ -43,13 +40,18 @@ class Task {
   // Called last in any case, and after the backend's abort if there was one.
   // Once it returns, nothing may touch the call's buffers.
   virtual void Settle() {}
+
+  // Whether those hold their thread, rather than wait through the engine.
+  virtual bool blocks() const { return false; }
 };
 
 // Thread-safe.
 class Sequencer {
  public:
-  Sequencer(Backend& backend, ErrorState& errors, FlightRecorder& recorder,
-            Alarm& alarm, SerialExecutor& callbacks);
+  explicit Sequencer(const GroupParts& group);
+
+  // For a collective that is to be enqueued.
+  Completion NewCompletion() const { return Completion(engine_, queue_.get()); }
 
   // For a request in host memory.
   Work Submit(const Request& request, const CallOptions& options,
@@ -100,22 +102,25 @@ class Sequencer {
 
   std::optional<LateCall> Running() const;
 
-  // Takes the next ticket, and runs `body` on this thread. A `brief` call is
-  // one that reading the exact clock would slow down.
+  // Takes the next ticket, and runs `body` on this thread. `size` is as for
+  // CallTime.
   template <typename Body>
   absl::Status RunHere(Collective collective, absl::Duration timeout,
-                       bool brief, Body body);
+                       size_t size, Body body);
 
   // Waits for the ticket's turn, and runs `body`.
   template <typename Body>
-  absl::Status RunInTurn(Ticket ticket, absl::Duration timeout, bool brief,
+  absl::Status RunInTurn(Ticket ticket, absl::Duration timeout, size_t size,
                          Body body);
+
+  absl::Status RunQueued(Ticket ticket, absl::Duration timeout, Task& task);
   void AwaitTurn(Ticket ticket);
   absl::Status Fail(Ticket ticket, const absl::Status& status);
 
   // Fails the group if the running collective needs a rank that has left.
   void CheckQuorum();
 
+  Engine& engine_;
   Backend& backend_;
   const int rank_;
   const int size_;
@@ -133,17 +138,16 @@ class Sequencer {
   std::atomic<Deadline> deadline_;
   std::atomic<std::chrono::nanoseconds> timeout_;
 
-  // Keeps the worker's queue in the order of the tickets.
-  std::mutex queue_mutex_;
+  std::atomic<int64_t> checked_ = 0;  // The last that RunAhead passed.
 
-  std::mutex mutex_;
-  std::condition_variable turn_;
-  int64_t checked_ = 0;  // The last collective that RunAhead passed.
+  Mutex mutex_;
   // The rank that left earliest, and its last collective.
-  int leaver_ = -1;
+  int leaver_ ABSL_GUARDED_BY(mutex_) = -1;
   std::atomic<int64_t> last_possible_ = std::numeric_limits<int64_t>::max();
 
-  SerialExecutor worker_{"weft-worker"};
+  // Keeps the queue in the order of the tickets.
+  Mutex queue_mutex_;
+  const std::shared_ptr<TaskQueue> queue_;
 };
 
 }  // namespace weft

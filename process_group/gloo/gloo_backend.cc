@@ -1,64 +1,33 @@
 #include "weft/process_group/gloo/gloo_backend.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
-#include <csignal>
 #include <iterator>
 #include <map>
-#include <mutex>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "gloo/transport/pair.h"
-#include "gloo/transport/unbound_buffer.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
-#include "weft/base/thread.h"
 #include "weft/process_group/algorithms/bruck.h"
+#include "weft/process_group/core/scratch.h"
+#include "weft/process_group/gloo/calls.h"
+#include "weft/process_group/gloo/gloo_transport.h"
 #include "weft/process_group/gloo/mesh.h"
 
 namespace weft::gloo {
 namespace {
 
-using ::gloo::transport::Context;
-using Buffer = ::gloo::transport::UnboundBuffer;
-
-// Gloo's slots: one for each channel, one for Flush and one for
-// ExchangeHeaders.
-uint64_t SlotOf(Channel channel) { return static_cast<uint64_t>(channel); }
-constexpr uint64_t kEchoSlot = kChannels;
-constexpr uint64_t kHeaderSlot = kChannels + 1;
-
-// Gloo writes to its sockets without MSG_NOSIGNAL, on posting a receive too, so
-// a dead peer would kill this process. This holds the signal and discards it.
-class SigpipeGuard {
- public:
-  SigpipeGuard() {
-    sigemptyset(&sigpipe_);
-    sigaddset(&sigpipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
-  }
-  ~SigpipeGuard() {
-    if (sigismember(&before_, SIGPIPE)) return;
-    const timespec now = {};
-    sigtimedwait(&sigpipe_, nullptr, &now);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
-
- private:
-  sigset_t sigpipe_;
-  sigset_t before_;
-};
-
 class GlooBackend final : public Backend {
  public:
   GlooBackend(const Rendezvous& rendezvous, std::shared_ptr<Context> context,
-              std::vector<int> peers)
+              std::vector<int> peers, std::unique_ptr<GlooTransport> transport)
       : Backend(rendezvous.rank(), rendezvous.size()),
         context_(std::move(context)),
         peers_(std::move(peers)),
-        letter_buffer_(Wrap(absl::MakeSpan(letter_))) {
+        transport_(std::move(transport)) {
     for (int rank = 0; rank < size(); ++rank) {
       group_ranks_.push_back(rendezvous.group_rank(rank));
     }
@@ -70,21 +39,26 @@ class GlooBackend final : public Backend {
     return Catching([&] {
       for (const int peer : peers_) {
         Echo& echo = echoes_[peer];
-        echo.offer = Wrap(BytesOf(kEchoSlot));
-        echo.answer = Wrap(BytesOf(echo.heard));
+        echo.offer = Wrap(*context_, BytesOf(kEchoSlot));
+        echo.answer = Wrap(*context_, BytesOf(echo.heard));
         echo.offer->send(peer, kEchoSlot);
       }
     });
   }
 
-  std::string name() const override { return "gloo"; }
+  std::string name() const override { return transport_->name(); }
+  bool blocks() const override { return true; }
 
-  absl::Status Transfer(Channel channel, absl::Span<const Outgoing> sends,
+  Route RouteTo(int peer) const override {
+    return transport_->Reaches(peer) ? Route{transport_.get(), peer} : Route();
+  }
+
+  absl::Status Transfer(absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives) override {
     std::vector<Posted> posted;
     posted.reserve(sends.size() + receives.size());
     const SigpipeGuard guard;
-    return Finish(Post(SlotOf(channel), sends, receives, posted), posted);
+    return Finish(Post(kCollectiveSlot, sends, receives, posted), posted);
   }
 
   // Gloo sends nothing until it has heard that the receive is posted, which
@@ -122,21 +96,8 @@ class GlooBackend final : public Backend {
         });
   }
 
-  absl::Status Listen(LetterHandler handler) override {
-    while (true) {
-      int peer = -1;
-      {
-        const SigpipeGuard guard;
-        WEFT_RETURN_IF_ERROR(Catching(
-            [&] { letter_buffer_->recv(peers_, SlotOf(Channel::kControl)); }));
-      }
-      WEFT_RETURN_IF_ERROR(Wait(*letter_buffer_, /*is_send=*/false, peer));
-      WEFT_RETURN_IF_ERROR(handler(peer, letter_));
-    }
-  }
-
   void Abort() override {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     aborted_ = true;
     for (Buffer* buffer : waiting_) {
       buffer->abortWaitSend();
@@ -185,11 +146,6 @@ class GlooBackend final : public Backend {
     bool is_send;
   };
 
-  std::unique_ptr<Buffer> Wrap(Bytes bytes) {
-    return context_->createUnboundBuffer(const_cast<std::byte*>(bytes.data()),
-                                         bytes.size());
-  }
-
   absl::Status Blame(int peer, const absl::Status& status) const {
     if (status.ok() || peer < 0) return status;
     return absl::UnavailableError(absl::StrCat("lost the connection to rank ",
@@ -206,13 +162,13 @@ class GlooBackend final : public Backend {
       for (const Incoming& message : receives) {
         if (message.data.empty()) continue;
         peer = message.peer;
-        posted.push_back({Wrap(message.data), peer, false});
+        posted.push_back({Wrap(*context_, message.data), peer, false});
         posted.back().buffer->recv(peer, slot);
       }
       for (const Outgoing& message : sends) {
         if (message.data.empty()) continue;
         peer = message.peer;
-        posted.push_back({Wrap(message.data), peer, true});
+        posted.push_back({Wrap(*context_, message.data), peer, true});
         posted.back().buffer->send(peer, slot);
       }
     });
@@ -222,55 +178,39 @@ class GlooBackend final : public Backend {
   // Waits for `posted`, unless `status` says that posting it failed.
   absl::Status Finish(absl::Status status, std::vector<Posted>& posted) {
     for (size_t i = 0; status.ok() && i < posted.size(); ++i) {
-      int peer = posted[i].peer;
-      status = Wait(*posted[i].buffer, posted[i].is_send, peer);
+      status = Wait(posted[i]);
     }
     // Gloo goes on using a buffer after its wait has failed, but not after it
     // has been destroyed. Its I/O thread then spins until the connection
     // closes.
     posted.clear();
-    if (!status.ok()) CloseConnections();
+    if (!status.ok()) transport_->CloseConnections();
     return status;
   }
 
-  // A receive from any peer sets `peer`.
-  absl::Status Wait(Buffer& buffer, bool is_send, int& peer) {
+  absl::Status Wait(const Posted& posted) {
+    Buffer& buffer = *posted.buffer;
     {
-      std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       if (aborted_) return BackendAborted();
       waiting_.push_back(&buffer);
     }
     const absl::Cleanup unregister = [&] {
-      std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       std::erase(waiting_, &buffer);
     };
     bool finished = false;
     const absl::Status status = Catching([&] {
-      finished = is_send ? buffer.waitSend() : buffer.waitRecv(&peer);
+      finished = posted.is_send ? buffer.waitSend() : buffer.waitRecv();
     });
-    return status.ok() && !finished ? BackendAborted() : Blame(peer, status);
-  }
-
-  // In the background, since Gloo takes up to 10 ms for each.
-  void CloseConnections() {
-    std::call_once(closed_, [&] {
-      closer_
-          .Post([this] {
-            for (const int peer : peers_) {
-              Catching([&] { context_->getPair(peer)->close(); }).IgnoreError();
-            }
-          })
-          .IgnoreError();  // The destructor closes them in any case.
-    });
+    return status.ok() && !finished ? BackendAborted()
+                                    : Blame(posted.peer, status);
   }
 
   const std::shared_ptr<Context> context_;
   const std::vector<int> peers_;
   std::vector<int> group_ranks_;
-
-  // Stays posted after Abort, so that leaving need not close the connections.
-  std::array<std::byte, kMaxControlSize> letter_ = {};
-  const std::unique_ptr<Buffer> letter_buffer_;
+  const std::unique_ptr<GlooTransport> transport_;
   std::map<int, Echo> echoes_;  // By peer.
 
   Bruck bruck_{rank(), size()};
@@ -278,12 +218,9 @@ class GlooBackend final : public Backend {
   uint64_t opened_ = 0;
   std::map<int, std::vector<Posted>> early_;  // By peer: one receive, or none.
 
-  std::mutex mutex_;
-  bool aborted_ = false;
-  std::vector<Buffer*> waiting_;
-
-  std::once_flag closed_;
-  SerialExecutor closer_{"weft-gloo-close"};
+  Mutex mutex_;
+  bool aborted_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<Buffer*> waiting_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -293,8 +230,10 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     std::vector<int> peers, const std::optional<PortRange>& ports) {
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Context> context,
                         ConnectMesh(rendezvous, address, ports, peers));
-  auto backend = std::make_unique<GlooBackend>(rendezvous, std::move(context),
-                                               std::move(peers));
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<GlooTransport> transport,
+                        GlooTransport::Start(context, peers));
+  auto backend = std::make_unique<GlooBackend>(
+      rendezvous, std::move(context), std::move(peers), std::move(transport));
   WEFT_RETURN_IF_ERROR(backend->OfferEchoes());
   return backend;
 }

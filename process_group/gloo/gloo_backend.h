@@ -21,7 +21,7 @@ namespace weft::gloo {
 
 // `address` is a numeric address of this host: see net/address.h. `peers` are
 // the ranks to connect to, in order, and each must name this rank in turn. The
-// collectives need all the other ranks; Transfer and Listen do not. With
+// collectives need all the other ranks; Transfer and RouteTo do not. With
 // `ports`, it takes one of those for each peer until that peer is connected.
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const Rendezvous& rendezvous, const std::string& address,

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "gloo/transport/pair.h"
 #include "gloo/transport/tcp/device.h"
 #include "weft/base/context.h"
@@ -16,12 +17,11 @@
 #include "weft/net/resolve.h"
 #include "weft/net/socket.h"
 #include "weft/process_group/gloo/addresses.h"
+#include "weft/process_group/gloo/calls.h"
 #include "weft/process_group/gloo/pair.h"
 
 namespace weft::gloo {
 namespace {
-
-using ::gloo::transport::Context;
 
 // Gloo reads 0 and max() as "now", and multiplies what it is given.
 constexpr std::chrono::hours kNever(24 * 365 * 10);

@@ -3,14 +3,12 @@
 #ifndef WEFT_PROCESS_GROUP_GLOO_MESH_H_
 #define WEFT_PROCESS_GROUP_GLOO_MESH_H_
 
-#include <exception>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "gloo/transport/context.h"
 #include "weft/net/port_range.h"
 #include "weft/process_group/rendezvous.h"
@@ -23,17 +21,6 @@ namespace weft::gloo {
 absl::StatusOr<std::shared_ptr<::gloo::transport::Context>> ConnectMesh(
     const Rendezvous& rendezvous, const std::string& address,
     const std::optional<PortRange>& ports, const std::vector<int>& peers);
-
-// Calls into Gloo, whose exceptions have no base but the standard one.
-template <typename Call>
-absl::Status Catching(Call call) {
-  try {
-    call();
-    return absl::OkStatus();
-  } catch (const std::exception& error) {
-    return absl::UnavailableError(absl::StrCat("Gloo: ", error.what()));
-  }
-}
 
 }  // namespace weft::gloo
 

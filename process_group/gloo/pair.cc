@@ -19,6 +19,12 @@ void weft::gloo::ReplaceListener(::gloo::transport::Pair& /*pair*/,
       "build with Weft's default Gloo");
 }
 
+bool weft::gloo::Observe(::gloo::transport::Pair& /*pair*/,
+                         PairObserver* /*observer*/,
+                         const std::vector<uint64_t>& /*slots*/) {
+  return false;
+}
+
 #else
 
 #include <fcntl.h>
@@ -63,10 +69,45 @@ class CatchingPair final : public tcp::Pair {
     device_->registerDescriptor(fd_, EPOLLIN, this);
   }
 
+  void Observe(PairObserver* observer, const std::vector<uint64_t>& slots) {
+    const std::lock_guard lock(m_);
+    observed_.clear();
+    for (const uint64_t slot : slots) observed_.push_back({slot});
+    observer_ = observer;
+  }
+
   void handleEvents(int events) override {
     // Whoever holds it may be waiting for this thread. The event comes again.
     const std::unique_lock lock(m_, std::try_to_lock);
     if (!lock) return;
+    for (auto& [slot, pending] : observed_) pending = CountPending(slot);
+    Handle(events);
+    if (observer_ == nullptr) return;
+    for (const auto& [slot, pending] : observed_) {
+      const size_t left = CountPending(slot);
+      if (left < pending) observer_->OnReceived(slot, pending - left);
+    }
+    if (state_ == CLOSED) observer_->OnLost();
+  }
+
+ private:
+  struct Observed {
+    uint64_t slot = 0;
+    size_t pending = 0;  // Before the event.
+  };
+
+  // The receives that are posted and have not ended. Gloo takes one off its
+  // queue once it has the preamble of the message.
+  size_t CountPending(uint64_t slot) const {
+    const auto queue = localPendingRecv_.find(slot);
+    const bool begun = rx_.nread >= sizeof(rx_.preamble) &&
+                       rx_.preamble.opcode == tcp::Op::SEND_UNBOUND_BUFFER &&
+                       rx_.preamble.slot == slot;
+    return (queue == localPendingRecv_.end() ? 0 : queue->second.size()) +
+           (begun ? 1 : 0);
+  }
+
+  void Handle(int events) {
     try {
       if (state_ == CONNECTED) {
         handleReadWrite(events);
@@ -82,6 +123,9 @@ class CatchingPair final : public tcp::Pair {
       signalException(error.what());
     }
   }
+
+  std::vector<Observed> observed_;
+  PairObserver* observer_ = nullptr;
 };
 
 }  // namespace
@@ -95,6 +139,12 @@ void CreatePair(::gloo::transport::Device& device,
 
 void ReplaceListener(::gloo::transport::Pair& pair, int listener) {
   static_cast<CatchingPair&>(pair).ReplaceListener(listener);
+}
+
+bool Observe(::gloo::transport::Pair& pair, PairObserver* observer,
+             const std::vector<uint64_t>& slots) {
+  static_cast<CatchingPair&>(pair).Observe(observer, slots);
+  return true;
 }
 
 }  // namespace weft::gloo

@@ -18,7 +18,7 @@ namespace {
 
 using net::PeerId;
 
-// Passes frames between the connections of a room, which is one group.
+// Passes frames between the connections of a room, which is one job.
 class Switchboard final : public net::Service {
  public:
   bool OnMessage(PeerId peer, std::string_view message,
@@ -28,13 +28,13 @@ class Switchboard final : public net::Service {
     const auto seat = seats_.find(peer);
     if (seat == seats_.end()) {
       if (request != relay::kJoin || !Join(peer, reader)) return false;
-    } else if (request == relay::kForward) {
-      return Forward(peer, seat->second, reader, peers);
-    } else if (request != relay::kFlush || !reader.done()) {
+    } else if (request == relay::kFrame || request == relay::kCredit) {
+      return Forward(seat->second, message, peers);
+    } else if (uint64_t number = 0;
+               request != relay::kFlush || !reader.Read(number).done()) {
       return false;
     }
     peers.Send(peer, message);
-    peers.Throttle(peer, peer);
     return true;
   }
 
@@ -43,11 +43,16 @@ class Switchboard final : public net::Service {
     if (node.empty()) return;
     const auto [room, rank] = node.mapped();
     room->second.erase(rank);
+    for (auto& [other, client] : room->second) client.uncredited.erase(rank);
     if (room->second.empty()) rooms_.erase(room);
   }
 
  private:
-  using Rooms = std::map<std::string, std::unordered_map<uint32_t, PeerId>>;
+  struct Client {
+    PeerId peer = 0;
+    std::unordered_map<uint32_t, size_t> uncredited;  // By receiver.
+  };
+  using Rooms = std::map<std::string, std::unordered_map<uint32_t, Client>>;
 
   struct Seat {
     Rooms::iterator room;
@@ -59,23 +64,37 @@ class Switchboard final : public net::Service {
     const std::string_view name = reader.Rest();
     if (!reader.ok()) return false;
     const auto room = rooms_.try_emplace(std::string(name)).first;
-    if (!room->second.emplace(rank, peer).second) return false;
+    if (!room->second.emplace(rank, Client{peer}).second) return false;
     seats_.emplace(peer, Seat{room, rank});
     return true;
   }
 
-  static bool Forward(PeerId source, const Seat& seat, WireReader& reader,
+  static bool Forward(const Seat& seat, std::string_view message,
                       net::Peers& peers) {
-    const auto sink = seat.room->second.find(reader.U32());
-    if (!reader.ok()) return false;
+    WireReader reader(message);
+    const uint8_t request = reader.U8();
+    const uint32_t from = reader.U32();
+    const uint32_t to = reader.U32();
+    const size_t cost = request == relay::kFrame
+                            ? relay::Cost(reader.Rest().size())
+                            : reader.U32();
+    if (!reader.done() || from != seat.rank) return false;
+    auto& room = seat.room->second;
+    const auto sink = room.find(to);
     // The sender learns from the store that a rank has gone, and why.
-    if (sink == seat.room->second.end()) return true;
-    peers.Send(sink->second, WireWriter()
-                                 .U8(relay::kForward)
-                                 .U32(seat.rank)
-                                 .Raw(reader.Rest())
-                                 .view());
-    peers.Throttle(source, sink->second);
+    if (sink == room.end()) return true;
+
+    if (request == relay::kFrame) {
+      size_t& uncredited = room.at(from).uncredited[to];
+      uncredited += cost;
+      if (uncredited > relay::kMaxPairWindow) return false;
+    } else {
+      // Credit is given only for frames, so it cannot pile up either.
+      size_t& uncredited = sink->second.uncredited[from];
+      if (cost < relay::Cost(0) || cost > uncredited) return false;
+      uncredited -= cost;
+    }
+    peers.Send(sink->second.peer, message);
     return true;
   }
 

@@ -5,9 +5,9 @@
 //       auto relay, RelayServer::Start({.endpoint = {"10.0.0.7", 4000},
 //                                       .token = token}));
 //
-// It serves any number of jobs, from one background thread. It holds about a
-// megabyte for a rank that is slow to read, and then stops reading from those
-// that send to it.
+// It serves any number of jobs, from one background thread. What it holds for a
+// rank that is slow to read is bounded by its senders' windows, and it goes on
+// passing all their other traffic.
 
 #ifndef WEFT_PROCESS_GROUP_LINK_RELAY_SERVER_H_
 #define WEFT_PROCESS_GROUP_LINK_RELAY_SERVER_H_
@@ -34,7 +34,8 @@ class RelayServer {
     // What ranks must present. Required, on loopback too.
     std::string token;
     // A rank that stalls in the middle of a frame, or with its socket full, for
-    // longer than both this and its job's timeout is disconnected.
+    // longer than both this and its job's timeout is disconnected. Should it go
+    // on, it has lost the relay for all of its groups.
     absl::Duration stall_timeout = absl::Minutes(10);
     // The ports from which port 0 takes one. By default, any.
     std::optional<PortRange> ports;

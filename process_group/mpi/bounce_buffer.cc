@@ -1,39 +1,29 @@
 #include "weft/process_group/mpi/bounce_buffer.h"
 
-#include <sys/mman.h>
-
-#include <algorithm>
-#include <cstdlib>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "weft/process_group/mpi/environment.h"
 
 namespace weft::mpi {
+namespace {
+
+// A short message takes less time to come than a round of the engine does.
+constexpr int kTestsBeforeWaiting = 16;
+
+}  // namespace
 
 BounceBuffer::~BounceBuffer() {
-  if (std::ranges::any_of(batches_, [](auto& each) { return !each.empty(); })) {
-    Abandon(std::move(memory_));
-  }
-}
-
-// Within a host, MPI has the kernel copy a message out of the sender's memory,
-// which first looks up and pins each page. A huge page makes that one step.
-absl::StatusOr<MutableBytes> BounceBuffer::Get(size_t size) {
-  constexpr size_t kHugePage = 2 << 20;
-  if (kPageSkew + size > capacity_) {
-    const size_t capacity =
-        (kPageSkew + size + kHugePage - 1) / kHugePage * kHugePage;
-    void* const memory = std::aligned_alloc(kHugePage, capacity);
-    if (memory == nullptr) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("cannot allocate ", capacity, " bytes for MPI"));
+  bool in_use = false;
+  for (std::vector<Posted>& batch : batches_) {
+    for (auto& [request, is_receive] : batch) {
+      // A receive that a send has matched cannot be cancelled.
+      if (is_receive && request != MPI_REQUEST_NULL) MPI_Cancel(&request);
+      int done = 0;
+      MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+      in_use |= done == 0;
     }
-    madvise(memory, capacity, MADV_HUGEPAGE);
-    memory_.reset(memory, std::free);
-    capacity_ = capacity;
   }
-  return MutableBytes(static_cast<std::byte*>(memory_.get()) + kPageSkew, size);
+  if (in_use) Abandon(std::move(memory_));
 }
 
 void BounceBuffer::Send(int batch, const Outgoing& message) {
@@ -41,7 +31,7 @@ void BounceBuffer::Send(int batch, const Outgoing& message) {
   Posted& posted = batches_[batch].emplace_back();
   status_ = Check(
       MPI_Isend(message.data.data(), static_cast<int>(message.data.size()),
-                MPI_BYTE, message.peer, tag_, comm_, &posted.request),
+                MPI_BYTE, message.peer, kMessageTag, comm_, &posted.request),
       "MPI_Isend");
 }
 
@@ -50,13 +40,13 @@ void BounceBuffer::Receive(int batch, const Incoming& message) {
   Posted& posted = batches_[batch].emplace_back(Posted{.is_receive = true});
   status_ = Check(
       MPI_Irecv(message.data.data(), static_cast<int>(message.data.size()),
-                MPI_BYTE, message.peer, tag_, comm_, &posted.request),
+                MPI_BYTE, message.peer, kMessageTag, comm_, &posted.request),
       "MPI_Irecv");
 }
 
 absl::Status BounceBuffer::Wait(int batch) {
   std::vector<Posted>& posted = batches_[batch];
-  Poll([&] {
+  const auto ended = [&] {
     if (aborted_) status_.Update(BackendAborted());
     while (status_.ok() && !posted.empty()) {
       int done = 0;
@@ -67,19 +57,17 @@ absl::Status BounceBuffer::Wait(int batch) {
       posted.pop_back();
     }
     return !status_.ok() || posted.empty();
-  });
+  };
+  for (int test = 0; test < kTestsBeforeWaiting && !ended(); ++test) continue;
+  // Even if it has ended, so that a long call gives other tasks their turn.
+  engine_.Await(ended, {.polled = true});
   return status_;
 }
 
-void BounceBuffer::CancelReceives() {
-  for (std::vector<Posted>& batch : batches_) {
-    for (Posted& posted : batch) {
-      if (posted.is_receive) CancelReceive(posted.request);
-    }
-    std::erase_if(batch, [](const Posted& posted) {
-      return posted.request == MPI_REQUEST_NULL;
-    });
-  }
+absl::Status BounceBuffer::Run(std::string_view call,
+                               absl::FunctionRef<int(MPI_Request*)> start) {
+  status_.Update(Check(start(&batches_[0].emplace_back().request), call));
+  return Wait(0);
 }
 
 }  // namespace weft::mpi

@@ -15,7 +15,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "weft/base/deadline.h"
 #include "weft/base/status_macros.h"
 
 namespace weft::mpi {
@@ -41,6 +40,33 @@ void FinalizeAtExit(int exit_code, void* owner) {
     MPI_Finalize();
   }
 }
+
+struct Retired {
+  // Returns whether the communicator has been freed.
+  bool TryToFree() {
+    int ready = 0;
+    MPI_Test(&everyone, &ready, MPI_STATUS_IGNORE);
+    if (!ready) return false;
+    for (; tally.received < addressed; ++tally.received) {
+      MPI_Status next;
+      MPI_Iprobe(MPI_ANY_SOURCE, kMessageTag, comm, &ready, &next);
+      if (!ready) return false;
+      // Its send has finished, so this does not wait for the sender.
+      int size = 0;
+      MPI_Get_count(&next, MPI_BYTE, &size);
+      std::vector<std::byte> dropped(size);
+      MPI_Recv(dropped.data(), size, MPI_BYTE, next.MPI_SOURCE, kMessageTag,
+               comm, MPI_STATUS_IGNORE);
+    }
+    MPI_Comm_free(&comm);
+    return true;
+  }
+
+  MPI_Comm comm;
+  Tally tally;
+  int64_t addressed = 0;  // To this rank, once everyone has retired it.
+  MPI_Request everyone = MPI_REQUEST_NULL;
+};
 
 }  // namespace
 
@@ -84,36 +110,16 @@ absl::Status Initialize() {
 
 void Poll(absl::FunctionRef<bool()> step) {
   using std::chrono::microseconds;
-  for (int spin = 0; spin < 8; ++spin) {
-    if (step()) return;
-  }
   const auto start = std::chrono::steady_clock::now();
   const auto waited = [&] { return std::chrono::steady_clock::now() - start; };
   while (waited() < microseconds(1000)) {
     sched_yield();
     if (step()) return;
   }
-
-  // Waking is what costs. Each group's listener waits here all the time, so the
-  // threads share a fixed number of wakings a second.
-  static std::atomic<int> nappers = 0;
-  ++nappers;
-  do {
-    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(
-        waited() / 16, microseconds(1000) * nappers.load()));
-  } while (!step());
-  --nappers;
-}
-
-void CancelReceive(MPI_Request& request) {
-  if (request == MPI_REQUEST_NULL) return;
-  MPI_Cancel(&request);
-  const Deadline deadline = DeadlineAfter(absl::Milliseconds(100));
-  Poll([&] {
-    int done = 0;
-    return MPI_Test(&request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS ||
-           done || HasPassed(deadline);
-  });
+  while (!step()) {
+    std::this_thread::sleep_for(
+        std::min<std::chrono::nanoseconds>(waited() / 16, microseconds(1000)));
+  }
 }
 
 void Abandon(std::shared_ptr<void> memory) {
@@ -123,23 +129,18 @@ void Abandon(std::shared_ptr<void> memory) {
   kept.push_back(std::move(memory));
 }
 
-void Retire(MPI_Comm comm) {
-  struct Retired {
-    MPI_Comm comm;
-    MPI_Request everyone;
-  };
+void Retire(MPI_Comm comm, Tally tally) {
   static std::mutex mutex;
   static auto& retired = *new std::list<Retired>;
   std::lock_guard lock(mutex);
-  retired.push_back({comm, MPI_REQUEST_NULL});
-  if (MPI_Ibarrier(comm, &retired.back().everyone) != MPI_SUCCESS)
-    retired.pop_back();
-  retired.remove_if([](Retired& entry) {
-    int done = 0;
-    MPI_Test(&entry.everyone, &done, MPI_STATUS_IGNORE);
-    if (done) MPI_Comm_free(&entry.comm);
-    return done != 0;
-  });
+  Retired& last = retired.emplace_back(Retired{comm, std::move(tally)});
+  const int code = last.tally.sent.empty()
+                       ? MPI_Ibarrier(comm, &last.everyone)
+                       : MPI_Ireduce_scatter_block(
+                             last.tally.sent.data(), &last.addressed, 1,
+                             MPI_INT64_T, MPI_SUM, comm, &last.everyone);
+  if (code != MPI_SUCCESS) retired.pop_back();
+  retired.remove_if([](Retired& entry) { return entry.TryToFree(); });
 }
 
 ReturningErrors::ReturningErrors(MPI_Comm comm) : comm_(comm) {

@@ -5,14 +5,18 @@
 
 #include <mpi.h>
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 
 namespace weft::mpi {
+
+// The tag of every message that Weft sends.
+inline constexpr int kMessageTag = 0;
 
 // Initialises MPI with MPI_THREAD_MULTIPLE, unless the program has, in which
 // case that level is checked. Thread-safe.
@@ -25,24 +29,27 @@ absl::Status Initialize();
 // The status for an MPI return code.
 absl::Status Check(int code, std::string_view call);
 
-// Calls `step` until it returns true. MPI has no wait that sleeps, so this
-// yields at first and then naps for longer and longer, up to a millisecond for
-// each thread that is napping.
+// Calls `step` until it returns true, where there is no engine to wait in. MPI
+// has no wait that sleeps, so this yields at first and then naps for longer and
+// longer, up to a millisecond.
 void Poll(absl::FunctionRef<bool()> step);
-
-// Tries briefly to end a receive, which then becomes MPI_REQUEST_NULL. One that
-// a send has matched cannot be cancelled.
-void CancelReceive(MPI_Request& request);
 
 // Gives up on a request that has not finished. MPI cannot be made to let go of
 // `memory`, so that is kept until the process exits.
 void Abandon(std::shared_ptr<void> memory);
 
+// Counts a rank's messages on a communicator where some may never be received.
+struct Tally {
+  std::vector<int64_t> sent;  // To each rank.
+  int64_t received = 0;
+};
+
 // Frees a communicator at some later call of this, once all of its ranks have
-// retired it. Does not wait. MPI reuses the id of a freed communicator, so a
-// message still addressed to it would turn up in another group. A rank whose
-// group has failed must therefore not retire it, and it is then never freed.
-void Retire(MPI_Comm comm);
+// retired it, and what their tallies leave over has been dropped. Does not
+// wait. MPI reuses the id of a freed communicator, so a message still addressed
+// to it would turn up elsewhere. A rank with a failed group or an unfinished
+// request must therefore not retire it, and it is then never freed.
+void Retire(MPI_Comm comm, Tally tally = {});
 
 // While one of these exists, errors on a communicator of the program's are
 // returned rather than fatal. Thread-safe.

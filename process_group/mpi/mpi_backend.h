@@ -12,19 +12,18 @@
 
 #include <mpi.h>
 
-#include <memory>
-
 #include "absl/status/statusor.h"
-#include "weft/process_group/backend.h"
+#include "weft/process_group/backend_factory.h"
 #include "weft/process_group/rendezvous.h"
 
 namespace weft::mpi {
 
-// The ranks of the rendezvous must all be in `parent`, in any order. The
-// backend makes a communicator of its own, and leaves `parent` as it is.
-// Destroy it before MPI is finalised.
-absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
-    const Rendezvous& rendezvous, MPI_Comm parent);
+// The ranks of the rendezvous must all be in `parent`, in any order. They get
+// one transport, and each backend a communicator for its collectives. `parent`
+// is left as it is. Destroy the factory and its backends before MPI is
+// finalised.
+absl::StatusOr<BackendFactory> Connect(const Rendezvous& rendezvous,
+                                       MPI_Comm parent);
 
 }  // namespace weft::mpi
 

@@ -1,41 +1,35 @@
 #include "weft/process_group/mpi/reducer.h"
 
 #include <algorithm>
+#include <bit>
+#include <vector>
 
 #include "weft/base/status_macros.h"
-#include "weft/process_group/shm/copy.h"
+#include "weft/process_group/core/copy.h"
 
 namespace weft::mpi {
 namespace {
 
-// The most that one message carries.
-size_t CellSize(int ranks) {
-  const size_t share = (size_t{1} << 20) / ranks / kCacheLine * kCacheLine;
-  return std::clamp<size_t>(share, 16 << 10, 256 << 10);
-}
-
-}  // namespace
-
 // A block is dealt, then reduced, then collected, a step apart. Two ranks move
 // no more data by each reducing all of it, and then have nothing to collect.
-class Reducer::Call {
+class Reducer {
  public:
   // Blocks take turns in two slots, each with these cells for every rank.
   enum Cell { kDeparting, kArriving, kResult, kCells };
   static constexpr size_t kSlots = 2;
 
-  Call(Reducer& reducer, MutableBytes memory, int root, Bytes in,
-       MutableBytes out)
-      : bounce_buffer_(reducer.bounce_buffer_),
-        inputs_(reducer.inputs_),
-        rank_(reducer.rank_),
-        size_(reducer.size_),
+  Reducer(BounceBuffer& bounce_buffer, int rank, int size, int root, Bytes in,
+          MutableBytes out)
+      : bounce_buffer_(bounce_buffer),
+        inputs_(size),
+        rank_(rank),
+        size_(size),
         root_(root),
-        memory_(memory),
+        memory_(bounce_buffer.memory()),
         in_(in),
         out_(out),
         writer_(out.size(), in.data() == out.data()),
-        cell_size_(memory.size() / (kSlots * kCells * size_)),
+        cell_size_(memory_.size() / (kSlots * kCells * size_)),
         block_size_(is_pair() ? cell_size_ : cell_size_ * size_) {}
 
   absl::Status Run(const Reduction& reduction) {
@@ -58,7 +52,7 @@ class Reducer::Call {
 
   bool is_pair() const { return size_ == 2; }
   bool Wants(int rank) const {
-    return root_ == Backend::kEveryRank || root_ == rank;
+    return root_ == Collectives::kEveryRank || root_ == rank;
   }
 
   // The part of a block that `rank` reduces.
@@ -90,7 +84,7 @@ class Reducer::Call {
     ForEachPeer([&](int peer) {
       const Bytes part = Part(in_, block, peer);
       const MutableBytes staged = At(block, kDeparting, peer, part.size());
-      shm::CopyInVectors(part, staged.data());
+      CopyInVectors(part, staged.data());
       bounce_buffer_.Send(Batch(block, kDeparting), {peer, staged});
       bounce_buffer_.Receive(Batch(block, kArriving),
                              {peer, At(block, kArriving, peer, own_size)});
@@ -143,24 +137,33 @@ class Reducer::Call {
   }
 
   BounceBuffer& bounce_buffer_;
-  std::vector<const void*>& inputs_;
+  std::vector<const void*> inputs_;
   const int rank_;
   const int size_;
   const int root_;
   const MutableBytes memory_;
   const Bytes in_;
   const MutableBytes out_;
-  const shm::OutputWriter writer_;
+  const OutputWriter writer_;
   const size_t cell_size_;
   const size_t block_size_;
 };
 
-absl::Status Reducer::ReduceTo(int root, Bytes in, MutableBytes out,
-                               const Reduction& reduction) {
-  WEFT_ASSIGN_OR_RETURN(const MutableBytes memory,
-                        bounce_buffer_.Get(Call::kSlots * Call::kCells * size_ *
-                                           CellSize(size_)));
-  return Call(*this, memory, root, in, out).Run(reduction);
+}  // namespace
+
+size_t ReducerMemory(int ranks, size_t size) {
+  // A cell holds one message. A short call needs no more than its part.
+  const size_t share = (size_t{1} << 20) / ranks / kCacheLine * kCacheLine;
+  const size_t part = (ranks == 2 ? size : size / ranks) + kCacheLine;
+  const size_t cell = std::min(std::clamp<size_t>(share, 16 << 10, 256 << 10),
+                               std::bit_ceil(part));
+  return Reducer::kSlots * Reducer::kCells * ranks * cell;
+}
+
+absl::Status RunReducer(BounceBuffer& bounce_buffer, int rank, int ranks,
+                        int root, Bytes in, MutableBytes out,
+                        const Reduction& reduction) {
+  return Reducer(bounce_buffer, rank, ranks, root, in, out).Run(reduction);
 }
 
 }  // namespace weft::mpi

@@ -8,7 +8,6 @@
 #define WEFT_PROCESS_GROUP_MPI_REDUCER_H_
 
 #include <cstddef>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "weft/process_group/bytes.h"
@@ -17,26 +16,13 @@
 
 namespace weft::mpi {
 
-class Reducer {
- public:
-  Reducer(BounceBuffer& bounce_buffer, int rank, int size)
-      : bounce_buffer_(bounce_buffer),
-        rank_(rank),
-        size_(size),
-        inputs_(size) {}
+// The size of the bounce buffer for `ranks` inputs of `size` bytes.
+size_t ReducerMemory(int ranks, size_t size);
 
-  // As Backend::ReduceTo.
-  absl::Status ReduceTo(int root, Bytes in, MutableBytes out,
+// As Backend::ReduceTo, for `rank` of `ranks`.
+absl::Status RunReducer(BounceBuffer& bounce_buffer, int rank, int ranks,
+                        int root, Bytes in, MutableBytes out,
                         const Reduction& reduction);
-
- private:
-  class Call;
-
-  BounceBuffer& bounce_buffer_;
-  const int rank_;
-  const int size_;
-  std::vector<const void*> inputs_;
-};
 
 }  // namespace weft::mpi
 

@@ -1,5 +1,6 @@
 // Sends that wait for a receive, or receives that wait for a send, kept so that
-// the oldest match is found in logarithmic time.
+// the oldest match is found in logarithmic time. A queue that never holds more
+// than one allocates nothing.
 
 #ifndef WEFT_PROCESS_GROUP_P2P_MATCH_QUEUE_H_
 #define WEFT_PROCESS_GROUP_P2P_MATCH_QUEUE_H_
@@ -19,6 +20,10 @@ template <typename T>
 class MatchQueue {
  public:
   void Push(int tag, int peer, T value) {
+    if (!first_ && entries_.empty()) {
+      first_.emplace(tag, peer, std::move(value));
+      return;
+    }
     entries_.emplace(std::tuple(tag, peer, next_age_), std::move(value));
     by_age_.emplace(tag, next_age_++, peer);
   }
@@ -26,6 +31,12 @@ class MatchQueue {
   // Removes the oldest entry with this tag and peer. kAnySource, here or in an
   // entry, matches every peer.
   std::optional<T> Pop(int tag, int peer) {
+    if (first_ && first_->tag == tag &&
+        (first_->peer == peer || first_->peer == kAnySource ||
+         peer == kAnySource)) {
+      return RemoveFirst();
+    }
+    if (entries_.empty()) return std::nullopt;
     auto found = entries_.end();
     if (peer != kAnySource) {
       found = Oldest(tag, peer);
@@ -44,6 +55,7 @@ class MatchQueue {
 
   // Removes some entry, if there is one.
   std::optional<T> PopAny() {
+    if (first_) return RemoveFirst();
     if (entries_.empty()) return std::nullopt;
     return Remove(entries_.begin());
   }
@@ -51,6 +63,18 @@ class MatchQueue {
  private:
   using Entries = std::map<std::tuple<int, int, uint64_t>, T>;
   using Iterator = typename Entries::iterator;
+
+  struct First {
+    int tag;
+    int peer;
+    T value;
+  };
+
+  T RemoveFirst() {
+    T value = std::move(first_->value);
+    first_.reset();
+    return value;
+  }
 
   static uint64_t Age(Iterator entry) { return std::get<2>(entry->first); }
 
@@ -67,6 +91,7 @@ class MatchQueue {
     return std::move(entries_.extract(entry).mapped());
   }
 
+  std::optional<First> first_;                       // Older than all of these:
   Entries entries_;                                  // By tag, peer and age.
   std::set<std::tuple<int, uint64_t, int>> by_age_;  // By tag, age and peer.
   uint64_t next_age_ = 0;

@@ -1,74 +1,85 @@
-// Sends and receives, built once for every backend out of letters and chunks.
+// Sends and receives, built once on the frames of any transport.
 //
-//   sender                                     receiver
-//   offer: tag, dtype, count, small payload -> waits for a matching receive
-//                                           <- accept, if dtype and count fit
-//   chunk, chunk, ...                     -> straight into the tensor
+//   sender                          receiver
+//   offer: tag, dtype, count   ->   waits for a receive, and checks that it
+//   fits
+//                              <-   accept, with the bytes that it has room for
+//   data, data, ...            ->   straight into the tensor
 //
-// A listener thread takes letters as they come and never waits for the program
-// or sends anything itself, so a letter is always delivered promptly. That is
-// why one sender thread can serve all peers and tags without any of them
-// holding up another, and why backends need to know nothing of tags.
+// A small message is eager: its data starts in the offer, and needs no accept.
+// The receiver keeps a copy if its receive is not posted yet, so a sender has
+// only so much credit for these, which comes back as they are received. With
+// none left, a small message goes like a large one.
 //
-// For a tensor on an accelerator, a third thread holds back the acceptance, or
-// the chunks, until the caller's stream has reached the call. If the vendor's
-// library may carry it, two more letters come before the chunks:
-//
-//   reserve, once it has its own            -> tries to reserve its device
-//                                           <- reserved, or not
-//
-// The sender tries again for about as long as staging would take.
+// So a rank can always take every frame that arrives, and no peer, tag or group
+// holds up another. Nothing here waits, or has a thread: the engine calls it.
 
 #ifndef WEFT_PROCESS_GROUP_P2P_POINT_TO_POINT_H_
 #define WEFT_PROCESS_GROUP_P2P_POINT_TO_POINT_H_
 
-#include <chrono>
-#include <condition_variable>
+#include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "weft/base/alarm.h"
-#include "weft/base/thread.h"
-#include "weft/process_group/backend.h"
 #include "weft/process_group/call_options.h"
-#include "weft/process_group/core/error_state.h"
-#include "weft/process_group/core/flight_recorder.h"
-#include "weft/process_group/device_backend.h"
+#include "weft/process_group/core/group_parts.h"
 #include "weft/process_group/p2p/match_queue.h"
+#include "weft/process_group/p2p/router.h"
 #include "weft/process_group/work.h"
 
 namespace weft {
 
-// Thread-safe. Abort the backend before destroying it: that ends the listener.
-class PointToPoint {
+// Thread-safe.
+class PointToPoint final : public Port {
  public:
-  PointToPoint(Backend& backend, ErrorState& errors, FlightRecorder& recorder,
-               Alarm& alarm, SerialExecutor& callbacks, SerialExecutor& reaper);
+  // The kinds of frame. `id` is the sender's name for a message.
+  enum Kind : uint8_t {
+    kOffer,   // `value` elements of `dtype`, with `tag`.
+    kAccept,  // The first `value` bytes may come.
+    kData,
+    kCredit,  // `value` more bytes of eager messages may come.
+    // For the two ends of a message on accelerators: see device_message.h.
+    kSignalToSender,
+    kSignalToReceiver,
+  };
+  enum Flag : uint8_t { kEager = 1, kDirect = 2 };
 
-  absl::Status Start();
+  // The longest message that can be done before its receive is posted.
+  static constexpr size_t kEagerLimit = 64 << 10;
 
-  // Starts a batch. Its work is done when all of its messages are.
+  PointToPoint(const GroupParts& group, uint64_t id,
+               absl::Span<const Route> routes);
+  ~PointToPoint();
+
+  // Starts a batch. Its work is done when all of its messages are. If `wait`,
+  // that is so on return.
   Work Post(absl::Span<const Message> sends, absl::Span<const Message> receives,
-            Stream* stream, absl::Duration timeout);
+            Stream* stream, absl::Duration timeout, bool wait);
+  // The same for one message, which is quicker.
+  Work PostSend(const Tensor& tensor, int peer, int tag, Stream* stream,
+                absl::Duration timeout, bool wait);
+  Work PostReceive(const Tensor& tensor, int peer, int tag, Stream* stream,
+                   absl::Duration timeout, bool wait);
 
-  // Whether Close would find no message to wait for.
+  // Whether Leave would find no message to wait for.
   bool idle();
 
   // Cancels the receives that nothing has matched, and waits for the rest.
-  // Returns the number of letters sent to each rank, which is then final.
-  std::vector<int64_t> Close(absl::Duration timeout);
+  // Returns the counts for each rank, which are then final.
+  std::vector<MessageCounts> Leave();
 
-  // Fails whatever still needs `rank` once its last letter has arrived.
-  void OnFarewell(int rank, int64_t letters);
+  // Waits until the transports need this rank no more for what it has sent to
+  // the ranks that are still there. Returns false at the deadline.
+  bool Flush(Deadline deadline);
+
+  // Fails whatever still needs `rank`, once its last offer has arrived.
+  void OnFarewell(int rank, MessageCounts messages);
 
   // Returns the late message whose deadline is first, if there is one, and sets
   // the alarm for those that are not late.
@@ -78,119 +89,73 @@ class PointToPoint {
   std::vector<Waiting> waiting();
 
  private:
-  using Id = uint64_t;
+  struct Operation;
+  struct Batch;
+  struct AsyncBatch;
+  struct Peer;
+  class DeviceSteps;
 
-  struct Letter {
-    enum Kind : uint8_t { kOffer, kAccept, kChunk, kReserve, kReserved };
-    Kind kind = kOffer;
-    DType dtype = DType::kUint8;
-    uint8_t is_inline = 0;  // The payload follows this offer.
-    uint8_t direct = 0;  // See chunks.h. An offer speaks for the sender alone.
-    int32_t tag = 0;
-    int64_t count = 0;
-    Id send = 0;     // The sender's name for the message.
-    Id receive = 0;  // The receiver's, once it has one.
-  };
-
-  struct Batch {
-    Completion completion;
-    size_t unfinished = 0;
-    absl::Status status;
-    int source = -1;
-    std::chrono::nanoseconds timeout;
-    Deadline deadline;
-  };
-
-  struct Pending {
-    std::string Label() const;
-    bool IsInline() const;
-
-    Message message;  // A receive's peer is the sender once it is matched.
-    bool is_send = false;
-    std::shared_ptr<Event> ready;  // Null if its memory is ready now.
-    bool matched = false;
-    bool direct = false;  // Whether this end has said that it can be.
-    DeviceBackend::Reservation reservation;
-    size_t failed_reservations = 0;
-    size_t received = 0;
-    int64_t entry = 0;  // In the flight recorder.
-    std::shared_ptr<Batch> batch;
-  };
-
-  struct Offer {
-    int peer = 0;
-    Letter letter;
-    std::vector<std::byte> payload;
-  };
-
-  struct Peer {
-    int64_t letters_sent = 0;
-    int64_t letters_received = 0;
-    std::optional<int64_t> last_letter;  // Known from its farewell.
-    bool gone = false;
-  };
-
-  // Checks the messages, and notes where their streams are. Receives go first,
-  // so that a send to this rank finds its own.
-  absl::StatusOr<std::vector<Pending>> Prepare(
-      absl::Span<const Message> sends, absl::Span<const Message> receives,
-      Stream* stream, absl::Duration timeout) const;
-  absl::Status Prepare(Pending& pending, Stream* stream,
+  // Posting, in point_to_point.cc.
+  bool IsUsual(const Tensor& tensor, int peer) const;
+  bool SendAtOnce(const Tensor& tensor, int rank, int tag);
+  absl::Status Prepare(Operation& operation, Stream* stream,
                        absl::Duration timeout) const;
+  absl::Status Start(Batch& batch, absl::Duration timeout);
+  Work Await(Batch& batch);
+  void StartSend(Operation& send) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void StartReceive(Operation& receive)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void Finish(Operation& operation, const absl::Status& status)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void FailAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void CheckPeerPresent(const Operation& operation)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void NoteIfGone(int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void RefuseOffer(const Operation& offer);
 
-  // These run on the listener, without the lock.
-  void Listen();
-  absl::Status Read(int peer, Bytes bytes);
-  absl::Status TakeChunk(int peer, const Letter& letter);
+  // The protocol, in protocol.cc.
+  absl::Status OnFrame(const Frame& frame, Bytes payload) override;
+  bool Advance() override;
+  void OnError(const absl::Status& error) override;
+  inline Peer& PeerOf(int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void Activate(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void Reply(Peer& peer, const Frame& frame)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void Resume(Operation& send) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  // Returns whether the peer has more to be sent, which only lacks room.
+  bool Push(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  // Sends an eager message's frames while there is room. Returns whether that
+  // was all of them.
+  bool PushEager(Peer& peer, Operation& send)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  absl::Status OnOffer(Peer& peer, const Frame& frame, Bytes payload)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  // Returns whether they fit. If not, the group has failed.
+  bool Match(Operation& receive, Peer& peer, const Frame& offer)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void Fill(Peer& peer, Operation& receive, Bytes payload)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  void StartOnDevice(Operation& operation)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
 
-  // These need the lock.
-  void StartSend(Id id);
-  void StartReceive(Id id);
-  void OnOffer(int peer, const Letter& letter, Bytes payload);
-  void Match(Id id, int peer, const Letter& letter, Bytes payload);
-  absl::Status OnAccept(int peer, const Letter& letter);
-  absl::Status OnReserve(int peer, Letter letter);
-  absl::Status OnReserved(int peer, const Letter& letter);
-  // Null unless it is a message to or from `peer`, as `is_send` says.
-  Pending* Find(Id id, bool is_send, int peer);
-  // Once the acceptance in `letter` has come, and the data is ready.
-  void StartChunks(int peer, Letter letter);
-  // Starts them again after a pause, or stages them.
-  void OnNoReservation(int peer, const Letter& letter);
-  void SendChunks(int peer, Letter letter, size_t sent);
-  // These run `then` on the porter, without the lock.
-  void PostToPorter(absl::AnyInvocable<absl::Status()> then);
-  void WhenReady(std::shared_ptr<Event> ready,
-                 absl::AnyInvocable<absl::Status()> then);
-  void Send(int peer, const Letter& letter, Bytes payload,
-            absl::AnyInvocable<absl::Status()> then = nullptr);
-  void Finish(Id id, const absl::Status& status);
-  void NoteIfGone(int peer);
-  void CheckPeerPresent(const Pending& pending);
-  void RefuseOffer(int peer, const Letter& letter);
+  const GroupParts group_;
+  const int size_;
+  const size_t credit_;  // Of each sender, at first.
 
-  Backend& backend_;
-  ErrorState& errors_;
-  FlightRecorder& recorder_;
-  Alarm& alarm_;
-  SerialExecutor& callbacks_;
-  SerialExecutor& reaper_;
-
-  std::mutex mutex_;
-  std::condition_variable settled_;
-  Id next_id_ = 0;
-  std::map<Id, Pending> pending_;
-  MatchQueue<Id> receives_;
-  MatchQueue<Offer> offers_;
-  std::vector<Peer> peers_;
-  int peers_gone_ = 0;
-  int errands_ = 0;  // Queued or running, on the sender or the porter.
-  enum { kOpen, kClosing, kClosed } state_ = kOpen;
-
-  Scratch envelope_;  // The sender thread's.
-  SerialExecutor sender_{"weft-sender"};
-  SerialExecutor porter_{"weft-porter"};
-  std::jthread listener_;
+  // Those with unfinished messages, in a list, newest first.
+  Batch* batches_ ABSL_GUARDED_BY(router_.mutex) = nullptr;
+  MatchQueue<Operation*> receives_ ABSL_GUARDED_BY(router_.mutex);
+  // Each as a receive of its own that has no batch.
+  MatchQueue<std::unique_ptr<Operation>> offers_ ABSL_GUARDED_BY(router_.mutex);
+  // For each rank, from its first use.
+  std::vector<std::unique_ptr<Peer>> peers_ ABSL_GUARDED_BY(router_.mutex);
+  std::vector<Peer*> active_ ABSL_GUARDED_BY(router_.mutex);
+  // How many messages each rank sent to this one, once it has left; else -1.
+  std::vector<int64_t> last_offers_ ABSL_GUARDED_BY(router_.mutex);
+  std::vector<int> gone_ ABSL_GUARDED_BY(router_.mutex);  // With none to come.
+  bool leaving_ ABSL_GUARDED_BY(router_.mutex) = false;
+  // The async batches, and the tasks on devices, that may still use this.
+  std::atomic<int> unsettled_ = 0;
 };
 
 }  // namespace weft

@@ -1,32 +1,25 @@
 #include "weft/process_group/shm/shm_backend.h"
 
-#include <sched.h>
-
 #include <algorithm>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/wire.h"
+#include "weft/process_group/core/copy.h"
+#include "weft/process_group/shm/cache_policy.h"
 #include "weft/process_group/shm/chain.h"
-#include "weft/process_group/shm/copy.h"
-#include "weft/process_group/shm/futex_event.h"
-#include "weft/process_group/shm/pipes.h"
 #include "weft/process_group/shm/rounds.h"
-#include "weft/process_group/shm/route.h"
-#include "weft/process_group/shm/segment.h"
+#include "weft/process_group/shm/shm_transport.h"
 
 namespace weft::shm {
 namespace {
 
 constexpr size_t kCapacity = Rounds::kCapacity;
 static_assert(kCapacity / kMaxRanks >= kCacheLine);
-
-// The segment holds an area of Rounds for each rank, then for each channel an
-// area of Pipes for each rank.
-constexpr size_t kBytesPerRank =
-    sizeof(Rounds::Area) + kChannels * sizeof(Pipes::Area);
 
 // Whole cache lines, so that no cut falls inside an element.
 size_t ShareSize(size_t bytes, size_t parts) {
@@ -35,43 +28,28 @@ size_t ShareSize(size_t bytes, size_t parts) {
 
 class ShmBackend final : public Backend {
  public:
-  ShmBackend(int rank, int size, std::shared_ptr<void> segment, bool crowded)
-      : Backend(rank, size),
-        segment_(std::move(segment)),
-        waiter_(crowded),
-        rounds_(
-            absl::MakeSpan(static_cast<Rounds::Area*>(segment_.get()), size),
-            rank, waiter_),
+  ShmBackend(std::shared_ptr<Transport> transport, std::shared_ptr<Host> host,
+             std::shared_ptr<SlabPool> pool, std::shared_ptr<void> block,
+             int rank, const std::vector<int>& peers, bool crowded)
+      : Backend(std::move(transport), rank, peers),
+        rounds_(std::move(host), std::move(pool), std::move(block), rank, peers,
+                crowded),
         cell_(rounds_.cell_size()),
-        inputs_(size) {
-    auto* areas = reinterpret_cast<Pipes::Area*>(
-        static_cast<Rounds::Area*>(segment_.get()) + size);
-    for (int channel = 0; channel < kChannels; ++channel, areas += size) {
-      pipes_.emplace_back(absl::MakeSpan(areas, size), rank, waiter_);
-    }
+        inputs_(peers.size()) {}
+
+  void Bind(const GroupContext& context, absl::Span<const int> ranks) override {
+    Backend::Bind(context, ranks);
+    rounds_.Bind(engine());
   }
 
-  std::string name() const override { return "shm"; }
-
-  absl::Status Transfer(Channel channel, absl::Span<const Outgoing> sends,
-                        absl::Span<const Incoming> receives) override {
-    return pipes_[static_cast<int>(channel)].Transfer(sends, receives);
-  }
-
-  absl::Status Listen(LetterHandler handler) override {
-    return pipes_[static_cast<int>(Channel::kControl)].Listen(handler);
-  }
-
-  void Abort() override {
-    waiter_.Abort();
-    rounds_.WakeAll();
-    for (Pipes& pipes : pipes_) pipes.WakeAll();
-  }
+  void Abort() override { rounds_.Abort(); }
+  void BeginData() override { rounds_.BeginData(); }
+  void EndData() override { rounds_.EndData(); }
 
   // Every rank reads every payload, so the limit falls as ranks are added. Two
   // ranks with a core each soon gain more from their cells than a round costs.
   size_t inline_limit() const override {
-    if (size() == 2 && !waiter_.crowded()) return 2 << 10;
+    if (size() == 2 && !rounds_.crowded()) return 2 << 10;
     return std::clamp<size_t>((32 << 10) / size(), 1024, Rounds::kMaxPayload);
   }
 
@@ -86,13 +64,13 @@ class ShmBackend final : public Backend {
     // In two blocks at least, so that the root writes while the others read.
     const size_t step =
         std::clamp<size_t>(Share(data, 0, 2).size(), 16 << 10, kCapacity);
-    Route route;
+    CachePolicy policy;
     for (size_t offset = 0; offset < data.size(); offset += step) {
       const MutableBytes block = data.subspan(offset, step);
       if (rank() == root) {
         const Bytes ahead =
             Window(data, offset + step, writer.large() ? step : 0);
-        if (writer.large() && route.Next(Route::Time::clock::now())) {
+        if (writer.large() && policy.Next(CachePolicy::Time::clock::now())) {
           CopyAroundCache(block, rounds_.next_notice(), ahead);
         } else {
           CopyInVectors(block, rounds_.next_notice(), ahead);
@@ -263,45 +241,47 @@ class ShmBackend final : public Backend {
     Reduce(reduction, inputs_, out, own.size() / SizeOf(reduction.from));
   }
 
-  const std::shared_ptr<void> segment_;
-  Waiter waiter_;
   Rounds rounds_;
-  std::vector<Pipes> pipes_;
   const size_t cell_;  // Its size.
   std::vector<const void*> inputs_;
   Chain chain_;
 };
 
-// Whether the ranks together may run on fewer cores than there are ranks.
-absl::StatusOr<bool> IsCrowded(const Rendezvous& rendezvous) {
-  cpu_set_t cores = {};
-  sched_getaffinity(0, sizeof(cores), &cores);
-  WEFT_ASSIGN_OR_RETURN(
-      const auto masks,
-      rendezvous.AllGather(
-          "cores", {reinterpret_cast<const char*>(&cores), sizeof(cores)}));
-  for (const std::string& mask : masks) {
-    cpu_set_t theirs = {};
-    mask.copy(reinterpret_cast<char*>(&theirs), sizeof(theirs));
-    CPU_OR(&cores, &cores, &theirs);
-  }
-  return CPU_COUNT(&cores) < rendezvous.size();
-}
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
-    const Rendezvous& rendezvous) {
-  const int size = rendezvous.size();
-  if (size > kMaxRanks) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "at most ", kMaxRanks, " ranks can share memory, not ", size));
-  }
-  WEFT_ASSIGN_OR_RETURN(const bool crowded, IsCrowded(rendezvous));
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> segment,
-                        MapSegment(rendezvous, kBytesPerRank * size));
-  return std::make_unique<ShmBackend>(rendezvous.rank(), size,
-                                      std::move(segment), crowded);
+absl::StatusOr<Connection> Connection::Open(const Rendezvous& rendezvous) {
+  Connection connection;
+  WEFT_ASSIGN_OR_RETURN(connection.host_, Host::Connect(rendezvous));
+  connection.transport_ = CreateTransport(connection.host_);
+  connection.pool_ = std::make_shared<SlabPool>();
+  return connection;
+}
+
+// Spinning would only hold up a rank that needs this core. Sleeping and waking
+// cost tens of microseconds, and more in a virtual machine, so yielding for
+// longer than that keeps them out of a run of calls.
+EngineOptions Connection::engine_options() const {
+  std::vector<int> all(host_->size());
+  std::iota(all.begin(), all.end(), 0);
+  return {.event = {host_, &host_->of(host_->rank()).event},
+          .spin = !host_->AreCrowded(all),
+          .yield_time = std::chrono::microseconds(500)};
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> Connection::CreateBackend(
+    const Rendezvous& rendezvous, const std::vector<int>& peers) const {
+  const size_t size = Rounds::BlockSize(rendezvous.size());
+  WEFT_ASSIGN_OR_RETURN(const uint64_t own, rendezvous.rank() == 0
+                                                ? host_->Allocate(size)
+                                                : absl::StatusOr<uint64_t>(0));
+  WEFT_ASSIGN_OR_RETURN(
+      const auto offsets,
+      rendezvous.AllGather("block", WireWriter().U64(own).view()));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> block,
+                        host_->Map(WireReader(offsets[0]).U64(), size));
+  return std::make_unique<ShmBackend>(transport_, host_, pool_,
+                                      std::move(block), rendezvous.rank(),
+                                      peers, host_->AreCrowded(peers));
 }
 
 }  // namespace weft::shm

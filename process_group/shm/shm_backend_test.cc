@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -67,7 +68,16 @@ class ShmBackendTest : public ::testing::TestWithParam<int> {};
 TEST_P(ShmBackendTest, RanksMayCutAReductionDifferently) {
   const int size = GetParam();
   testing::RunRanks(size, [&](const Rendezvous& rendezvous) {
-    ASSERT_OK_AND_ASSIGN(const auto backend, CreateBackend(rendezvous));
+    ASSERT_OK_AND_ASSIGN(const Connection connection,
+                         Connection::Open(rendezvous));
+    ASSERT_OK_AND_ASSIGN(const auto engine,
+                         Engine::Create(connection.engine_options()));
+    std::vector<int> ranks(size);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    ASSERT_OK_AND_ASSIGN(
+        const auto backend,
+        connection.CreateBackend(rendezvous.Subset("group", ranks), ranks));
+    backend->Bind({engine.get()}, ranks);
     uint32_t seed = 0;
     for (const size_t count : {0, 1, 1000, 65536, 140001}) {
       for (const int root :

@@ -64,7 +64,9 @@ class Buffers final : public Packing {
   absl::Status Pack() override;
   absl::Status Unpack() override;
 
-  bool has_copies() const { return !copies_.empty() || !factors_.empty(); }
+  bool has_copies() const override {
+    return !copies_.empty() || !factors_.empty();
+  }
   bool SharesStorageWith(const Buffers& other) const;
 
   // The current stream of the tensors' GPU, as Weft and as PyTorch know it.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <string>
 #include <thread>
 #include <vector>
@@ -146,6 +147,49 @@ TEST_P(Deaths, AStoppedRankIsNamedByOneThatWaitsForAnother) {
                           ? world.Recv(value, 1, {.timeout = absl::Seconds(1)})
                           : world.Recv(value, 2);
     ExpectNames(work.Wait(), kDeadlineExceeded, 2, "does not respond");
+  });
+}
+
+// It stops with messages half way in both directions, and more to come.
+TEST_P(Deaths, AStoppedRankHoldsUpOnlyItsOwnSends) {
+  Run([](Job& job) {
+    ProcessGroup& world = job.world();
+    ASSERT_OK_AND_ASSIGN(const auto pair, job.NewGroup("pair", {0, 1}));
+    const auto bytes = [](int64_t count, char fill) {
+      const Tensor tensor = Tensor::Empty(DType::kUint8, {count}).value();
+      std::memset(tensor.data(), fill, count);
+      return tensor;
+    };
+    const int rank = world.rank();
+    if (rank == 0 || rank == 2) {
+      (void)world.SendRecv({{bytes(64 << 20, 1), 2 - rank}},
+                           {{bytes(64 << 20, 0), 2 - rank}}, {.async = true});
+      ASSERT_OK(world
+                    .SendRecv({{bytes(1, 1), 2 - rank, 1}},
+                              {{bytes(1, 0), 2 - rank, 1}})
+                    .Wait());
+    }
+    Meet(job, "under way");
+    if (rank == 2) Freeze();
+    for (int i = 0; rank == 0 && i < 300; ++i) {
+      (void)world.Send(bytes(i % 2 == 0 ? 4 : 60000, 1), 2,
+                       {.tag = 2, .async = true});
+    }
+    for (ProcessGroup* group : {&world, pair.get()}) {
+      for (const int64_t count : {4, 5 << 20}) {
+        if (rank > 1) break;
+        const Tensor got = bytes(count, 9);
+        EXPECT_OK(
+            group->SendRecv({{bytes(count, rank), 1 - rank}}, {{got, 1 - rank}})
+                .Wait());
+        EXPECT_EQ(std::ranges::count(BytesIn(got), std::byte(1 - rank)), count);
+      }
+    }
+    if (pair != nullptr) {
+      EXPECT_OK(pair->Barrier().Wait());
+    }
+    Meet(job, "exchanged", world.size() - 1);
+    world.Abort("rank 2 will not go on");
   });
 }
 

@@ -177,10 +177,14 @@ TEST_P(Errors, ASendThatDoesNotFitFailsOnBothSidesAndWritesNothing) {
       ASSERT_OK_AND_ASSIGN(const auto group, job.Split(job.world(), "mail", 0));
       const int last = group->size() - 1;
       Values buffer(std::vector<int32_t>(count, 7));
-      const absl::Status status =
-          group->rank() == 0      ? group->Send(Zeros(count), last).Wait()
-          : group->rank() == last ? group->Recv(buffer, 0).Wait()
-                                  : group->Barrier().Wait();
+      absl::Status status;
+      if (group->rank() == 0) status = group->Send(Zeros(count), last).Wait();
+      if (group->rank() == last) status = group->Recv(buffer, 0).Wait();
+      // A small send may be done already, and then the next call fails.
+      if (group->rank() == 0 ? count == 4 && status.ok()
+                             : group->rank() != last) {
+        status = group->Barrier().Wait();
+      }
       EXPECT_THAT(status, FailsWith(kInvalidArgument,
                                     absl::StrCat(
                                         "sent float32[", count, "], rank ",
@@ -268,6 +272,12 @@ TEST_P(Errors, ACallThatNeedsARankThatLeftNamesIt) {
     expect([](ProcessGroup& group) { return group.Barrier(); });
     expect([](ProcessGroup& group) { return group.Recv(Zeros(1), 1); });
     expect([](ProcessGroup& group) { return group.Send(Zeros(99999), 1); });
+    // A small send may be done before that is known, but is not lost unnoticed.
+    expect([](ProcessGroup& group) {
+      group.Send(Zeros(1), 1).Wait().IgnoreError();
+      EXPECT_TRUE(Eventually([&] { return !group.status().ok(); }));
+      return group.Barrier();
+    });
   });
 }
 
@@ -303,8 +313,8 @@ TEST_P(Errors, AGroupIsIdleUnlessDestroyingItWouldWait) {
     check("collective", [&] { return world.Barrier({.async = true}); });
     check("refusal", [&] { return world.Refuse(reason); });
     check("send", [&] {
-      return world.rank() == 0   ? world.Send(Zeros(1), 1, {.async = true})
-             : world.rank() == 1 ? world.Recv(Zeros(1), 0)
+      return world.rank() == 0   ? world.Send(Zeros(99999), 1, {.async = true})
+             : world.rank() == 1 ? world.Recv(Zeros(99999), 0)
                                  : Work();
     });
   });

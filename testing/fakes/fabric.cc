@@ -15,7 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "weft/base/status_macros.h"
-#include "weft/process_group/core/backlog.h"
+#include "weft/testing/fakes/backlog.h"
 
 namespace weft::testing::fake {
 namespace {

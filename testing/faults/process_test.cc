@@ -2,6 +2,7 @@
 
 #include "weft/testing/harness/process.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "weft/base/no_new_threads.h"
@@ -122,12 +124,17 @@ TEST_P(InAProcess, AbortEndsCallsThoughEveryPeerIsStopped) {
   });
 }
 
+// Only on Gloo does a group take descriptors and threads of its own.
+bool UsesGloo(const ProcessGroup& group) {
+  return absl::StrContains(group.backend_name(), "gloo");
+}
+
 // Each descriptor that making a group takes is the one too many in turn.
 TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
   for (const int poor : {0, 3}) {
     Run([poor](Job& job) {
       ProcessGroup& world = job.world();
-      // The first group starts threads that stay with the job.
+      // The job connects some ranks on their first use.
       ASSERT_OK(job.Split(world, "first", 0));
       const auto held = [] {
         return std::pair(CountDescriptors(), SegmentSizes().size());
@@ -143,16 +150,39 @@ TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
         few.reset();
         if (group.ok()) {
           Trial(**group, GetParam(), {.count = 70000}).Verify();
+          EXPECT_OK((*group)->Barrier().Wait());  // Nobody reads its slab now.
           break;
         }
         ++failures;
         EXPECT_THAT(group.status().message(), HasSubstr("ulimit -n")) << room;
       }
-      EXPECT_GT(failures, 0);
+      EXPECT_EQ(failures > 0, UsesGloo(world));
       EXPECT_TRUE(Eventually([&] { return held() == before; }));
       Meet(job, "counted");  // A peer that leaves closes connections.
     });
   }
+}
+
+// Likewise for what a job takes once: its shared memory and its relay.
+TEST_P(InAProcess, RunningOutOfDescriptorsWhileJoiningIsAnErrorOnEveryRank) {
+  const auto joined = MakeShared<std::atomic<int>>();
+  for (int room = 0; *joined == 0; ++room) {
+    ASSERT_LT(room, 40);
+    Launch([&](const JobOptions& options) {
+      std::optional<DescriptorLimit> few;
+      // The others cannot hear of a rank that does not reach the store.
+      if (options.rank == 3)
+        few.emplace(DescriptorLimit::WithRoomFor(room + 1));
+      const auto job = Job::Create(options);
+      few.reset();
+      if (job.ok()) {
+        ++*joined;
+      } else {
+        EXPECT_THAT(job.status().message(), HasSubstr("ulimit -n")) << room;
+      }
+    });
+  }
+  EXPECT_EQ(*joined, GetParam().size());
 }
 
 TEST_P(InAProcess, RunningOutOfThreadsIsAnErrorOnEveryRank) {
@@ -162,7 +192,11 @@ TEST_P(InAProcess, RunningOutOfThreadsIsAnErrorOnEveryRank) {
     const auto group = job.NewGroup("tight", {0, 1, 2, 3});
     const absl::Status status =
         group.ok() ? (*group)->Barrier().Wait() : group.status();
-    EXPECT_THAT(status, FailsWith(kResourceExhausted, "ulimit -u"));
+    if (UsesGloo(job.world())) {
+      EXPECT_THAT(status, FailsWith(kResourceExhausted, "ulimit -u"));
+    } else {
+      EXPECT_OK(status);
+    }
     EXPECT_OK(job.world().Barrier().Wait());
   });
 }

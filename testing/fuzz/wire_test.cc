@@ -28,12 +28,15 @@
 #include "weft/net/connection.h"
 #include "weft/net/frame.h"
 #include "weft/net/handshake.h"
+#include "weft/net/server.h"
 #include "weft/net/test_sockets.h"
 #include "weft/process_group/call_header.h"
 #include "weft/process_group/core/agreement.h"
 #include "weft/process_group/link/protocol.h"
-#include "weft/process_group/link/relay_backend.h"
 #include "weft/process_group/link/relay_server.h"
+#include "weft/process_group/link/relay_transport.h"
+#include "weft/process_group/p2p/point_to_point.h"
+#include "weft/process_group/p2p/streams.h"
 #include "weft/process_group/process_group.h"
 #include "weft/store/channel.h"
 #include "weft/store/client.h"
@@ -43,6 +46,7 @@
 #include "weft/store/torch_store.h"
 #include "weft/testing/fuzz/fuzzer.h"
 #include "weft/testing/harness/test_ranks.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
 namespace {
@@ -83,8 +87,12 @@ Strings StoreRequests() {
       op(9, 4).Take()};
 }
 
-std::string Forward(uint32_t peer, std::string_view frame) {
-  return WireWriter().U8(relay::kForward).U32(peer).Raw(frame).Take();
+std::string Forward(uint32_t from, uint32_t to, std::string_view frame) {
+  return WireWriter().Write(relay::kFrame, from, to).Raw(frame).Take();
+}
+
+std::string Credit(uint32_t from, uint32_t to, uint32_t cost) {
+  return WireEncode(relay::kCredit, from, to, cost);
 }
 
 std::string Join(uint32_t rank, std::string_view room) {
@@ -248,11 +256,12 @@ TEST(Fuzz, ServerSessions) {
   };
   expect_echo(Join(0, "a room of its own"));
 
-  const std::string flush = WireWriter().U8(relay::kFlush).Take();
+  const std::string flush = WireEncode(relay::kFlush, uint64_t{2});
   Fuzz(1500,
        {Framed({Hello(store_internal::kProtocol)}) + Framed(StoreRequests()),
         Framed({Hello(relay::kProtocol), Join(0, "room"),
-                Forward(0, "to itself"), Forward(1, "to nobody"), flush})},
+                Forward(0, 0, "to itself"), Credit(0, 0, relay::Cost(9)),
+                Forward(0, 1, "to nobody"), flush})},
        [&](const std::string& input, Random&) {
          const net::Socket socket = ConnectTo(server->endpoint());
          socket.WriteAll(input, TestDeadline()).IgnoreError();
@@ -264,7 +273,8 @@ TEST(Fuzz, ServerSessions) {
          EXPECT_TRUE(heard != welcome || input.find(kToken) != input.npos);
 
          EXPECT_OK(store->Count(""));
-         expect_echo(Forward(0, "still here"));
+         expect_echo(Forward(0, 0, "still here"));
+         expect_echo(Credit(0, 0, relay::Cost(10)));
          return heard == welcome;
        });
 }
@@ -377,55 +387,62 @@ TEST(Fuzz, TorchStoreReplies) {
       });
 }
 
-// Rank 1 is played by hand. It sends one frame, and then an empty one, which no
-// rank accepts.
-void SendAsRankOne(const Rendezvous& ranks, const Endpoint& relay,
-                   std::string_view frame) {
-  ASSERT_OK_AND_ASSIGN(const Strings rooms, ranks.AllGather("room", ""));
-  ASSERT_OK_AND_ASSIGN(
-      const auto seat,
-      net::Connection::Open(relay::kProtocol, relay, kToken, kTestTimeout));
-  ASSERT_OK(seat->Send(Join(1, rooms[0]), TestDeadline()));
-  ASSERT_OK(seat->Receive(TestDeadline()));
-  ASSERT_OK(ranks.AllGather("seated", ""));
-  ASSERT_OK(seat->Send(Forward(0, frame), TestDeadline()));
-  ASSERT_OK(seat->Send(Forward(0, ""), TestDeadline()));
-}
+// A relay that answers a frame with its payload, and then with an empty
+// message, which no rank accepts.
+struct ScriptedRelay final : net::Service {
+  bool OnMessage(net::PeerId peer, std::string_view message,
+                 net::Peers& peers) override {
+    if (message[0] == relay::kJoin) {
+      peers.Send(peer, message);
+    } else if (message[0] == relay::kFrame) {
+      peers.Send(peer, message.substr(9 + sizeof(Transport::Header)));
+      peers.Send(peer, "");
+    }
+    return true;
+  }
+  void OnClose(net::PeerId, net::Peers&) override {}
+};
 
 TEST(Fuzz, RelayFramesAtARank) {
-  const auto server = RelayServer::Start({.token = kToken}).value();
-  const auto frame = [](uint8_t kind, uint8_t channel) {
-    return WireWriter().U8(kind).U8(channel);
-  };
+  const auto server =
+      net::Server::Start(
+          {.endpoint = {"127.0.0.1", 0}, .token = kToken},
+          {{relay::kProtocol, std::make_shared<ScriptedRelay>()}})
+          .value();
+  const std::string header(sizeof(Transport::Header), 'h');
   Fuzz(300,
-       {frame(relay::kLast, 0).Raw("sixteen bytes...").Take(),
-        frame(relay::kLast, 0).Raw("few").Take(),
-        frame(relay::kMore, 1).Raw("control").Take(),
-        frame(relay::kCredit, 2).U32(0).Take()},
+       {Forward(0, 0, header + "a payload"), Forward(0, 0, header),
+        Credit(0, 0, relay::Cost(0)), WireEncode(relay::kFlush, uint64_t{1})},
        [&](const std::string& input, Random&) {
-         std::string memory(48, '#');
-         bool received = false;
-         RunRanks(2, [&](const Rendezvous& ranks) {
-           if (ranks.rank() == 1)
-             return SendAsRankOne(ranks, server->endpoint(), input);
+         std::string heard;
+         const auto hear = [&](int peer, const Transport::Header& front,
+                               Bytes payload) {
+           heard += Forward(peer, 0, "");
+           for (const Bytes part : {Bytes(front), payload}) {
+             for (const std::byte byte : part) heard += static_cast<char>(byte);
+           }
+         };
+         RunRanks(1, [&](const Rendezvous& ranks) {
            ASSERT_OK_AND_ASSIGN(
-               const auto backend,
-               relay::CreateBackend(ranks, server->endpoint(), kToken));
-           const Incoming middle = {
-               1, {reinterpret_cast<std::byte*>(&memory[16]), 16}};
-           received =
-               backend->Transfer(Channel::kCollective, {}, {&middle, 1}).ok();
+               const auto transport,
+               relay::Connect(ranks, server->endpoint(), kToken));
+           ASSERT_EQ(transport->Send(
+                         0, {},
+                         {reinterpret_cast<const std::byte*>(input.data()),
+                          input.size()}),
+                     input.size());
+           absl::Status status;
+           EXPECT_TRUE(Eventually([&] {
+             status = transport->Poll(hear);
+             return !status.ok();
+           }));
+           EXPECT_THAT(status, FailsWith(absl::StatusCode::kUnavailable,
+                                         "a malformed frame"));
          });
-         EXPECT_EQ(memory.substr(0, 16) + memory.substr(32),
-                   std::string(32, '#'));
-         if (received) {
-           EXPECT_EQ(input, frame(relay::kLast, 0)
-                                .Raw(memory.substr(16, input.size() - 2))
-                                .view());
-         }
-         // Whether a sound frame is read before the empty one is a race.
-         return input.starts_with(frame(relay::kLast, 0).view()) &&
-                input.size() <= 18;
+         const bool sound = input.starts_with(Forward(0, 0, "")) &&
+                            input.size() >= Forward(0, 0, header).size();
+         EXPECT_EQ(heard, sound ? input : "");
+         return sound;
        });
 }
 
@@ -458,18 +475,6 @@ TEST(Fuzz, RankReports) {
        });
 }
 
-class Unreachable final : public Backend {
- public:
-  Unreachable() : Backend(0, 2) {}
-  std::string name() const override { return "unreachable"; }
-  absl::Status Transfer(Channel, absl::Span<const Outgoing>,
-                        absl::Span<const Incoming>) override {
-    return absl::UnavailableError("no peer");
-  }
-  absl::Status Listen(LetterHandler) override { return absl::OkStatus(); }
-  void Abort() override {}
-};
-
 std::string Encoded(const CallHeader& header) {
   std::string message(EncodedSize(header.payload.size()), '?');
   Encode(header, reinterpret_cast<std::byte*>(message.data()));
@@ -485,7 +490,7 @@ TEST(Fuzz, CallHeaders) {
   const std::array<std::byte, 8> payload = {std::byte{'w'}, std::byte{'h'},
                                             std::byte{'y'}};
   const std::array<Member, 2> members = {};
-  Unreachable backend;
+  Backend backend(0, 2);  // With no way to its peer.
   Fuzz(20000,
        {Encoded({mine, payload}), Encoded({{.form = Form::kRefused}, payload}),
         Encoded({{.collective = Collective::kAllToAll,
@@ -515,87 +520,98 @@ TEST(Fuzz, CallHeaders) {
        });
 }
 
-// A peer that sends `messages`, of one size, once the group has posted its own.
-class ScriptedPeer final : public Backend {
+// A peer that sends the frames in `input`, each with a payload of up to
+// kPayload bytes, once the group has posted its own calls. Then it is lost.
+class Stranger final : public Transport {
  public:
-  static constexpr size_t kSize = 40;
+  static constexpr size_t kPayload = 8;
+  static constexpr size_t kSize = sizeof(Header) + 1 + kPayload;
 
-  ScriptedPeer(std::string messages, std::future<void> posted,
-               std::promise<bool>& taken)
-      : Backend(0, 2),
-        messages_(std::move(messages)),
-        posted_(std::move(posted)),
-        taken_(taken) {}
+  explicit Stranger(std::string input) : input_(std::move(input)) {}
 
-  std::string name() const override { return "correspondent"; }
-  absl::Status Transfer(Channel, absl::Span<const Outgoing>,
-                        absl::Span<const Incoming> receives) override {
-    for (const Incoming& chunk : receives)
-      std::ranges::fill(chunk.data, std::byte{1});
+  void Start() { started_ = true; }
+  std::string name() const override { return "stranger"; }
+  std::optional<size_t> Send(int, const Header&, Bytes payload) override {
+    return payload.size();
+  }
+
+  absl::Status Poll(Handler handler) override {
+    if (!started_) return absl::OkStatus();
+    if (input_.size() < next_ + kSize)
+      return absl::UnavailableError("no more frames");
+    const auto* const frame =
+        reinterpret_cast<const std::byte*>(&input_[next_]);
+    next_ += kSize;
+    Header header;
+    std::copy_n(frame, header.size(), header.begin());
+    // With no slack at its end, so that a sanitizer sees any overrun.
+    const std::byte* const first = frame + header.size() + 1;
+    const std::vector<std::byte> payload(
+        first, first + static_cast<size_t>(first[-1]) % (kPayload + 1));
+    handler(1, header, payload);
     return absl::OkStatus();
   }
-  absl::Status Listen(LetterHandler handler) override {
-    posted_.wait();
-    const Bytes all(reinterpret_cast<const std::byte*>(messages_.data()),
-                    messages_.size());
-    absl::Status status;
-    for (size_t at = 0; status.ok() && at < all.size(); at += kSize) {
-      status = handler(1, all.subspan(at, kSize));
-    }
-    taken_.set_value(status.ok());
-    return absl::UnavailableError("no more messages");
-  }
-  void Abort() override {}
 
  private:
-  const std::string messages_;
-  const std::future<void> posted_;
-  std::promise<bool>& taken_;
+  const std::string input_;
+  std::atomic<bool> started_ = false;
+  size_t next_ = 0;
 };
 
-// Whatever a peer says, every message ends, and only a receive is written to.
-TEST(Fuzz, ControlMessages) {
-  constexpr size_t kLong = 5000;
-  const auto control = [](int kind, bool is_inline, uint64_t count,
-                          uint64_t id) {
-    WireWriter out;
-    out.U8(kind)
-        .U8(static_cast<uint8_t>(DType::kUint8))
-        .U8(is_inline ? 1 : 0)
-        .U8(0);
-    return out.U32(0).U64(count).U64(id).U64(id).Raw("payload!").Take();
+// Whatever a peer says, every call ends, and only a receive is written to.
+TEST(Fuzz, GroupFrames) {
+  using Kind = PointToPoint::Kind;
+  constexpr size_t kLong = PointToPoint::kEagerLimit + 1;
+  const auto encode = [](Port::Protocol port, Frame frame, uint8_t size = 0) {
+    frame.port = port;
+    frame.source = 1;
+    return WireWriter()
+        .Raw({reinterpret_cast<const char*>(&frame), sizeof(frame)})
+        .U8(size)
+        .Raw("payload!")
+        .Take();
   };
-  // Offers for receives 0 and 1, the chunk of the first, and send 2's
-  // acceptance.
+  const auto message = std::bind_front(encode, Port::kMessages);
+  const std::string accept =
+      message(Frame{.kind = Kind::kAccept, .value = kLong});
+  const std::string data = message(Frame{.kind = Kind::kData, .id = 7}, 8);
   const std::string offers =
-      control(0, false, kLong, 7) + control(0, true, 8, 8);
+      message(Frame{.kind = Kind::kOffer, .id = 7, .value = 16}) +
+      message(
+          Frame{
+              .kind = Kind::kOffer, .flags = PointToPoint::kEager, .value = 8},
+          8);
+  const std::string stream =
+      encode(Port::kCollectives, {.kind = Streams::kData, .value = 16}, 8) +
+      encode(Port::kCollectives, {.kind = Streams::kData, .value = 8}, 8) +
+      encode(Port::kCollectives, {.kind = Streams::kCredit, .value = 1});
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create({}));
+  std::vector<uint8_t> memory(64 + kLong);
   Fuzz(2000,
-       {offers + control(2, false, 0, 0) + control(1, false, 0, 2),
-        control(1, false, 0, 2) + control(1, false, 0, 2),
-        control(2, false, 0, 2)},
+       {offers + data + data + accept + accept,
+        offers + data + accept + data + stream, accept + accept, data, stream},
        [&](const std::string& input, Random&) {
-         std::promise<void> posted;
-         std::promise<bool> taken;
-         std::future<bool> verdict = taken.get_future();
+         const auto stranger = std::make_shared<Stranger>(input);
          const auto group =
-             ProcessGroup::Create("fuzzed", {{}, {}},
-                                  std::make_unique<ScriptedPeer>(
-                                      input, posted.get_future(), taken),
-                                  absl::Hours(1))
+             ProcessGroup::Create(
+                 "fuzzed", {{}, {}},
+                 std::make_unique<Backend>(stranger, 0, std::vector{0, 1}),
+                 absl::Hours(1), {.engine = engine})
                  .value();
-         std::vector<uint8_t> memory(3 * kLong, 9);
+         std::fill_n(memory.begin(), 128, 9);
          const auto part = [&](size_t start, size_t size) {
            return Message{Tensor::Borrow(absl::MakeSpan(&memory[start], size)),
                           1};
          };
-         const Work work =
-             group->SendRecv({part(2 * kLong, kLong)},
-                             {part(0, kLong), part(kLong, 8)}, {.async = true});
-         posted.set_value();
-         work.Wait().IgnoreError();
-         EXPECT_EQ(std::count(&memory[kLong + 8], &memory.back() + 1, 9),
-                   2 * kLong - 8);
-         return verdict.get();
+         const Work barrier = group->Barrier({.async = true});
+         const Work work = group->SendRecv(
+             {part(64, kLong)}, {part(0, 16), part(16, 8)}, {.async = true});
+         stranger->Start();
+         const bool taken = work.Wait().ok();
+         group->Abort("the frames have been seen");
+         barrier.Wait().IgnoreError();
+         EXPECT_EQ(std::count(&memory[24], &memory[128], 9), 104);
+         return taken;
        });
 }
 

@@ -45,7 +45,8 @@ int64_t HeapBytes() {
 #else
   const auto heap = mallinfo();
 #endif
-  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+  const size_t bytes = heap.uordblks + heap.hblkhd;
+  return static_cast<int64_t>(bytes);
 }
 
 int64_t PeakResidentBytes(pid_t pid) {

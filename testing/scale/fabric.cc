@@ -12,7 +12,7 @@
 namespace weft::testing {
 namespace {
 
-// One call of Transfer or Listen.
+// One call of Transfer.
 struct Batch {
   size_t unfinished = 0;
   absl::Status status;
@@ -68,11 +68,8 @@ class Fabric::Port final : public Backend {
 
   std::string name() const override { return "counting"; }
 
-  absl::Status Transfer(Channel channel, absl::Span<const Outgoing> sends,
+  absl::Status Transfer(absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives) override {
-    if (channel != Channel::kCollective) {
-      return absl::UnimplementedError("only collectives are counted");
-    }
     std::unique_lock lock(state_->mutex);
     Traffic& traffic = state_->traffic[self_];
     Batch batch = {.round = traffic.rounds + 1};
@@ -103,11 +100,7 @@ class Fabric::Port final : public Backend {
     return status;
   }
 
-  absl::Status Listen(LetterHandler /*handler*/) override {
-    std::unique_lock lock(state_->mutex);
-    Batch never = {.unfinished = 1};
-    return Await(lock, never);
-  }
+  bool blocks() const override { return true; }
 
   void Abort() override {
     std::lock_guard lock(state_->mutex);

@@ -1,8 +1,8 @@
 // Memory grows at most linearly with the ranks, and not with the message.
 
-#include <algorithm>
 #include <barrier>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "weft/base/testing.h"
@@ -14,18 +14,25 @@
 namespace weft::testing {
 namespace {
 
-// The size of the largest shared segment that this process has mapped.
+// The size of the shared memory that this process has mapped.
 int64_t SegmentSize() {
   const std::vector<int64_t> sizes = SegmentSizes();
-  return sizes.empty() ? 0 : std::ranges::max(sizes);
+  return std::reduce(sizes.begin(), sizes.end());
 }
 
+// What one rank maps for its host and for a group of all.
 int64_t SharedBytes(int ranks) {
   int64_t bytes = 0;
   RunRanks(ranks, [&](const Rendezvous& rendezvous) {
-    const auto backend = shm::CreateBackend(rendezvous);
+    ASSERT_OK_AND_ASSIGN(const auto connection,
+                         shm::Connection::Open(rendezvous));
+    std::vector<int> all(ranks);
+    std::iota(all.begin(), all.end(), 0);
+    const auto backend =
+        connection.CreateBackend(rendezvous.Subset("group", all), all);
     EXPECT_OK(backend);
-    if (rendezvous.rank() == 0) bytes = SegmentSize();
+    EXPECT_OK(rendezvous.AllGather("mapped", ""));
+    if (rendezvous.rank() == 0) bytes = SegmentSize() / ranks;
     EXPECT_OK(rendezvous.AllGather("measured", ""));
   });
   return bytes;

@@ -141,7 +141,7 @@ absl::StatusOr<std::shared_ptr<Job>> AddWeft(
   JobOptions options = self.options;
   options.name = absl::StrCat("job", methods.size());
   options.relay = relay;
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, Job::Create(options));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Job> job, Job::Create(options));
   const auto run = [job](const Trial& trial) {
     return trial.Call(job->world()).Wait();
   };

@@ -181,9 +181,9 @@ absl::StatusOr<std::string> Nodes::AgreeOnVerdict(Deadline deadline) {
   const absl::Status refusal = all.ok() && !all->missing.empty()
                                    ? DidNotArrive(all->missing)
                                    : all.status();
-  const std::string proposal =
-      refusal.ok() ? absl::StrCat(kStart, WireEncode(all->records))
-                   : absl::StrCat(kRefuse, refusal.message());
+  std::string proposal = refusal.ok()
+                             ? absl::StrCat(kStart, WireEncode(all->records))
+                             : absl::StrCat(kRefuse, refusal.message());
 
   MutexLock lock(mutex_);
   absl::StatusOr<std::string> verdict;

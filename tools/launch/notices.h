@@ -16,9 +16,9 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "weft/base/executor.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/mutex.h"
-#include "weft/base/thread.h"
 #include "weft/net/endpoint.h"
 #include "weft/store/store.h"
 #include "weft/store/tcp_store.h"

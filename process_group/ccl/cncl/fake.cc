@@ -21,6 +21,8 @@ namespace {
 namespace fake = weft::testing::fake;
 using fake::Comm;
 using weft::DType;
+using weft::Mutex;
+using weft::MutexLock;
 using weft::ReduceOp;
 
 DType Ours(cnclDataType_t type) {
