@@ -100,7 +100,8 @@ class GlooTransport::Peer final : public PairObserver {
     if (std::exchange(flush_asked_, frames_end_) != frames_end_) {
       Post({.kind = Packet::kFlush});
     }
-    return lost_;
+    // Even if the connection is lost: only the job knows that the peer has left.
+    return false;
   }
 
   void Poll(Handler handler) {

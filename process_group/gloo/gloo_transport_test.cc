@@ -150,7 +150,7 @@ TEST_F(GlooTransportTest, FlushedFramesOutliveTheirSender) {
   EXPECT_TRUE(Delivers(1, 0, data, data.size()));
 
   EXPECT_EQ(Push(0, 1, data), data.size());
-  EXPECT_TRUE(Flushes(0, 1));
+  EXPECT_FALSE(transports_[0]->Flush(1));
   EXPECT_TRUE(Delivers(0, 2, data));
   EXPECT_TRUE(Delivers(2, 0, data));
 }

@@ -431,9 +431,12 @@ bool PointToPoint::Flush(Deadline deadline) {
       [&] {
         const Router::Lock lock(router_);
         for (; rank < size_; ++rank) {
-          const auto& [transport, number] = routes_[rank];
-          if (transport == nullptr || last_offers_[rank] >= 0) continue;
-          if (!transport->Flush(number)) return group_.errors.failed();
+          const Route route = routes_[rank];
+          if (route.transport == nullptr || last_offers_[rank] >= 0) continue;
+          const absl::StatusOr<bool> flushed = CatchOutOfMemory(
+              [&] { return absl::StatusOr<bool>(route.transport->Flush(route.peer)); });
+          if (!flushed.ok()) OnError(flushed.status());
+          if (!flushed.value_or(false)) return group_.errors.failed();
         }
         return true;
       },
