@@ -191,7 +191,9 @@ std::string ErrorState::Blame(
   }
   if (!findings.empty()) return absl::StrJoin(findings, "; ");
   if (call.sequence == 0 && call.peer >= 0) {
-    return absl::StrCat(Describe(members_, call.peer), " has left, but what it sent has not arrived, ", kLinkAtFault);
+    return absl::StrCat(Describe(members_, call.peer),
+                        " has left, but what it sent has not arrived, ",
+                        kLinkAtFault);
   }
   if (call.sequence == 0) return "the group has no other rank";
   return absl::StrCat("every rank is alive and has made the call, ",

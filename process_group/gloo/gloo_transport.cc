@@ -100,7 +100,8 @@ class GlooTransport::Peer final : public PairObserver {
     if (std::exchange(flush_asked_, frames_end_) != frames_end_) {
       Post({.kind = Packet::kFlush});
     }
-    // Even if the connection is lost: only the job knows that the peer has left.
+    // Even if the connection is lost: only the job knows that the peer has
+    // left.
     return false;
   }
 

@@ -1,6 +1,7 @@
 #include "weft/process_group/gloo/mesh.h"
 
 #include <sched.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <chrono>
@@ -11,6 +12,7 @@
 #include "gloo/transport/pair.h"
 #include "gloo/transport/tcp/device.h"
 #include "weft/base/context.h"
+#include "weft/base/file_descriptor.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/net/address.h"
@@ -35,6 +37,11 @@ absl::Status Listen(const Rendezvous& rendezvous, const std::string& address,
                     std::shared_ptr<Context>& context) {
   const sched_param priority = {};
   sched_setscheduler(0, SCHED_BATCH, &priority);
+  // With no descriptor to spare, Gloo would blame the address.
+  WEFT_RETURN_IF_ERROR(
+      FileDescriptor::Adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
+                            "opening a socket for Gloo")
+          .status());
   std::shared_ptr<::gloo::transport::Device> device;
   WEFT_RETURN_IF_ERROR(Catching([&] {
     ::gloo::transport::tcp::attr attr;

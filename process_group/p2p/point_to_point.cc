@@ -433,8 +433,9 @@ bool PointToPoint::Flush(Deadline deadline) {
         for (; rank < size_; ++rank) {
           const Route route = routes_[rank];
           if (route.transport == nullptr || last_offers_[rank] >= 0) continue;
-          const absl::StatusOr<bool> flushed = CatchOutOfMemory(
-              [&] { return absl::StatusOr<bool>(route.transport->Flush(route.peer)); });
+          const absl::StatusOr<bool> flushed = CatchOutOfMemory([&] {
+            return absl::StatusOr<bool>(route.transport->Flush(route.peer));
+          });
           if (!flushed.ok()) OnError(flushed.status());
           if (!flushed.value_or(false)) return group_.errors.failed();
         }

@@ -376,8 +376,8 @@ class Lifecycle(unittest.TestCase):
             "    dist.group.WORLD.send([tensor + 1], 0, 1); started.wait(); sys.exit(3)",
             "try: dist.barrier(async_op=True); sys.exit(3)\n"
             "    finally: dist.destroy_process_group()",
-            "dist.isend(torch.ones(1), 1); sys.exit(3)",
-            "try: dist.isend(torch.ones(1), 1); sys.exit(3)\n"
+            "dist.isend(torch.ones(1 << 16), 1); sys.exit(3)",
+            "try: dist.isend(torch.ones(1 << 16), 1); sys.exit(3)\n"
             "    finally: dist.destroy_process_group()",
             "try: dist.monitored_barrier(timeout=timedelta(0))\n"
             "    except RuntimeError: sys.exit(3)",
@@ -390,7 +390,7 @@ class Lifecycle(unittest.TestCase):
                 "if dist.get_rank() == 0:\n"
                 "    dist.recv(torch.ones(1), 1)\n"
                 f"    {ending}\n"
-                "dist.isend(torch.ones(1), 0)\n"
+                "dist.isend(torch.ones(1 << 16), 0)\n"
                 "input()\n"
                 "dist.barrier()\n"
             )
@@ -402,7 +402,7 @@ class Lifecycle(unittest.TestCase):
             dist.init_process_group("weft")
             side = dist.new_group()
             if rank == 0:
-                dist.isend(torch.ones(1), 1, side)
+                dist.isend(torch.ones(1 << 16), 1, side)
                 with self.assertRaises(LookupError):
                     try:
                         raise LookupError("no such batch")
