@@ -42,10 +42,9 @@ ErrorState::ErrorState(std::string group, std::vector<Member> members,
       control_(control),
       alarm_(engine.timer(), [this] {
         MutexLock lock(mutex_);
-        const char* const operation = operation_;
         const absl::Status symptom = symptom_;
         lock.Unlock();
-        Fail(operation, symptom);
+        Fail(kAnyMessage, symptom);
       }) {}
 
 bool ErrorState::Record(const absl::Status& cause) {
@@ -123,10 +122,9 @@ void ErrorState::FailWithSymptom(std::string_view operation,
   Fail(operation, symptom);
 }
 
-void ErrorState::FailSoon(const char* operation, const absl::Status& symptom) {
+void ErrorState::FailSoon(const absl::Status& symptom) {
   const MutexLock lock(mutex_);
   if (!symptom_.ok()) return;
-  operation_ = operation;
   symptom_ = symptom;
   alarm_.Set(NewsDeadline(symptom));
 }

@@ -33,6 +33,9 @@ inline std::chrono::nanoseconds QueryLead(std::chrono::nanoseconds timeout) {
   return std::min<std::chrono::nanoseconds>(timeout / 2, kLongest);
 }
 
+// The operation in an error that no one message has caused.
+inline constexpr std::string_view kAnyMessage = "a send or a receive";
+
 // A call that has come within QueryLead of its deadline.
 struct LateCall {
   std::string operation;
@@ -82,8 +85,9 @@ class ErrorState {
   // the symptom of a death, so this waits briefly for news of the cause.
   void FailWithSymptom(std::string_view operation, const absl::Status& symptom);
 
-  // The same for a caller that must not wait. The group fails a little later.
-  void FailSoon(const char* operation, const absl::Status& symptom);
+  // The same in kAnyMessage, for a caller that must not wait. The group fails a
+  // little later.
+  void FailSoon(const absl::Status& symptom);
 
   // Asks the ranks for their progress, to see who holds the call up, and fails
   // only if its deadline has passed and the answers are in. Does not block, and
@@ -122,7 +126,6 @@ class ErrorState {
   absl::AnyInvocable<void(const absl::Status&)> listener_
       ABSL_GUARDED_BY(mutex_);
   // What FailSoon was given first.
-  const char* operation_ ABSL_GUARDED_BY(mutex_) = nullptr;
   absl::Status symptom_ ABSL_GUARDED_BY(mutex_);
   Alarm alarm_;
 };

@@ -241,11 +241,10 @@ void PointToPoint::Fill(Peer& peer, Operation& receive, Bytes payload) {
 }
 
 void PointToPoint::OnError(const absl::Status& error) {
-  constexpr char kOperation[] = "a send or a receive";
   if (absl::IsUnavailable(error)) {
-    group_.errors.FailSoon(kOperation, error);
+    group_.errors.FailSoon(error);
   } else {
-    group_.errors.Fail(kOperation, error);
+    group_.errors.Fail(kAnyMessage, error);
   }
 }
 
