@@ -47,7 +47,19 @@ namespace {
 
 namespace tcp = ::gloo::transport::tcp;
 
-class CatchingPair final : public tcp::Pair {
+// A base that comes before Gloo's, whose constructor already lets events in.
+class Observation {
+ protected:
+  struct Observed {
+    uint64_t slot = 0;
+    size_t pending = 0;  // Before the event.
+  };
+
+  std::vector<Observed> observed_;
+  PairObserver* observer_ = nullptr;
+};
+
+class CatchingPair final : Observation, public tcp::Pair {
  public:
   using tcp::Pair::Pair;
 
@@ -91,11 +103,6 @@ class CatchingPair final : public tcp::Pair {
   }
 
  private:
-  struct Observed {
-    uint64_t slot = 0;
-    size_t pending = 0;  // Before the event.
-  };
-
   // The receives that are posted and have not ended. Gloo takes one off its
   // queue once it has the preamble of the message.
   size_t CountPending(uint64_t slot) const {
@@ -123,9 +130,6 @@ class CatchingPair final : public tcp::Pair {
       signalException(error.what());
     }
   }
-
-  std::vector<Observed> observed_;
-  PairObserver* observer_ = nullptr;
 };
 
 }  // namespace
