@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <utility>
 
 #include "absl/base/attributes.h"
@@ -25,7 +26,15 @@ constexpr size_t kGuardSize = 64 << 10;
 // makecontext passes only integers, so a fiber finds itself here.
 thread_local Fiber* resumed = nullptr;
 
+std::atomic<int> fibers = 0;
+
 }  // namespace
+
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+// LeakSanitizer sees only the stack that each thread is on. So in a process
+// that exits without destroying its job, it would report the calls in flight.
+extern "C" [[gnu::weak]] int __lsan_is_turned_off() { return fibers > 0; }
+#endif
 
 absl::StatusOr<std::unique_ptr<Fiber>> Fiber::Create() {
   void* const memory =
@@ -37,6 +46,7 @@ absl::StatusOr<std::unique_ptr<Fiber>> Fiber::Create() {
 }
 
 Fiber::Fiber(void* memory) : memory_(memory) {
+  ++fibers;
   void* const stack = static_cast<std::byte*>(memory) + kGuardSize;
   inside_.stack = stack;
   inside_.stack_size = kStackSize;
@@ -59,6 +69,7 @@ Fiber::~Fiber() {
   __asan_unpoison_memory_region(inside_.stack, kStackSize);
 #endif
   munmap(memory_, kGuardSize + kStackSize);
+  --fibers;
 }
 
 void Fiber::Start(absl::AnyInvocable<void()> body) { body_ = std::move(body); }
