@@ -390,7 +390,7 @@ class Lifecycle(unittest.TestCase):
                 "if dist.get_rank() == 0:\n"
                 "    dist.recv(torch.ones(1), 1)\n"
                 f"    {ending}\n"
-                "dist.isend(torch.ones(1 << 16), 0)\n"
+                "dist.isend(torch.ones(1), 0)\n"
                 "input()\n"
                 "dist.barrier()\n"
             )
