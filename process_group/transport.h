@@ -31,6 +31,7 @@ class Transport {
   // call the transport, and throws nothing.
   using Handler =
       absl::FunctionRef<void(int peer, const Header& header, Bytes payload)>;
+  using Filter = absl::FunctionRef<bool(const Header& header)>;
 
   // A payload of up to this size goes whole, in one frame.
   static constexpr size_t kNeverCut = 4 << 10;
@@ -58,8 +59,9 @@ class Transport {
   virtual absl::Status Poll(Handler handler) = 0;
 
   // Whether what was sent to `peer` will arrive even if this process ends. A
-  // group that leaves asks until it is so.
-  virtual bool Flush(int /*peer*/) { return true; }
+  // group that leaves asks until it is so. Only the frames that `matters` picks
+  // need count, which spares that group a wait for those of others.
+  virtual bool Flush(int /*peer*/, Filter /*matters*/) { return true; }
 
   // Whether what has been sent moves on only if Poll is called. While it is so,
   // the rank polls even if no call is waiting.

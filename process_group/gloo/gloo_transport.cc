@@ -380,7 +380,9 @@ absl::Status GlooTransport::Poll(Handler handler) {
   return absl::OkStatus();
 }
 
-bool GlooTransport::Flush(int peer) { return peers_[peer]->Flush(); }
+bool GlooTransport::Flush(int peer, Filter /*matters*/) {
+  return peers_[peer]->Flush();
+}
 
 void GlooTransport::CloseConnections() {
   const MutexLock lock(mutex_);

@@ -41,7 +41,7 @@ class GlooTransport final : public Transport {
   std::optional<size_t> Send(int peer, const Header& header,
                              Bytes payload) override;
   absl::Status Poll(Handler handler) override;
-  bool Flush(int peer) override;
+  bool Flush(int peer, Filter matters) override;
 
   bool Reaches(int peer) const { return peers_[peer] != nullptr; }
 

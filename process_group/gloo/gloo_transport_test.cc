@@ -41,6 +41,8 @@ bool Eventually(absl::FunctionRef<bool()> done) {
   return true;
 }
 
+const auto kAll = [](const Transport::Header&) { return true; };
+
 class GlooTransportTest : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -108,7 +110,7 @@ class GlooTransportTest : public ::testing::Test {
   }
 
   bool Flushes(int from, int to) {
-    return Eventually([&] { return transports_[from]->Flush(to); });
+    return Eventually([&] { return transports_[from]->Flush(to, kAll); });
   }
 
   void Leave(int rank) {
@@ -150,7 +152,7 @@ TEST_F(GlooTransportTest, FlushedFramesOutliveTheirSender) {
   EXPECT_TRUE(Delivers(1, 0, data, data.size()));
 
   EXPECT_EQ(Push(0, 1, data), data.size());
-  EXPECT_FALSE(transports_[0]->Flush(1));
+  EXPECT_FALSE(transports_[0]->Flush(1, kAll));
   EXPECT_TRUE(Delivers(0, 2, data));
   EXPECT_TRUE(Delivers(2, 0, data));
 }
@@ -193,7 +195,7 @@ TEST_F(GlooTransportTest, APeerThatStopsWithinAFrameHoldsUpNoOther) {
     EXPECT_TRUE(Delivers(2, 0, data));
     EXPECT_TRUE(Delivers(0, 2, data));
     EXPECT_TRUE(received_[0][1].empty());
-    EXPECT_FALSE(transports_[0]->Flush(1));
+    EXPECT_FALSE(transports_[0]->Flush(1, kAll));
   }
   EXPECT_TRUE(Delivers(1, 0, half_sent, half_sent.size()));
   EXPECT_TRUE(Delivers(0, 1, data, sent));

@@ -130,7 +130,7 @@ class RelayTransport final : public Transport {
   }
 
   // Once the relay has read a frame, it delivers it whatever the sender does.
-  bool Flush(int peer) override {
+  bool Flush(int peer, Filter /*matters*/) override {
     const MutexLock lock(mutex_);
     const uint64_t last_frame = peers_[peer].last_frame;
     if (last_frame > frames_queried_) {

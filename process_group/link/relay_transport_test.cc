@@ -18,6 +18,8 @@ namespace {
 using ::weft::testing::Eventually;
 using ::weft::testing::FailsWith;
 
+const auto kAll = [](const Transport::Header&) { return true; };
+
 class RelayTransportTest : public ::testing::Test {
  protected:
   RelayTransportTest() {
@@ -33,7 +35,7 @@ class RelayTransportTest : public ::testing::Test {
     size_t total = 0;
     while (total <= kMaxPairWindow) {
       auto sent = ranks_[0]->Send(peer, {}, data_);
-      if (!sent && Eventually([&] { return ranks_[0]->Flush(peer); })) {
+      if (!sent && Eventually([&] { return ranks_[0]->Flush(peer, kAll); })) {
         sent = ranks_[0]->Send(peer, {}, data_);
       }
       if (!sent) break;

@@ -22,6 +22,12 @@ constexpr size_t Cost(size_t size) { return std::max(size, kRoom / kFrames); }
 
 // The header comes last, so that the payload is aligned.
 struct Frame {
+  Transport::Header header() const {
+    Transport::Header header;
+    CopyBytes(bytes.last(header.size()), header.data());
+    return header;
+  }
+
   Scratch memory;
   MutableBytes bytes;
   MPI_Request request = MPI_REQUEST_NULL;
@@ -46,7 +52,7 @@ class MpiTransport final : public Transport {
   }
 
   ~MpiTransport() override {
-    for (const int peer : active_) Flush(peer);
+    for (const int peer : active_) Reap(peer);
     if (status_.ok() && std::ranges::all_of(peers_, IsIdle)) {
       Retire(comm_, std::move(tally_));
     } else {
@@ -75,7 +81,7 @@ class MpiTransport final : public Transport {
     to.cost += Cost(size);
     ++tally_.sent[peer];
     ++sends_;
-    Flush(peer);  // Most short frames have gone already.
+    Reap(peer);  // Most short frames have gone already.
     return payload.size();
   }
 
@@ -84,7 +90,7 @@ class MpiTransport final : public Transport {
       again = Probe();
       std::erase_if(active_, [&](int peer) {
         if (Deliver(peer, handler)) again = false;
-        Flush(peer);
+        Reap(peer);
         peers_[peer].active = !IsIdle(peers_[peer]);
         return !peers_[peer].active;
       });
@@ -92,14 +98,9 @@ class MpiTransport final : public Transport {
     return status_;
   }
 
-  bool Flush(int peer) override {
-    Peer& to = peers_[peer];
-    for (; !to.sends.empty() && IsDone(to.sends.front());
-         to.sends.pop_front()) {
-      to.cost -= Cost(to.sends.front().bytes.size());
-      --sends_;
-    }
-    return to.sends.empty();
+  bool Flush(int peer, Filter matters) override {
+    Reap(peer);
+    return std::ranges::none_of(peers_[peer].sends, matters, &Frame::header);
   }
 
   // MPI may move a message only while its sender is inside an MPI call.
@@ -117,6 +118,16 @@ class MpiTransport final : public Transport {
     frames.push_back({std::move(memory), bytes});
     if (!std::exchange(peers_[peer].active, true)) active_.push_back(peer);
     return frames.back();
+  }
+
+  // Frees the sends that MPI is done with.
+  void Reap(int peer) {
+    Peer& to = peers_[peer];
+    for (; !to.sends.empty() && IsDone(to.sends.front());
+         to.sends.pop_front()) {
+      to.cost -= Cost(to.sends.front().bytes.size());
+      --sends_;
+    }
   }
 
   bool IsDone(Frame& frame) {
@@ -157,10 +168,9 @@ class MpiTransport final : public Transport {
   bool Deliver(int peer, Handler handler) {
     std::list<Frame>& receives = peers_[peer].receives;
     if (receives.empty() || !IsDone(receives.front())) return false;
-    Header header;
-    const Bytes bytes = receives.front().bytes;
-    CopyBytes(bytes.last(header.size()), header.data());
-    handler(peer, header, bytes.first(bytes.size() - header.size()));
+    const Frame& frame = receives.front();
+    handler(peer, frame.header(),
+            frame.bytes.first(frame.bytes.size() - sizeof(Header)));
     receives.pop_front();
     return true;
   }

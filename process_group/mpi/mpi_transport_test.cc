@@ -39,6 +39,26 @@ TEST(MpiTransport, ASendThatIsDoneArrivesWithoutAnotherCall) {
   });
 }
 
+TEST(MpiTransport, DestroyingAGroupDoesNotWaitForAnotherGroupsSend) {
+  RunJob(ThreeRanks(), [](Job& job) {
+    ProcessGroup& world = job.world();
+    auto other = job.NewGroup("other", {0, 1, 2});
+    ASSERT_OK(other);
+    const Values message(std::vector<int64_t>(8 << 10, 7));
+    if (world.rank() == 0) {
+      EXPECT_OK(job.store().Get("idle", kPatience));
+      EXPECT_OK(world.Send(message, 1).Wait());
+      other->reset();
+      EXPECT_OK(job.store().Set("destroyed", ""));
+    } else if (world.rank() == 1) {
+      EXPECT_OK(job.store().Set("idle", ""));
+      EXPECT_OK(job.store().Get("destroyed", kPatience));
+      EXPECT_OK(world.Recv(message, 0).Wait());
+    }
+    EXPECT_OK(world.Barrier().Wait());
+  });
+}
+
 TEST(MpiTransport, ASilentPeerDoesNotUseUpTheBuffersOfMpi) {
   RunJob(ThreeRanks(), [](Job& job) {
     ProcessGroup& world = job.world();

@@ -431,10 +431,11 @@ bool PointToPoint::Flush(Deadline deadline) {
       [&] {
         const Router::Lock lock(router_);
         for (; rank < size_; ++rank) {
-          const Route route = routes_[rank];
-          if (route.transport == nullptr || last_offers_[rank] >= 0) continue;
+          if (routes_[rank].transport == nullptr || last_offers_[rank] >= 0)
+            continue;
           const absl::StatusOr<bool> flushed = CatchOutOfMemory([&] {
-            return absl::StatusOr<bool>(route.transport->Flush(route.peer));
+            router_.mutex.AssertHeld();
+            return absl::StatusOr<bool>(IsFlushed(rank));
           });
           if (!flushed.ok()) OnError(flushed.status());
           if (!flushed.value_or(false)) return group_.errors.failed();

@@ -13,6 +13,8 @@ uint64_t PortId(uint64_t group, Port::Protocol protocol) {
   return group << 1 | protocol;
 }
 
+uint64_t GroupOf(uint64_t port) { return port >> 1; }
+
 }  // namespace
 
 std::shared_ptr<void> Router::Expect(uint64_t group) {
@@ -185,6 +187,13 @@ void Port::Open() {
 void Port::Close() {
   const Router::Lock lock(router_);
   router_.Close(*this);
+}
+
+bool Port::IsFlushed(int rank) {
+  const auto [transport, peer] = routes_[rank];
+  return transport->Flush(peer, [this](const Transport::Header& header) {
+    return GroupOf(std::bit_cast<Frame>(header).port) == GroupOf(id_);
+  });
 }
 
 void Port::Schedule() {

@@ -2,8 +2,8 @@
 // that it is for, and the router hands it over.
 //
 // One lock guards the router, its transports and all of its ports. It is held
-// for the copy of one frame for each peer at most, and for a microsecond or two
-// of polling. Nobody yields or sleeps with it.
+// for a bounded number of polls, each of which copies about one frame for each
+// peer. Nobody yields or sleeps with it.
 
 #ifndef WEFT_PROCESS_GROUP_P2P_ROUTER_H_
 #define WEFT_PROCESS_GROUP_P2P_ROUTER_H_
@@ -174,6 +174,9 @@ class Port {
     if (routes_[rank].transport->needs_polling()) Schedule();
     return sent;
   }
+
+  // As Transport::Flush, for the frames of every port of this group.
+  bool IsFlushed(int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
 
   // Has Advance called at each poll, until it returns false.
   void Schedule() ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
