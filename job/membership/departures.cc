@@ -1,16 +1,16 @@
 #include "weft/job/membership/departures.h"
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "weft/base/fork.h"
+#include "weft/base/mutex.h"
 #include "weft/base/thread.h"
 
 namespace weft {
@@ -19,10 +19,10 @@ namespace {
 struct Registry {
   const ForkDetector origin;
   const Registry* parents = nullptr;  // Keeps it reachable, for leak checkers.
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::multiset<std::string, std::less<>> places;
-  bool exit_will_wait = false;
+  Mutex mutex;
+  CondVar changed;
+  std::multiset<std::string, std::less<>> places ABSL_GUARDED_BY(mutex);
+  bool exit_will_wait ABSL_GUARDED_BY(mutex) = false;
 };
 
 // Never destroyed. A child makes its own, since the parent's may be locked.
@@ -41,7 +41,7 @@ void OnExit(int status, void* /*argument*/) {
   {
     // A later handler or destructor may leave a job too. That registers this
     // again, and glibc then runs it as soon as that one has returned.
-    const std::lock_guard lock(registry.mutex);
+    const MutexLock lock(registry.mutex);
     registry.exit_will_wait = false;
     if ((status & 0xff) != 0 || registry.places.empty()) return;
   }
@@ -53,20 +53,20 @@ void OnExit(int status, void* /*argument*/) {
 
 void StartDeparture(std::string place, absl::AnyInvocable<void()> task) {
   Registry& registry = GetRegistry();
-  std::unique_lock lock(registry.mutex);
+  MutexLock lock(registry.mutex);
   const auto entry = registry.places.insert(std::move(place));
   if (!registry.exit_will_wait)
     registry.exit_will_wait = on_exit(OnExit, nullptr) == 0;
   const bool may_detach = registry.exit_will_wait;
-  lock.unlock();
+  lock.Unlock();
 
   const auto run =
       [&registry, entry,
        shared = std::make_shared<absl::AnyInvocable<void()>>(std::move(task))] {
         std::exchange(*shared, nullptr)();
-        const std::lock_guard finished(registry.mutex);
+        const MutexLock finished(registry.mutex);
         registry.places.erase(entry);
-        registry.changed.notify_all();
+        registry.changed.NotifyAll();
       };
   if (may_detach) {
     if (auto thread = StartThread("weft-leave", run); thread.ok())
@@ -77,15 +77,16 @@ void StartDeparture(std::string place, absl::AnyInvocable<void()> task) {
 
 void AwaitDeparturesFrom(std::string_view place, Deadline deadline) {
   Registry& registry = GetRegistry();
-  std::unique_lock lock(registry.mutex);
-  registry.changed.wait_until(lock, deadline,
-                              [&] { return !registry.places.contains(place); });
+  const MutexLock lock(registry.mutex);
+  while (registry.places.contains(place) &&
+         registry.changed.WaitUntil(registry.mutex, deadline)) {
+  }
 }
 
 void AwaitDepartures() {
   Registry& registry = GetRegistry();
-  std::unique_lock lock(registry.mutex);
-  registry.changed.wait(lock, [&] { return registry.places.empty(); });
+  const MutexLock lock(registry.mutex);
+  while (!registry.places.empty()) registry.changed.Wait(registry.mutex);
 }
 
 }  // namespace weft

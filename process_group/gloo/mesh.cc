@@ -5,14 +5,15 @@
 
 #include <algorithm>
 #include <chrono>
-#include <mutex>
 #include <thread>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
 #include "gloo/transport/pair.h"
 #include "gloo/transport/tcp/device.h"
 #include "weft/base/context.h"
 #include "weft/base/file_descriptor.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/net/address.h"
@@ -117,6 +118,7 @@ class Connector {
     }
     Work();
     helpers.clear();
+    const MutexLock lock(mutex_);
     return status_;
   }
 
@@ -124,7 +126,7 @@ class Connector {
   std::string Stop() {
     std::vector<const Link*> pending;
     {
-      std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       taken_ = links_.size();
       for (const Link& link : links_) {
         if (link.pending) pending.push_back(&link);
@@ -139,29 +141,29 @@ class Connector {
   static constexpr size_t kMostAtOnce = 16;
 
   void Work() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (taken_ < links_.size()) {
       Link& link = links_[taken_++];
       link.pending = true;
-      lock.unlock();
+      lock.Unlock();
       const absl::Status status = Catching([&] {
         link.pair->connect({link.far_end.begin(), link.far_end.end()});
       });
-      lock.lock();
+      lock.Lock();
       link.pending = false;
       if (status.ok() || !status_.ok()) continue;
       status_ = absl::UnavailableError(
           absl::StrCat(link.what, ": ", status.message()));
-      lock.unlock();
+      lock.Unlock();
       Stop();
       return;
     }
   }
 
-  std::mutex mutex_;
-  std::vector<Link> links_;
-  size_t taken_ = 0;
-  absl::Status status_;
+  Mutex mutex_;
+  std::vector<Link> links_;  // The mutex guards their `pending`.
+  size_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -9,12 +9,13 @@
 #include <cstdlib>
 #include <list>
 #include <map>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 
 namespace weft::mpi {
@@ -26,8 +27,9 @@ struct Handler {
   MPI_Errhandler original;
   int borrowers = 0;
 };
-std::mutex handlers_mutex;
-std::map<MPI_Comm, Handler>& Handlers() {
+Mutex handlers_mutex;
+std::map<MPI_Comm, Handler>& Handlers()
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(handlers_mutex) {
   static auto& handlers = *new std::map<MPI_Comm, Handler>;
   return handlers;
 }
@@ -80,8 +82,8 @@ absl::Status Check(int code, std::string_view call) {
 }
 
 absl::Status Initialize() {
-  static std::mutex mutex;
-  std::lock_guard lock(mutex);
+  static Mutex mutex;
+  const MutexLock lock(mutex);
   int initialized = 0;
   int finalized = 0;
   MPI_Initialized(&initialized);
@@ -123,16 +125,17 @@ void Poll(absl::FunctionRef<bool()> step) {
 }
 
 void Abandon(std::shared_ptr<void> memory) {
-  static std::mutex mutex;
-  static auto& kept = *new std::vector<std::shared_ptr<void>>;
-  std::lock_guard lock(mutex);
+  static Mutex mutex;
+  static auto& kept ABSL_GUARDED_BY(mutex) =
+      *new std::vector<std::shared_ptr<void>>;
+  const MutexLock lock(mutex);
   kept.push_back(std::move(memory));
 }
 
 void Retire(MPI_Comm comm, Tally tally) {
-  static std::mutex mutex;
-  static auto& retired = *new std::list<Retired>;
-  std::lock_guard lock(mutex);
+  static Mutex mutex;
+  static auto& retired ABSL_GUARDED_BY(mutex) = *new std::list<Retired>;
+  const MutexLock lock(mutex);
   Retired& last = retired.emplace_back(Retired{comm, std::move(tally)});
   const int code = last.tally.sent.empty()
                        ? MPI_Ibarrier(comm, &last.everyone)
@@ -144,7 +147,7 @@ void Retire(MPI_Comm comm, Tally tally) {
 }
 
 ReturningErrors::ReturningErrors(MPI_Comm comm) : comm_(comm) {
-  std::lock_guard lock(handlers_mutex);
+  const MutexLock lock(handlers_mutex);
   Handler& handler = Handlers()[comm];
   if (handler.borrowers++ > 0) return;
   MPI_Comm_get_errhandler(comm, &handler.original);
@@ -152,7 +155,7 @@ ReturningErrors::ReturningErrors(MPI_Comm comm) : comm_(comm) {
 }
 
 ReturningErrors::~ReturningErrors() {
-  std::lock_guard lock(handlers_mutex);
+  const MutexLock lock(handlers_mutex);
   Handler& handler = Handlers()[comm_];
   if (--handler.borrowers > 0) return;
   MPI_Comm_set_errhandler(comm_, handler.original);

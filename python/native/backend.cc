@@ -125,7 +125,7 @@ WorkPtr Backend::Run(Operation operation, const Given& options,
   const auto call = c10::make_intrusive<Call>(
       group_, rank_, std::move(operation), std::move(buffers));
   call->Start(options.asyncOp, options.timeout, gpu_queue_, launch);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (coalesced_) coalesced_->push_back(call);
   return call;
 }
@@ -482,12 +482,12 @@ WorkPtr Backend::SumSparse(Tensors& tensors,
 }
 
 void Backend::startCoalescing() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!coalesced_) coalesced_.emplace();
 }
 
 WorkPtr Backend::endCoalescing() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return Coalesce(std::exchange(coalesced_, std::nullopt)
                       .value_or(std::vector<Call::Ptr>()));
 }
@@ -496,16 +496,16 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(
     const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
     const c10::intrusive_ptr<c10d::Backend::Options>& options) {
   if (std::ranges::count(ranks, rank_) == 0) return nullptr;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (split_ && split_store_ == store) return split_->lock();
-  lock.unlock();
+  lock.Unlock();
   c10::intrusive_ptr<c10d::Backend> made =
       c10::make_intrusive<Backend>(group_->Subgroup(
           options->group_name, ranks, GroupTimeout(options->timeout)));
-  lock.lock();
+  lock.Lock();
   const auto previous = std::exchange(split_store_, store);
   split_.emplace(made);
-  lock.unlock();
+  lock.Unlock();
   return made;
 }
 

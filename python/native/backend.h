@@ -8,12 +8,13 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "torch/csrc/distributed/c10d/Backend.hpp"
+#include "weft/base/mutex.h"
 #include "weft/python/native/call.h"
 #include "weft/python/native/group.h"
 
@@ -130,11 +131,12 @@ class Backend final : public c10d::Backend {
   Call::GpuQueue gpu_queue_;
   std::atomic<uint64_t> collectives_ = 0;
 
-  std::mutex mutex_;
-  std::optional<std::vector<Call::Ptr>> coalesced_;
+  Mutex mutex_;
+  std::optional<std::vector<Call::Ptr>> coalesced_ ABSL_GUARDED_BY(mutex_);
   // PyTorch splits once for each type of device, and keeps only the first.
-  c10::intrusive_ptr<c10d::Store> split_store_;
-  std::optional<c10::weak_intrusive_ptr<c10d::Backend>> split_;
+  c10::intrusive_ptr<c10d::Store> split_store_ ABSL_GUARDED_BY(mutex_);
+  std::optional<c10::weak_intrusive_ptr<c10d::Backend>> split_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::python

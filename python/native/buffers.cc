@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <mutex>
 #include <numeric>
 #include <stdexcept>
 #include <string_view>
@@ -12,9 +11,11 @@
 #include "ATen/EmptyTensor.h"
 #include "ATen/MemoryOverlap.h"
 #include "ATen/ops/empty.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/cleanup/cleanup.h"
 #include "c10/core/InferenceMode.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "weft/base/mutex.h"
 #include "weft/python/native/cuda.h"
 #include "weft/python/native/errors.h"
 
@@ -152,9 +153,10 @@ at::Tensor Unexpanded(at::Tensor tensor, const at::Tensor& like) {
 
 // Counts the calls that use each storage which could otherwise be resized.
 void CountUses(c10::ArrayRef<c10::Storage> storages, int change) {
-  static std::mutex mutex;
-  static auto& uses = *new std::unordered_map<c10::StorageImpl*, int>;
-  const std::lock_guard lock(mutex);
+  static Mutex mutex;
+  static auto& uses ABSL_GUARDED_BY(mutex) =
+      *new std::unordered_map<c10::StorageImpl*, int>;
+  const MutexLock lock(mutex);
   for (const c10::Storage& storage : storages) {
     c10::StorageImpl* const impl = storage.unsafeGetStorageImpl();
     if (!uses.contains(impl) && (change < 0 || !impl->resizable())) continue;

@@ -1,6 +1,7 @@
 #include "weft/python/native/call.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "ATen/record_function.h"
@@ -78,12 +79,23 @@ class Finished final : public c10d::Work {
   const std::vector<at::Tensor> results_;
 };
 
-// What the thread that holds it does may need the GIL.
-std::unique_lock<std::mutex> Lock(std::mutex& mutex) {
-  std::unique_lock lock(mutex, std::try_to_lock);
-  if (!lock) WithoutGil([&] { lock.lock(); });
-  return lock;
-}
+// Like MutexLock, for a mutex whose holder may need the GIL.
+class ABSL_SCOPED_LOCKABLE LockWithoutGil {
+ public:
+  explicit LockWithoutGil(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)
+      : lock_(mutex, std::defer_lock) {
+    Lock();
+  }
+  ~LockWithoutGil() ABSL_UNLOCK_FUNCTION() {}
+
+  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
+    if (!lock_.try_lock()) WithoutGil([this] { lock_.lock(); });
+  }
+  void Unlock() ABSL_UNLOCK_FUNCTION() { lock_.unlock(); }
+
+ private:
+  std::unique_lock<Mutex> lock_;
+};
 
 class Batch final : public c10d::Work {
  public:
@@ -159,7 +171,7 @@ c10::intrusive_ptr<c10d::Work> Call::RunBlocking(
 std::vector<Call::Ptr> Call::GpuQueue::Unfinished() {
   if (!ever_used_) return {};
   std::vector<Ptr> alive;
-  const std::unique_lock lock = Lock(mutex_);
+  const LockWithoutGil lock(mutex_);
   std::erase_if(calls_, [&](const c10::weak_intrusive_ptr<Call>& weak) {
     Ptr call = weak.lock();
     if (!call) return true;
@@ -169,7 +181,7 @@ std::vector<Call::Ptr> Call::GpuQueue::Unfinished() {
 }
 
 void Call::GpuQueue::Add(const Ptr& call) {
-  const std::unique_lock lock = Lock(mutex_);
+  const LockWithoutGil lock(mutex_);
   calls_.emplace_back(call);
   ever_used_ = true;
 }
@@ -222,18 +234,21 @@ void Call::Start(bool async, std::chrono::milliseconds timeout, GpuQueue& queue,
 }
 
 bool Call::has_copies() const {
-  const std::unique_lock lock = Lock(state_mutex_);
+  const LockWithoutGil lock(state_mutex_);
   return buffers_.has_copies();
 }
 
 void Call::FollowGpuCalls(const std::vector<Ptr>& unfinished) {
   for (const Ptr& other : unfinished) {
-    std::unique_lock lock = Lock(other->state_mutex_);
+    LockWithoutGil lock(other->state_mutex_);
     const bool has_copies = other->buffers_.has_copies();
     const bool conflicts = (has_copies || buffers_.has_copies()) &&
                            buffers_.SharesStorageWith(other->buffers_);
-    lock.unlock();
-    if (has_copies) earlier_.push_back(other);
+    lock.Unlock();
+    if (has_copies) {
+      const LockWithoutGil own(state_mutex_);
+      earlier_.push_back(other);
+    }
     if (conflicts) other->OrderBeforeCurrentStream().IgnoreError();
   }
 }
@@ -291,7 +306,7 @@ void Call::Await(std::optional<absl::Duration> timeout) {
 }
 
 void Call::Unpack() {
-  const std::unique_lock lock = Lock(state_mutex_);
+  const LockWithoutGil lock(state_mutex_);
   if (!must_unpack_.exchange(false)) return;
   // The copies were allocated for the stream that made the call.
   const c10::OptionalStreamGuard guard(torch_stream_);
@@ -300,7 +315,7 @@ void Call::Unpack() {
 }
 
 std::vector<Call::Ptr> Call::Earlier() const {
-  const std::unique_lock lock = Lock(state_mutex_);
+  const LockWithoutGil lock(state_mutex_);
   return earlier_;
 }
 
@@ -330,14 +345,14 @@ void Call::Complete() {
   Unpack();
   if (unpacked_event_) WithoutGil([this] { unpacked_event_->synchronize(); });
 
-  std::unique_lock lock = Lock(state_mutex_);
+  LockWithoutGil lock(state_mutex_);
   if (complete_) return;
   buffers_.AllowResizing();
   complete_ = true;
   // Freeing these may take the GIL, so it comes after the lock.
   const Buffers buffers = std::exchange(buffers_, {});
   const std::vector<Ptr> earlier = std::exchange(earlier_, {});
-  lock.unlock();
+  lock.Unlock();
   finish();  // Ends the profiler's record.
 }
 
@@ -352,7 +367,7 @@ bool Call::isCompleted() {
 absl::Status Call::error() const {
   if (!work_.IsDone()) return absl::OkStatus();
   if (absl::Status status = work_.Wait(); !status.ok()) return status;
-  const std::unique_lock lock = Lock(state_mutex_);
+  const LockWithoutGil lock(state_mutex_);
   return unpacked_;
 }
 
@@ -368,14 +383,14 @@ std::vector<at::Tensor> Call::result() {
 
 c10::intrusive_ptr<Future> Call::getFuture() {
   WatchForInterrupts();
-  std::unique_lock lock = Lock(state_mutex_);
+  LockWithoutGil lock(state_mutex_);
   if (future_) return future_;
   std::vector<c10::Device> devices;
   if (torch_stream_) devices.push_back(torch_stream_->device());
   const auto future =
       c10::make_intrusive<Future>(c10::ListType::ofTensors(), devices);
   future_ = future;
-  lock.unlock();
+  lock.Unlock();
   group_->CountFutures(1);
   OnComplete([this, future] {
     group_->CountFutures(-1);
@@ -415,30 +430,30 @@ c10::intrusive_ptr<Future> Call::getFutureResult() {
 }
 
 void Call::SettleFutures() {
-  std::unique_lock lock = Lock(state_mutex_);
+  LockWithoutGil lock(state_mutex_);
   // One at a time, since a callback that waits for this call must find the
   // rest.
   while (!on_complete_.empty()) {
     absl::AnyInvocable<void()> callback = std::move(on_complete_.front());
     on_complete_.erase(on_complete_.begin());
-    lock.unlock();
+    lock.Unlock();
     std::exchange(callback, nullptr)();
-    lock = Lock(state_mutex_);
+    lock.Lock();
   }
   const c10::intrusive_ptr<Future> future = future_;
-  lock.unlock();
+  lock.Unlock();
   // Another thread has taken its callback, and is about to complete it.
   if (future && !future->completed()) WithoutGil([&] { future->wait(); });
 }
 
 void Call::OnComplete(absl::AnyInvocable<void()> callback) {
   if (stream_ == nullptr && work_.IsDone()) Complete();
-  std::unique_lock lock = Lock(state_mutex_);
+  LockWithoutGil lock(state_mutex_);
   if (!complete_) {
     on_complete_.push_back(std::move(callback));
     return;
   }
-  lock.unlock();
+  lock.Unlock();
   callback();
 }
 

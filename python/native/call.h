@@ -13,14 +13,15 @@
 #include <chrono>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "c10/core/Event.h"
 #include "torch/csrc/distributed/c10d/Work.hpp"
+#include "weft/base/mutex.h"
 #include "weft/python/native/buffers.h"
 #include "weft/python/native/group.h"
 
@@ -57,8 +58,8 @@ class Call final : public c10d::Work {
 
    private:
     std::atomic<bool> ever_used_ = false;  // Spares calls on the host a lock.
-    std::mutex mutex_;
-    std::vector<c10::weak_intrusive_ptr<Call>> calls_;
+    Mutex mutex_;
+    std::vector<c10::weak_intrusive_ptr<Call>> calls_ ABSL_GUARDED_BY(mutex_);
   };
 
   // A blocking collective on the host needs no Call. This throws its error, or
@@ -128,16 +129,18 @@ class Call final : public c10d::Work {
   std::optional<c10::Stream> torch_stream_;
 
   // Guards changes to the rest. No thread that holds it waits for a peer.
-  mutable std::mutex state_mutex_;
-  Buffers buffers_;
+  mutable Mutex state_mutex_;
+  Buffers buffers_;  // Start has it to itself.
   std::atomic<bool> must_unpack_ = false;
   // These two are constant once Unpack has returned.
   absl::Status unpacked_;
   std::optional<c10::Event> unpacked_event_;
-  std::vector<Ptr> earlier_;  // Unfinished calls on a GPU that have copies.
+  // Unfinished calls on a GPU that have copies.
+  std::vector<Ptr> earlier_ ABSL_GUARDED_BY(state_mutex_);
   std::atomic<bool> complete_ = false;
-  c10::intrusive_ptr<c10::ivalue::Future> future_;
-  std::vector<absl::AnyInvocable<void()>> on_complete_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_ ABSL_GUARDED_BY(state_mutex_);
+  std::vector<absl::AnyInvocable<void()>> on_complete_
+      ABSL_GUARDED_BY(state_mutex_);
 };
 
 // What `_coalescing_manager` gets: several calls as one.

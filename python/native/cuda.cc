@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "absl/base/thread_annotations.h"
+#include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 #include "weft/tensor/cuda/device.h"
 
@@ -35,10 +36,10 @@ absl::StatusOr<void*> CurrentHandle(int index) {
 
 absl::StatusOr<Stream*> LinkedCudaStream(int index) {
   using Streams = std::map<std::pair<int, void*>, std::unique_ptr<Stream>>;
-  static std::mutex mutex;
-  static absl::NoDestructor<Streams> streams;
+  static Mutex mutex;
+  static absl::NoDestructor<Streams> streams ABSL_GUARDED_BY(mutex);
   WEFT_ASSIGN_OR_RETURN(void* const handle, CurrentHandle(index));
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   std::unique_ptr<Stream>& stream = (*streams)[{index, handle}];
   if (stream == nullptr) {
     WEFT_ASSIGN_OR_RETURN(Device* const device, cuda::GetDevice(index));

@@ -21,12 +21,12 @@ constexpr char kInterrupted[] = "interrupted by a signal";
 // The groups that are open, oldest first. A forked child starts with none.
 struct Registry {
   std::vector<std::shared_ptr<Group>> Copy() {
-    const std::lock_guard lock(mutex);
+    const MutexLock lock(mutex);
     return groups;
   }
 
-  std::mutex mutex;
-  std::vector<std::shared_ptr<Group>> groups;
+  Mutex mutex;
+  std::vector<std::shared_ptr<Group>> groups ABSL_GUARDED_BY(mutex);
 };
 
 Registry* registry = new Registry;
@@ -63,8 +63,8 @@ struct Group::Experts {
       : group(std::move(owner)), dispatcher(*group) {}
 
   const std::shared_ptr<ProcessGroup> group;
-  std::mutex mutex;
-  moe::Dispatcher dispatcher;
+  Mutex mutex;
+  moe::Dispatcher dispatcher ABSL_GUARDED_BY(mutex);
 };
 
 std::shared_ptr<Group> Group::Join(const Variables& variables,
@@ -106,15 +106,18 @@ std::shared_ptr<Group> Group::Subgroup(const std::string& name,
 std::shared_ptr<Group> Group::Register(Parts parts) {
   auto group = std::make_shared<Group>();
   group->set_timeout(parts.group->timeout());
-  group->parts_ = std::move(parts);
-  const std::lock_guard lock(registry->mutex);
+  {
+    const MutexLock lock(group->mutex_);
+    group->parts_ = std::move(parts);
+  }
+  const MutexLock lock(registry->mutex);
   registry->groups.push_back(group);
   return group;
 }
 
 std::shared_ptr<ProcessGroup> Group::Find() const {
   if (origin_.inherited()) return nullptr;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return parts_.group;
 }
 
@@ -125,9 +128,9 @@ std::shared_ptr<ProcessGroup> Group::Open() const {
 
 std::shared_ptr<Job> Group::job() const {
   const std::shared_ptr<ProcessGroup> open = Open();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (std::shared_ptr<Job> job = parts_.job.lock()) return job;
-  lock.unlock();
+  lock.Unlock();
   Raise(Destroyed());
 }
 
@@ -138,16 +141,16 @@ void Group::Block(absl::FunctionRef<void()> task) const {
 void Group::BlockOnExperts(
     absl::FunctionRef<absl::Status(moe::Dispatcher&)> task) {
   const std::shared_ptr<ProcessGroup> group = Open();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (parts_.experts == nullptr && parts_.group != nullptr) {
     parts_.experts = std::make_shared<Experts>(group);
   }
   const std::shared_ptr<Experts> experts = parts_.experts;
-  lock.unlock();
+  lock.Unlock();
   absl::Status status = Destroyed();
   if (experts != nullptr) {
     Block([&] {
-      const std::lock_guard turn(experts->mutex);
+      const MutexLock turn(experts->mutex);
       status = task(experts->dispatcher);
     });
   }
@@ -161,28 +164,28 @@ void Group::Refuse(const absl::Status& reason) const {
 }
 
 void Group::CountCollectives(int change) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   collectives_ += change;
-  if (collectives_ == 0) idle_.notify_all();
+  if (collectives_ == 0) idle_.NotifyAll();
 }
 
 void Group::NoteAsync(const Work& work) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   last_async_ = work;
 }
 
 void Group::AwaitAsync() const {
   if (origin_.inherited()) return;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Work last = last_async_;
-  lock.unlock();
+  lock.Unlock();
   if (!last.IsDone()) Block([&] { last.Wait().IgnoreError(); });
 }
 
 bool Group::busy() const {
   const std::shared_ptr<ProcessGroup> group = Find();
   if (group && !group->idle()) return true;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return collectives_ > 0;
 }
 
@@ -194,11 +197,11 @@ void Group::Abort(std::string_view reason) const {
 
 Group::Parts Group::Take() {
   {
-    const std::lock_guard lock(registry->mutex);
+    const MutexLock lock(registry->mutex);
     std::erase_if(registry->groups,
                   [this](const auto& each) { return each.get() == this; });
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(parts_, {});
 }
 
@@ -211,8 +214,8 @@ void Group::Close() {
   }
   // Callbacks may make more calls, so the group stays open for them.
   Block([this] {
-    std::unique_lock lock(mutex_);
-    idle_.wait(lock, [this] { return collectives_ == 0; });
+    const MutexLock lock(mutex_);
+    while (collectives_ > 0) idle_.Wait(mutex_);
   });
   RunDetached([parts = Take()]() mutable { parts = {}; });
 }

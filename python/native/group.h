@@ -5,19 +5,19 @@
 #define WEFT_PYTHON_NATIVE_GROUP_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <exception>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "weft/base/fork.h"
+#include "weft/base/mutex.h"
 #include "weft/job/job.h"
 #include "weft/job/launcher_store.h"
 #include "weft/moe/dispatcher.h"
@@ -121,11 +121,11 @@ class Group {
   std::atomic<int64_t> timeout_ = 0;
   std::atomic<int> futures_ = 0;
 
-  mutable std::mutex mutex_;
-  std::condition_variable idle_;
-  Parts parts_;
-  int collectives_ = 0;
-  Work last_async_;
+  mutable Mutex mutex_;
+  CondVar idle_;
+  Parts parts_ ABSL_GUARDED_BY(mutex_);
+  int collectives_ ABSL_GUARDED_BY(mutex_) = 0;
+  Work last_async_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::python
