@@ -8,10 +8,13 @@ passed=$1 clang_tidy=$2 clang=$3 config=$4 precompiled=$5 source=$6
 shift 6
 
 # Consumers compile without precompiled headers, so the lint must notice a missing
-# include. Outside tests, it takes one only if the first include brings the same.
-if [[ $precompiled == */test_header.pch ||
-  $(grep -m 1 '^#include' "$source" | "$clang" "$@" -M - 2>&1) == *absl/status/status.h* ]]; then
+# include. Outside tests it takes one only if the source brings the same: by its own
+# header, if it starts with one, since that has to stand alone.
+includes=$(grep -m 1 '^#include' "$source" | grep '"' || cat "$source")
+if [[ $precompiled == */test_header.pch || $("$clang" "$@" -M - <<<"$includes" 2>&1) == *absl/status/status.h* ]]; then
   set -- "$@" -include-pch "$precompiled"
+else
+  set -- "$@" -D_GLIBCXX_CHRONO_IO_H # See tools/build/precompiled_header.bzl.
 fi
 
 # Huge pages spare it most of its page faults.
