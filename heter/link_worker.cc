@@ -31,7 +31,9 @@ void LinkWorker::Post(absl::AnyInvocable<absl::Status()> step) {
   ++unfinished_;
   auto task = [this, step = std::move(step)]() mutable {
     Engine& engine = *context_.engine;
-    Note(cross_blocks_ ? engine.RunBlocking(step) : CatchOutOfMemory(step));
+    // Older Abseil's FunctionRef takes only what it can call as const.
+    const auto run = [&step] { return step(); };
+    Note(cross_blocks_ ? engine.RunBlocking(run) : CatchOutOfMemory(run));
     --unfinished_;
     engine.Notify();
   };
