@@ -14,7 +14,7 @@ export UCX_TLS=self,sm FI_PROVIDER=tcp FI_TCP_IFACE=lo HYDRA_IFACE=lo
 export HOME=${HOME:-$TEST_TMPDIR}
 
 # MPI keeps memory to the end, and Open MPI's hooks overwrite ASan's own.
-export ASAN_OPTIONS=detect_leaks=0 OMPI_MCA_memory=^patcher
+export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0 OMPI_MCA_memory=^patcher
 # The ranks must not share one report.
 unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 

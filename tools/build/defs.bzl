@@ -35,18 +35,25 @@ def _compiled(copts, kwargs, deps_attribute = "deps"):
     """Returns a C++ target's attributes, with the precompiled header that fits its copts, if one does."""
     header = "library_header" if not copts else "test_header" if copts == TEST_COPTS else None
     if header:
-        copts = copts + _if_precompiled(["-include", header + ".h", "-fpch-deps", "-Winvalid-pch", "-Wno-error=invalid-pch"])
-        kwargs = kwargs | {deps_attribute: kwargs.get(deps_attribute, []) + _if_precompiled([Label(":" + header)])}
+        label = Label(":" + header)
+        precompiled = "$(GENDIR)/{0}/{1}/{1}.h.gch".format((label.workspace_root + "/" + label.package).lstrip("/"), header)
+        copts = copts + _if_precompiled(
+            gcc = ["-include", header + ".h", "-fpch-deps", "-Winvalid-pch", "-Wno-error=invalid-pch"],
+            clang = ["-include-pch", precompiled, "-Xclang", "-module-file-deps"],
+        )
+        kwargs = kwargs | {deps_attribute: kwargs.get(deps_attribute, []) + _if_precompiled(gcc = [label], clang = [label])}
     return _tagged(kwargs | {"copts": _copts(copts)})
 
-def _if_precompiled(values):
-    return select({Label(":precompiled"): values, "//conditions:default": []})
+def _if_precompiled(gcc, clang):
+    return select({Label(":precompiled_by_gcc"): gcc, Label(":precompiled_by_clang"): clang, "//conditions:default": []})
 
 def weft_cc_library(name, copts = [], linkopts = [], **kwargs):
     """A library whose headers are included as "weft/<package>/<file>"."""
     cc_library(
         name = name,
-        include_prefix = _include_prefix(),
+
+        # It would add an -I to every dependent, even with no header to find there.
+        include_prefix = _include_prefix() if "hdrs" in kwargs or "textual_hdrs" in kwargs else None,
         linkopts = ["-pthread"] + linkopts,
         linkstatic = True,
         **_compiled(copts, kwargs, "implementation_deps")

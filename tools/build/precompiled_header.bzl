@@ -1,4 +1,4 @@
-"""A rule that has GCC parse the common third-party headers once, instead of for each source."""
+"""A rule that has the compiler parse the common third-party headers once, instead of for each source."""
 
 load("@rules_cc//cc:action_names.bzl", "ACTION_NAMES")
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
@@ -7,6 +7,10 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 # libstdc++'s <chrono> brings <format> to print durations, which Weft leaves to
 # Abseil. That is a second's work for each source, even when precompiled.
 _WITHOUT_CHRONO_IO = "#define _GLIBCXX_CHRONO_IO_H\n"
+
+# -MD records the headers that it read, and -fpch-deps hands them to Bazel for each user.
+_GCC_FLAGS = ["-MD", "-MF", "/dev/null"]
+CLANG_FLAGS = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"]
 
 def header_text(includes):
     """Returns the text of a header that is to be precompiled."""
@@ -41,10 +45,10 @@ def _compile(ctx, toolchain, context, header):
         use_pic = True,
         user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + ctx.attr.copts,
     )
+    flags = CLANG_FLAGS if toolchain.compiler == "clang" else _GCC_FLAGS
     ctx.actions.run(
         executable = cc_common.get_tool_for_action(**action),
-        # -MD records the headers that it read, and -fpch-deps hands them to Bazel for each user.
-        arguments = ["-xc++-header", "-MD", "-MF", "/dev/null"] +
+        arguments = ["-xc++-header"] + flags +
                     cc_common.get_memory_inefficient_command_line(variables = variables, **action),
         inputs = depset([header], transitive = [context.headers, toolchain.all_files]),
         outputs = [output],

@@ -1,7 +1,7 @@
 """Aspects that give Weft's C++ sources to clang's tools."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
-load("//tools/build:precompiled_header.bzl", "header_text")
+load("//tools/build:precompiled_header.bzl", "CLANG_FLAGS", "header_text")
 
 _TOOLCHAIN = "@bazel_tools//tools/cpp:toolchain_type"
 
@@ -51,7 +51,7 @@ def _clang_header_impl(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pch")
     ctx.actions.run(
         executable = ctx.file._clang,
-        arguments = flags + ["-xc++-header", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", source.path, "-o", output.path],
+        arguments = flags + CLANG_FLAGS + ["-xc++-header", source.path, "-o", output.path],
         inputs = depset([source], transitive = [headers]),
         outputs = [output],
         # It records absolute paths, and each of its users has another sandbox.
