@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "weft/base/testing.h"
 #include "weft/tensor/float16.h"
 #include "weft/tensor/reduce/reference.h"
@@ -32,18 +33,27 @@ uint64_t Hash(std::initializer_list<uint64_t> values) {
 // little to reduce. It is a prime: no chunk size can hide a misplaced chunk.
 constexpr size_t kPeriod = 1021;
 
-Data Repeat(Data data, size_t size) {
-  size_t filled = data.size();
-  data.resize(size);
-  for (; filled < size; filled *= 2) {
-    std::copy_n(data.data(), std::min(filled, size - filled), &data[filled]);
-  }
-  return data;
+using Run = Trial::Run;
+using Runs = std::vector<Run>;
+
+Run Poison(size_t size) {
+  return {Data(std::min<size_t>(size, 8192), kPoison), size};
 }
 
-Data FirstPeriod(DType dtype, const Data& data) {
-  return {data.data(),
-          data.data() + std::min(data.size(), kPeriod * SizeOf(dtype))};
+size_t Total(absl::Span<const Run> runs) {
+  size_t total = 0;
+  for (const Run& run : runs) total += run.size;
+  return total;
+}
+
+// Calls `visit` with each period in turn, the last of a run cut short.
+template <typename Visit>
+void ForEachPeriod(const Runs& runs, Visit visit) {
+  for (const auto& [period, size] : runs) {
+    for (size_t at = 0; at < size; at += period.size()) {
+      visit(absl::MakeConstSpan(period).subspan(0, size - at));
+    }
+  }
 }
 
 // Groups `items` by key, in order of first appearance.
@@ -182,7 +192,7 @@ class TrialBuilder {
  private:
   static bool OnHost() { return rank_device == &Device::Host(); }
 
-  Data Elements(DType dtype, size_t count, uint64_t seed) const {
+  Run Elements(DType dtype, size_t count, uint64_t seed) const {
     Data period = RandomElements(dtype, std::min(count, kPeriod), seed);
     // Narrower floats are reduced on the host, whatever the hardware.
     if (layout_.real_hardware && IsFloating(dtype) && SizeOf(dtype) > 1) {
@@ -198,7 +208,7 @@ class TrialBuilder {
       : dtype == DType::kFloat32  ? fill(0.0F)
                                   : fill(0.0);
     }
-    return Repeat(std::move(period), count * SizeOf(dtype));
+    return {std::move(period), count * SizeOf(dtype)};
   }
 
   bool Is(std::initializer_list<Collective> collectives) const {
@@ -211,7 +221,7 @@ class TrialBuilder {
   }
 
   // What rank `from` contributes to the output of rank `to`.
-  Data Piece(DType dtype, uint64_t seed, int from, int to) const {
+  Run Piece(DType dtype, uint64_t seed, int from, int to) const {
     if (!Sends(from, to)) return {};
     const uint64_t source = from;
     const uint64_t target = Is({kScatter, kAllToAll, kReduceScatter}) ? to : 0;
@@ -227,24 +237,31 @@ class TrialBuilder {
     return Elements(dtype, count, Hash({seed, source, target}));
   }
 
-  // Allocates memory that holds `before` at `before_at`, and must then come to
-  // hold `after` at `after_at`. Returns where its offset 0 is.
-  std::byte* Allocate(uint64_t seed, const Data& before, size_t before_at,
-                      const Data& after, size_t after_at) {
+  // Allocates memory that holds `before`, and poison from there on, and must
+  // come to hold `after`. Returns where they begin.
+  std::byte* Allocate(uint64_t seed, Runs before, Runs after) {
     // Only the host takes elements that are not aligned.
     const size_t start = kGuard + seed % 8 * (OnHost() ? 1 : 8);
-    Data data(start + std::max(before.size(), after.size()) + kGuard, kPoison);
-    std::ranges::copy(before, data.data() + start + before_at);
-    Trial::Memory& memory = trial_.memory_.emplace_back();
-    memory.actual = std::make_unique<Values<std::byte>>(data, *trial_.stream_);
-    std::ranges::copy(after, data.data() + start + after_at);
-    memory.expected = std::move(data);
+    before.push_back(Poison(Total(after) - Total(before)));
+    for (Runs* const runs : {&before, &after}) {
+      runs->insert(runs->begin(), Poison(start));
+      runs->push_back(Poison(kGuard));
+    }
+    Data data;
+    data.reserve(Total(before));
+    ForEachPeriod(before, [&](absl::Span<const std::byte> bytes) {
+      data.insert(data.end(), bytes.begin(), bytes.end());
+    });
+    const Trial::Memory& memory = trial_.memory_.emplace_back(
+        std::make_unique<Values<std::byte>>(std::move(data), *trial_.stream_),
+        std::move(after));
     return static_cast<std::byte*>(memory.actual->tensor().data()) + start;
   }
 
-  static Tensor View(std::byte* data, DType dtype, const Data& contents) {
-    return Tensor::Wrap(contents.empty() ? nullptr : data, dtype,
-                        {static_cast<int64_t>(contents.size() / SizeOf(dtype))},
+  static Tensor View(std::byte* data, DType dtype, const Runs& contents) {
+    const size_t size = Total(contents);
+    return Tensor::Wrap(size == 0 ? nullptr : data, dtype,
+                        {static_cast<int64_t>(size / SizeOf(dtype))},
                         {.device = rank_device})
         .value();
   }
@@ -253,50 +270,53 @@ class TrialBuilder {
     const int me = group_.rank();
     const bool splits_input = Is({kScatter, kAllToAll, kReduceScatter});
     const bool joins_output = Is({kAllGather, kGather, kAllToAll});
-    const auto elements = [&](const Data& data) {
-      return static_cast<int64_t>(data.size() / SizeOf(dtype));
+    const auto elements = [&](const Run& run) {
+      return static_cast<int64_t>(run.size / SizeOf(dtype));
     };
-    Data in;
-    Data out;
-    size_t own_in = 0;  // Where this rank's own piece is in each.
-    size_t own_out = 0;
-    std::vector<Data> arrivals;
+    Runs in;
+    Runs out;
     for (int peer = 0; peer < group_.size(); ++peer) {
       if (splits_input) {
-        const Data piece = Piece(dtype, seed, me, peer);
-        if (peer == me) own_in = in.size();
-        in.insert(in.end(), piece.begin(), piece.end());
-        in_counts_.push_back(elements(piece));
+        in_counts_.push_back(
+            elements(in.emplace_back(Piece(dtype, seed, me, peer))));
       }
-      arrivals.push_back(Piece(dtype, seed, peer, me));
-      out_counts_.push_back(elements(arrivals.back()));
-      if (Reduces(case_.collective)) continue;
-      if (peer == me && joins_output) own_out = out.size();
-      out.insert(out.end(), arrivals.back().begin(), arrivals.back().end());
+      out_counts_.push_back(
+          elements(out.emplace_back(Piece(dtype, seed, peer, me))));
     }
-    if (!splits_input) in = Piece(dtype, seed, me, case_.root);
+    if (!splits_input) in = {Piece(dtype, seed, me, case_.root)};
     if (Reduces(case_.collective)) {
-      const size_t size = arrivals[0].size();
-      for (Data& piece : arrivals) piece = FirstPeriod(dtype, piece);
-      out = Repeat(ModelReduce(group_, layout_, case_.op, dtype, group_.size(),
-                               arrivals),
-                   size);
+      std::vector<Data> periods;
+      for (const Run& piece : out) periods.push_back(piece.period);
+      out = {{ModelReduce(group_, layout_, case_.op, dtype, group_.size(),
+                          periods),
+              out[0].size}};
     }
 
     const uint64_t mine = Hash({seed, static_cast<uint64_t>(me), 1});
     const bool in_place =
         (Is({kBroadcast}) && case_.form == Form::kList) ||
         (mine / 8 % 2 == 0 && (!Is({kAllToAll}) || in_counts_ == out_counts_));
-    if (in_place) {
-      const size_t in_at = splits_input ? 0 : own_out;
-      const size_t out_at = joins_output ? 0 : own_in;
-      std::byte* const base = Allocate(mine, in, in_at, out, out_at);
-      in_.push_back(View(base + in_at, dtype, in));
-      out_.push_back(View(base + out_at, dtype, out));
-    } else {
-      in_.push_back(View(Allocate(mine, in, 0, {}, 0), dtype, in));
-      out_.push_back(View(Allocate(mine / 16, {}, 0, out, 0), dtype, out));
+    if (!in_place) {
+      in_.push_back(View(Allocate(mine, in, in), dtype, in));
+      out_.push_back(View(Allocate(mine / 16, {}, out), dtype, out));
+      return;
     }
+    // The one that is a single piece lies where this rank's is in the other.
+    size_t in_at = 0;
+    size_t out_at = 0;
+    Runs after = Total(out) == 0 ? in : out;
+    if (joins_output && !splits_input)
+      in_at = Total(absl::MakeSpan(out).first(me));
+    if (splits_input && !joins_output) {
+      out_at = Total(absl::MakeSpan(in).first(me));
+      after = in;
+      after.insert(after.erase(after.begin() + me), out.begin(), out.end());
+    }
+    Runs before = in;
+    before.insert(before.begin(), Poison(in_at));
+    std::byte* const base = Allocate(mine, std::move(before), std::move(after));
+    in_.push_back(View(base + in_at, dtype, in));
+    out_.push_back(View(base + out_at, dtype, out));
   }
 
   // Rank r has 1 + r % 3 inputs. They are summed without rounding first.
@@ -310,19 +330,18 @@ class TrialBuilder {
       for (int i = 0; i <= rank % 3; ++i) {
         const uint64_t seed =
             Hash({case_.seed, static_cast<uint64_t>(total++)});
-        const Data in = Elements(dtype, case_.count, seed);
-        inputs.push_back(FirstPeriod(dtype, in));
+        const Runs in = {Elements(dtype, case_.count, seed)};
+        inputs.push_back(in[0].period);
         if (rank != group_.rank()) continue;
-        in_.push_back(View(Allocate(seed, in, 0, {}, 0), dtype, in));
+        in_.push_back(View(Allocate(seed, in, in), dtype, in));
       }
       partials.push_back(ReferenceReduce({case_.op, dtype, wide}, inputs));
     }
-    const Data out =
-        Repeat(ReferenceReduce(
-                   {case_.op, wide, dtype, total},
-                   {ModelReduce(group_, layout_, case_.op, wide, 1, partials)}),
-               case_.count * SizeOf(dtype));
-    out_.push_back(View(Allocate(case_.seed, {}, 0, out, 0), dtype, out));
+    const Runs out = {{ReferenceReduce({case_.op, wide, dtype, total},
+                                       {ModelReduce(group_, layout_, case_.op,
+                                                    wide, 1, partials)}),
+                       case_.count * SizeOf(dtype)}};
+    out_.push_back(View(Allocate(case_.seed, {}, out), dtype, out));
   }
 
   Work Call(const CallOptions& options) {
@@ -394,11 +413,19 @@ void Trial::Verify() {
   const absl::Cleanup wait = [&] { EXPECT_OK(work_.Wait()) << description_; };
   for (const auto& [values, expected] : memory_) {
     const Data& actual = values->Read();
-    if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0)
-      continue;
-    FAIL() << description_ << ": the first wrong byte is "
-           << std::ranges::mismatch(actual, expected).in1 - actual.begin()
-           << " of " << actual.size() << ", counting a guard of " << kGuard;
+    size_t right = 0;
+    bool wrong = false;
+    ForEachPeriod(expected, [&](absl::Span<const std::byte> bytes) {
+      if (wrong) return;
+      const std::byte* const here = actual.data() + right;
+      wrong = std::memcmp(here, bytes.data(), bytes.size()) != 0;
+      right +=
+          wrong ? std::mismatch(bytes.begin(), bytes.end(), here).second - here
+                : bytes.size();
+    });
+    ASSERT_EQ(right, actual.size())
+        << description_
+        << ": that is the first wrong byte, counting a guard of " << kGuard;
   }
 }
 

@@ -55,6 +55,13 @@ struct Case {
 // The constructor makes the call.
 class Trial {
  public:
+  // `size` bytes that repeat `period`. Long pieces stay in this form, since a
+  // sanitizer makes each pass over their bytes slow.
+  struct Run {
+    std::vector<std::byte> period;
+    size_t size = 0;
+  };
+
   Trial(ProcessGroup& group, const Layout& layout, const Case& what);
 
   // Waits, then compares all memory: outputs, inputs, and the bytes around
@@ -68,7 +75,7 @@ class Trial {
   // An allocation, poisoned, and what it must hold afterwards.
   struct Memory {
     std::unique_ptr<Values<std::byte>> actual;
-    std::vector<std::byte> expected;
+    std::vector<Run> expected;
   };
 
   std::string description_;
