@@ -51,7 +51,8 @@ def _clang_header_impl(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pch")
     ctx.actions.run(
         executable = ctx.file._clang,
-        arguments = flags + CLANG_FLAGS + ["-xc++-header", source.path, "-o", output.path],
+        # clang-tidy walks all that a header holds, and reports nothing in these.
+        arguments = flags + CLANG_FLAGS + ["-Xclang", "-skip-function-bodies", "-xc++-header", source.path, "-o", output.path],
         inputs = depset([source], transitive = [headers]),
         outputs = [output],
         # It records absolute paths, and each of its users has another sandbox.
