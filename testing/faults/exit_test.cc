@@ -43,7 +43,7 @@ TEST_P(Exit, WithAnErrorWaitsForNobody) {
   TestProcess zero = Start(0, 3);
   TestProcess one = Start(1);
   EXPECT_EQ(zero.Wait(), 3) << zero.err();
-  EXPECT_TRUE(one.Running());
+  EXPECT_TRUE(one.Running()) << one.err();
 }
 
 TEST_P(Exit, WithSuccessServesTheStoreUntilTheOthersHaveLeft) {

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <string_view>
@@ -14,6 +15,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/time.h"
 #include "weft/weft.h"
 
 namespace weft::testing {
@@ -25,11 +27,16 @@ std::unique_ptr<Job> static_job;
 absl::StatusOr<int> Run(std::string_view mode, int code, const char* gate) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, Job::FromEnvironment());
   WEFT_RETURN_IF_ERROR(job->world().Barrier().Wait());
+  // Were the store to go sooner, it would fail a slower rank's barrier.
+  const int last = job->world().size() - 1;
   if (job->world().rank() != 0) {
+    const int64_t passed = job->store().Add("passed", 1).value_or(0);
+    if (passed == last) job->store().Set("all passed", "").IgnoreError();
     while (access(gate, F_OK) != 0) usleep(10000);
     WEFT_RETURN_IF_ERROR(job->store().Set("key", "value"));
     return 0;
   }
+  WEFT_RETURN_IF_ERROR(job->store().Get("all passed", absl::Hours(1)).status());
   if (mode == "static") static_job = std::move(job);
   job.reset();
   if (mode == "fork") {
