@@ -9,6 +9,7 @@
 #include <numeric>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "absl/time/clock.h"
 #include "weft/tensor/float16.h"
@@ -207,15 +208,6 @@ TEST_P(Results, DroppedWorkFinishesKeepsItsTensorAndCallsBack) {
   });
 }
 
-std::vector<int64_t> Pattern(int from, int to, int tag, size_t count) {
-  std::vector<int64_t> values(count);
-  std::iota(values.begin(), values.end(),
-            (int64_t{from} << 56) + (int64_t{to} << 48) + (int64_t{tag} << 32));
-  return values;
-}
-
-// Slices leave in the order of their ranks, and arrive in that of their numbers
-// with a row left free after each.
 TEST_P(Results, PackingRunsInTheOrderOfTheCalls) {
   // Has a call work on a copy of `value`.
   struct Copy final : Packing {
@@ -261,6 +253,8 @@ TEST_P(Results, PackingRunsInTheOrderOfTheCalls) {
   });
 }
 
+// Slices leave in the order of their ranks, and arrive in that of their numbers
+// with a row left free after each.
 TEST_P(Results, SlicesOfSeededSizesLandWhereTheyAreSent) {
   Run([](Job& job) {
     ProcessGroup& world = job.world();
@@ -283,9 +277,9 @@ TEST_P(Results, SlicesOfSeededSizesLandWhereTheyAreSent) {
         const int to = index / kSlices;
         sends.push_back({offset, rows(me, to, index % kSlices)});
         offset += sends.back().count;
-        std::ranges::copy(
-            Pattern(me, to, index % kSlices, sends.back().count * row),
-            std::back_inserter(sent));
+        const auto piece =
+            Pattern(me, to, index % kSlices, sends.back().count * row);
+        sent.insert(sent.end(), piece.begin(), piece.end());
       }
       offset = 0;
       for (int index = 0; index < size * kSlices; ++index) {
@@ -294,12 +288,12 @@ TEST_P(Results, SlicesOfSeededSizesLandWhereTheyAreSent) {
         const int64_t count = rows(from, me, slice);
         receives[from * kSlices + slice] = {offset, count};
         offset += count + 1;
-        std::ranges::copy(Pattern(from, me, slice, count * row),
-                          std::back_inserter(expected));
+        const auto piece = Pattern(from, me, slice, count * row);
+        expected.insert(expected.end(), piece.begin(), piece.end());
         expected.resize(expected.size() + row, -1);
       }
-      const Values in(sent);
-      Values out(std::vector<int64_t>(expected.size(), -1));
+      const Values in(std::move(sent));
+      Values out(Repeated(-1, expected.size()));
       ASSERT_OK(world
                     .AllToAllSlices(in, out, {sends, receives, row},
                                     {.async = me % 2 == 0})
@@ -325,7 +319,7 @@ TEST_P(Results, AllSendFirstThenReceiveInAnotherOrder) {
     ASSERT_OK(world.Barrier().Wait());  // Collectives do not wait for them.
     for (int peer = world.size(); peer-- > 0;) {
       for (int tag = static_cast<int>(counts.size()); tag-- > 0;) {
-        Values received(std::vector<int64_t>(counts[tag], -1));
+        Values received(Repeated(-1, counts[tag]));
         ASSERT_OK(world.Recv(received, peer, {.tag = tag}).Wait());
         EXPECT_TRUE(received.Read() ==
                     Pattern(peer, world.rank(), tag, counts[tag]));

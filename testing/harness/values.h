@@ -3,6 +3,7 @@
 #ifndef WEFT_TESTING_HARNESS_VALUES_H_
 #define WEFT_TESTING_HARNESS_VALUES_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <thread>
 #include <utility>
@@ -62,16 +63,17 @@ class Values {
 };
 
 // A tensor that owns its memory, with each byte equal to `fill`.
-inline Tensor Filled(int64_t count, DType dtype, char fill) {
-  Tensor tensor = Tensor::Empty(dtype, {count}, *rank_device).value();
-  const std::vector<char> bytes(tensor.nbytes(), fill);
-  EXPECT_OK(rank_device->Copy(bytes.data(), tensor.data(), bytes.size()));
-  return tensor;
-}
+Tensor Filled(int64_t count, DType dtype, char fill);
 
 inline Tensor Zeros(int64_t count, DType dtype = DType::kFloat32) {
   return Filled(count, dtype, 0);
 }
+
+// Elements that say whose message they are of, and where in it they lie.
+std::vector<int64_t> Pattern(int from, int to, int tag, size_t count);
+
+// As the constructor, which is slow in a test's own, unoptimised code.
+std::vector<int64_t> Repeated(int64_t value, size_t count);
 
 }  // namespace weft::testing
 
