@@ -7,11 +7,11 @@
 # test counts once for each step that runs it; a step without tests counts as
 # one, and so does a failure that no test accounts for.
 
-passed=0 failed=0 report=()
-log=$(mktemp)
+scratch=$(mktemp -d)
+: >"$scratch/results"
 
 step() {
-  local name=$1 start=$SECONDS result=passed summary good=0 bad=0
+  local name=$1 start=$SECONDS result=passed log=$scratch/$BASHPID.log summary good=0 bad=0
   shift
   printf '\n=== %s: %s\n' "$name" "$*"
   "$@" </dev/null 2>&1 | tee "$log"
@@ -27,15 +27,30 @@ step() {
   [[ $result == passed && $good == 0 ]] && good=1
   [[ $result == FAILED && $bad == 0 ]] && bad=1
 
-  passed=$((passed + good)) failed=$((failed + bad))
-  report+=("$(printf '%-6s %5d s  %s' "$result" $((SECONDS - start)) "$name")")
+  printf '%d %d %-6s %5d s  %s\n' "$good" "$bad" "$result" $((SECONDS - start)) "$name" >>"$scratch/results"
+}
+
+# Usage: together FUNCTION FUNCTION
+# Runs the steps of both at once, and shows those of the second afterwards. In a
+# pipeline, unlike in the background, they hear Ctrl-C.
+together() {
+  # shellcheck disable=SC2260 # Nothing is meant to pass through the pipe.
+  "$2" >"$scratch/second" | "$1"
+  local codes=${PIPESTATUS[*]}
+  cat "$scratch/second"
+  [[ $codes == "0 0" ]] || exit
 }
 
 finish() {
-  # The script itself broke off, so steps are missing.
-  (($? == 0)) || failed=$((failed + 1))
-  rm -f "$log"
-  printf '%s\n' "" "${report[@]}" "$passed passed, $failed failed"
+  # If the script itself broke off, steps are missing.
+  local failed=$(($? != 0)) passed=0 good bad line
+  echo
+  while read -r good bad line; do
+    echo "$line"
+    passed=$((passed + good)) failed=$((failed + bad))
+  done <"$scratch/results"
+  rm -rf "$scratch"
+  echo "$passed passed, $failed failed"
   exit $((failed > 0))
 }
 trap finish EXIT

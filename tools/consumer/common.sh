@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Sourced by each check in this folder. Makes the release archive, $archive, and
-# enters a consumer's workspace outside the checkout, which the check completes
-# with a WORKSPACE or a MODULE.bazel. All of it is removed when the check ends.
+# Sourced by each check in this folder. Makes the release archive, $archive, unless
+# the check was given one, and enters a consumer's workspace outside the checkout,
+# which the check completes with a WORKSPACE or a MODULE.bazel. All of it is
+# removed when the check ends.
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -30,6 +31,10 @@ enter() {
 build --cxxopt=-std=c++20
 
 common --repository_disable_download --color=no --curses=no --show_progress_rate_limit=30
+# The server lives too briefly to gain from Java's optimising compiler.
+startup --host_jvm_args=-XX:TieredStopAtLevel=1
+# Kernels for further instruction sets are a fifth of the time to compile Weft.
+build --copt=-DHWY_COMPILE_ONLY_STATIC
 # The default from Bazel 8.
 common --incompatible_disallow_empty_glob
 test --nosandbox_default_allow_network --nocache_test_results --test_output=errors
@@ -100,6 +105,9 @@ linked_abseil() {
   bazel aquery "mnemonic(CppLink, $1)" | grep -oE 'libabsl_status\.so\.[0-9]+' | cut -d . -f 3 | sort -u
 }
 
+if (($#)); then
+  cp "$1" "$archive"
+else
+  (cd "$root" && bazel build --config=ci //:archive && cp bazel-bin/weft.tar.gz "$archive")
+fi
 cd "$root"
-bazel build --config=ci //:archive
-cp bazel-bin/weft.tar.gz "$archive"
