@@ -14,6 +14,9 @@ CUDA_ONLY = select({
 # For code that is mostly assertion macros, which are slow to optimise.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
+# For code that only computes a test's data, or what the results should be.
+MODEL_COPTS = ["-O2", "-fno-sanitize=all"]
+
 def _tagged(kwargs):
     tags = kwargs.get("tags", [])
     if kwargs.get("target_compatible_with") != CUDA_ONLY or "cuda" in tags:
