@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# Usage: as_module.sh [ARCHIVE [BAZEL_FLAG...]]
 # A Bzlmod root module that takes Weft with an override, and has its own Abseil.
 # shellcheck source=tools/consumer/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -9,6 +10,7 @@ enter consumer
 use_registry
 # It only takes declarations away: see tools/build/precompiled_header.bzl.
 echo "build --cxxopt=-D_GLIBCXX_CHRONO_IO_H" >>.bazelrc
+echo "common ${*:2}" >>.bazelrc
 
 # A newcomer writes no more than that.
 write_module
