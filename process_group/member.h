@@ -3,6 +3,7 @@
 #ifndef WEFT_PROCESS_GROUP_MEMBER_H_
 #define WEFT_PROCESS_GROUP_MEMBER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -24,7 +25,7 @@ struct Member {
 // Only "rank 2" if nothing else is known.
 std::string Describe(const Member& member, int rank);
 inline std::string Describe(absl::Span<const Member> members, int rank) {
-  return Describe(members[rank], rank);
+  return Describe(members[static_cast<size_t>(rank)], rank);
 }
 
 // For errors: "rank 2", "ranks 2, 5 and 7". A long list is cut short.
