@@ -37,13 +37,14 @@ together() {
   # shellcheck disable=SC2260 # Nothing is meant to pass through the pipe.
   "$2" >"$scratch/second" | "$1"
   local codes=${PIPESTATUS[*]}
-  cat "$scratch/second"
+  cat "$scratch/second" && rm "$scratch/second"
   [[ $codes == "0 0" ]] || exit
 }
 
 finish() {
   # If the script itself broke off, steps are missing.
   local failed=$(($? != 0)) passed=0 good bad line
+  [[ ! -e $scratch/second ]] || cat "$scratch/second"
   echo
   while read -r good bad line; do
     echo "$line"

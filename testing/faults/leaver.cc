@@ -1,8 +1,8 @@
 // Usage: leaver local|static|fork STATUS GATE
-// For tests from outside. Rank 0 leaves the job at once and exits with STATUS:
-// with the job in a local variable, or in a static one, or after a child that
-// it has forked has exited. The others wait for the file GATE, and then use the
-// store.
+// For tests from outside, with two ranks or more. Once all have passed a
+// barrier, rank 0 leaves the job and exits with STATUS: with the job in a local
+// variable, or in a static one, or after a child that it has forked has exited.
+// The others wait for the file GATE, and then use the store.
 
 #include <sys/wait.h>
 #include <unistd.h>

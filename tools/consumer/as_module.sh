@@ -10,6 +10,8 @@ enter consumer
 use_registry
 # It only takes declarations away: see tools/build/precompiled_header.bzl.
 echo "build --cxxopt=-D_GLIBCXX_CHRONO_IO_H" >>.bazelrc
+# Kernels for one instruction set. from_archive.sh compiles them for all.
+echo "build --copt=-DHWY_COMPILE_ONLY_STATIC" >>.bazelrc
 echo "common ${*:2}" >>.bazelrc
 
 # A newcomer writes no more than that.

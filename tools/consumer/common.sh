@@ -33,8 +33,6 @@ build --cxxopt=-std=c++20
 common --repository_disable_download --color=no --curses=no --show_progress_rate_limit=30
 # The server lives too briefly to gain from Java's optimising compiler.
 startup --host_jvm_args=-XX:TieredStopAtLevel=1
-# Kernels for further instruction sets are a fifth of the time to compile Weft.
-build --copt=-DHWY_COMPILE_ONLY_STATIC
 # The default from Bazel 8.
 common --incompatible_disallow_empty_glob
 test --nosandbox_default_allow_network --nocache_test_results --test_output=errors
