@@ -8,11 +8,13 @@ source "$here/registry.sh"
 
 enter consumer
 use_registry
+cat >>.bazelrc <<EOF
 # It only takes declarations away: see tools/build/precompiled_header.bzl.
-echo "build --cxxopt=-D_GLIBCXX_CHRONO_IO_H" >>.bazelrc
+build --cxxopt=-D_GLIBCXX_CHRONO_IO_H
 # Kernels for one instruction set. from_archive.sh compiles them for all.
-echo "build --copt=-DHWY_COMPILE_ONLY_STATIC" >>.bazelrc
-echo "common ${*:2}" >>.bazelrc
+build --copt=-DHWY_COMPILE_ONLY_STATIC
+common ${*:2}
+EOF
 
 # A newcomer writes no more than that.
 write_module
