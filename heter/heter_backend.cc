@@ -271,24 +271,15 @@ class HeterBackend final : public Backend {
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const Rendezvous& rendezvous, Topology topology,
     std::unique_ptr<Backend> inner, std::unique_ptr<Backend> cross) {
-  const std::string mine = topology.ToString();
-  WEFT_ASSIGN_OR_RETURN(const auto all, rendezvous.AllGather("topology", mine));
-  for (int rank = 1; rank < rendezvous.size(); ++rank) {
-    if (all[rank] == all[0]) continue;
-    return absl::InvalidArgumentError(absl::StrCat(
-        "rank ", rendezvous.group_rank(rank), " has the topology ", all[rank],
-        ", rank ", rendezvous.group_rank(0), " has ", all[0]));
-  }
-
   const int rank = rendezvous.rank();
   if (topology.size() != rendezvous.size() ||
       cross->size() != topology.size() || cross->rank() != rank ||
       inner->rank() != topology.local_rank(rank) ||
       inner->size() != std::ssize(topology.ranks(topology.part_of(rank)))) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "rank ", rank, " of the topology ", mine, " is rank ", inner->rank(),
-        " of ", inner->size(), " in its inner backend and rank ", cross->rank(),
-        " of ", cross->size(), " in its cross backend"));
+        "rank ", rank, " of the topology ", topology.ToString(), " is rank ",
+        inner->rank(), " of ", inner->size(), " in its inner backend and rank ",
+        cross->rank(), " of ", cross->size(), " in its cross backend"));
   }
   return std::make_unique<HeterBackend>(std::move(topology), std::move(inner),
                                         std::move(cross));

@@ -17,8 +17,8 @@
 namespace weft::heter {
 
 // `inner` spans this rank's part, in order. `cross` spans all ranks, but needs
-// only Transfer and RouteTo, and only between parts. Fails unless every rank of
-// the rendezvous passes the same topology.
+// only Transfer and RouteTo, and only between parts. Every rank must pass the
+// same topology. This takes no step of the rendezvous, so nothing checks that.
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const Rendezvous& rendezvous, Topology topology,
     std::unique_ptr<Backend> inner, std::unique_ptr<Backend> cross);

@@ -131,15 +131,19 @@ TEST(Heter, RunningAheadChangesNeitherResultNorTraffic) {
   }
 }
 
-TEST(Heter, RanksMustAgreeOnTheTopology) {
+TEST(Heter, IsMadeWithoutWaitingForOtherRanks) {
   RunRanks(3, [&](const Rendezvous& rendezvous) {
-    const int rank = rendezvous.rank();
-    EXPECT_THAT(CreateBackend(rendezvous, Topology({0, rank == 2 ? 0 : 1, 1}),
-                              std::make_unique<Backend>(0, 1),
-                              std::make_unique<Backend>(rank, 3)),
+    if (rendezvous.rank() != 2) return;
+    const auto create = [&](int local_rank) {
+      return CreateBackend(rendezvous, Topology({0, 1, 1}),
+                           std::make_unique<Backend>(local_rank, 2),
+                           std::make_unique<Backend>(2, 3));
+    };
+    EXPECT_OK(create(1));
+    EXPECT_THAT(create(0),
                 testing::FailsWith(
                     absl::StatusCode::kInvalidArgument,
-                    "rank 2 has the topology {0,1},{2}, rank 0 has {0},{1,2}"));
+                    "rank 2 of the topology {0},{1,2} is rank 0 of 2 in its"));
   });
 }
 

@@ -63,7 +63,7 @@ class Topology {
     return routed;
   }
 
-  // Equal for equal topologies: "{0,2},{1|3,4}", with | between blocks.
+  // For errors: "{0,2},{1|3,4}", with | between blocks.
   std::string ToString() const;
 
  private:
