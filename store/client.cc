@@ -162,8 +162,9 @@ absl::StatusOr<std::unique_ptr<Subscription>> Client::Watch(
     std::string_view prefix, Watcher watcher) {
   WEFT_RETURN_IF_ERROR(CheckBatch(1, prefix.size()));
   Request request = multiplexer_->NewRequest(Op::kWatch);
-  request.message.Bytes(prefix);
-  WEFT_RETURN_IF_ERROR(multiplexer_->AddWatch(request.id, std::move(watcher)));
+  request.message.U8(static_cast<uint8_t>(watcher.reports)).Bytes(prefix);
+  WEFT_RETURN_IF_ERROR(
+      multiplexer_->AddWatch(request.id, prefix, std::move(watcher)));
   // Made first, so that it also withdraws a watch whose request fails.
   std::unique_ptr<Subscription> subscription =
       std::make_unique<WatchSubscription>(multiplexer_, request.id);

@@ -191,6 +191,25 @@ TEST_P(Conformance, AWatchReportsWhatExistsAndThenEachChange) {
   }
 }
 
+TEST_P(Conformance, AWatcherMayHearOnlySetsOrOnlyDeletions) {
+  ASSERT_OK(store_->Set("w/a", "1"));
+  Recorder sets;
+  Recorder deletions;
+  ASSERT_OK_AND_ASSIGN(const auto set_watch,
+                       store_->Watch("w/", sets.watcher(Reports::kSets)));
+  ASSERT_OK_AND_ASSIGN(
+      const auto deletion_watch,
+      store_->Watch("w/", deletions.watcher(Reports::kDeletions)));
+  ASSERT_OK(store_->Delete("w/a"));
+  ASSERT_OK(connect_()->Set("w/b", "2", Lifetime::kConnection));
+  EXPECT_EQ(deletions.Next(), "w/a deleted");
+  EXPECT_EQ(deletions.Next(), "w/b deleted");
+  ASSERT_OK(store_->Set("w/c", "3"));
+  for (const char* note : {"w/a=1", "w/b=2", "w/c=3"}) {
+    EXPECT_EQ(sets.Next(), note);
+  }
+}
+
 TEST_P(Conformance, AWatcherMayCallTheStoreAndEndItsOwnWatch) {
   Recorder recorder;
   std::unique_ptr<Subscription> once;

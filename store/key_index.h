@@ -39,15 +39,15 @@ class KeyIndex {
     return std::move(ids_.extract(found).mapped());
   }
 
-  // Visits the ids that are filed under any prefix of `key`, with one look-up
-  // for each length of text in use.
+  // Calls `visit(id, length)` for the ids that are filed under any prefix of
+  // `key`, with one look-up for each length of text in use.
   template <typename Visit>
   void ForEachPrefixOf(std::string_view key, Visit visit) const {
     for (const auto& [length, count] : lengths_) {
       if (length > key.size()) break;
       const auto found = ids_.find(key.substr(0, length));
       if (found == ids_.end()) continue;
-      for (const Id& id : found->second) visit(id);
+      for (const Id& id : found->second) visit(id, length);
     }
   }
 

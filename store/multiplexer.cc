@@ -71,7 +71,8 @@ absl::StatusOr<std::string> Multiplexer::Call(const Request& request,
   return *std::move(call.reply);
 }
 
-absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
+absl::Status Multiplexer::AddWatch(RequestId id, std::string_view prefix,
+                                   Watcher watcher) {
   WEFT_RETURN_IF_ERROR(CheckProcess());
   const MutexLock lock(mutex_);
   WEFT_RETURN_IF_ERROR(failure_);
@@ -83,7 +84,8 @@ absl::Status Multiplexer::AddWatch(RequestId id, Watcher watcher) {
         }));
     watcher_thread_id_ = watcher_thread_.get_id();
   }
-  watches_[id].watcher = std::make_shared<Watcher>(std::move(watcher));
+  watches_[id] = {.prefix = std::string(prefix),
+                  .watcher = std::make_shared<Watcher>(std::move(watcher))};
   return absl::OkStatus();
 }
 
@@ -215,6 +217,9 @@ void Multiplexer::Route(std::string_view message) {
     Report report{.watch = id, .key = std::string(reader.Bytes())};
     if (kind == Kind::kKeySet) report.value = reader.Bytes();
     if (!reader.done()) return Fail(MalformedReply());
+    const auto watch = watches_.find(id);
+    if (watch == watches_.end()) return;  // It has just ended.
+    report.key.insert(0, watch->second.prefix);
     reports_.push_back(std::move(report));
     report_arrived_.NotifyOne();
     return;

@@ -54,7 +54,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
 
   // Sends the reports for `id` to `watcher`, until RemoveWatch. That returns
   // once the watcher is not running, unless a watcher is the caller.
-  absl::Status AddWatch(RequestId id, Watcher watcher);
+  absl::Status AddWatch(RequestId id, std::string_view prefix, Watcher watcher);
   void RemoveWatch(RequestId id);
 
   // Fails all calls, now and later, and starts no more watchers.
@@ -74,6 +74,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
     std::optional<absl::StatusOr<std::string>> reply;
   };
   struct Watch {
+    std::string prefix;  // Which the service leaves off the keys it reports.
     std::shared_ptr<const Watcher> watcher;
     bool accepted = false;  // By the service.
   };

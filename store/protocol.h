@@ -13,7 +13,7 @@ namespace weft::store_internal {
 
 inline constexpr net::Protocol kProtocol = {
     .name = "store",
-    .version = 2,
+    .version = 3,
     // A full batch, two lengths for each of its keys, and the fixed fields.
     .max_message_bytes =
         StoreLimits::kMaxBatchBytes + 8 * StoreLimits::kMaxBatchKeys + 64,

@@ -18,6 +18,7 @@
 #include "weft/base/wire.h"
 #include "weft/store/key_index.h"
 #include "weft/store/protocol.h"
+#include "weft/store/store.h"
 #include "weft/store/table.h"
 
 namespace weft::store_internal {
@@ -149,7 +150,9 @@ class StoreService final : public net::Service {
     const std::optional<size_t> missing = FindMissing(keys, 0);
     if (!missing.has_value()) return ReplyWithValues(op, ticket, keys);
     if (!may_wait) return DescribeMissing(keys);
-    return Hold(op, ticket, keys, *missing);
+    WEFT_RETURN_IF_ERROR(Hold(op, ticket, keys, *missing));
+    waits_.Insert(keys[*missing], ticket);
+    return absl::OkStatus();
   }
 
   absl::Status HandleAdd(Ticket ticket, WireReader& reader) {
@@ -209,19 +212,26 @@ class StoreService final : public net::Service {
   }
 
   absl::Status HandleWatch(Ticket ticket, WireReader& reader) {
+    const auto reports = static_cast<Reports>(reader.U8());
     const std::string_view prefix = reader.Bytes();
-    if (!reader.done()) return Malformed();
+    if (!reader.done() || reports > Reports::kDeletions) return Malformed();
     WEFT_RETURN_IF_ERROR(table_.CheckKey(prefix));
+    std::vector<Table::Entry> first_reports;
     size_t bytes = 0;
-    table_.ForEach(prefix, [&bytes](Table::Entry entry) {
-      bytes += entry.first.size() + entry.second.size();
-    });
+    if (reports != Reports::kDeletions) {
+      table_.ForEach(prefix, [&](Table::Entry entry) {
+        first_reports.push_back(entry);
+        bytes += entry.first.size() + entry.second.size();
+      });
+    }
     WEFT_RETURN_IF_ERROR(CheckBatch("the first reports of the watch", bytes));
     WEFT_RETURN_IF_ERROR(Hold(Op::kWatch, ticket, {prefix}, 0));
+    if (reports != Reports::kDeletions) set_watches_.Insert(prefix, ticket);
+    if (reports != Reports::kSets) deletion_watches_.Insert(prefix, ticket);
     WEFT_RETURN_IF_ERROR(Reply(ticket, Begin(Kind::kResult, ticket)));
-    table_.ForEach(prefix, [&](Table::Entry entry) {
-      Report(ticket, entry.first, entry.second);
-    });
+    for (const auto& [key, value] : first_reports) {
+      Report(ticket, key.substr(prefix.size()), value);
+    }
     return absl::OkStatus();
   }
 
@@ -238,8 +248,8 @@ class StoreService final : public net::Service {
   absl::Status Set(absl::Span<const Table::Entry> entries, Table::Owner owner) {
     WEFT_RETURN_IF_ERROR(table_.Set(entries, owner));
     for (const Table::Entry& entry : entries) {
-      watches_.ForEachPrefixOf(entry.first, [&](Ticket watch) {
-        Report(watch, entry.first, entry.second);
+      set_watches_.ForEachPrefixOf(entry.first, [&](Ticket watch, size_t skip) {
+        Report(watch, entry.first.substr(skip), entry.second);
       });
       for (const Ticket& wait : waits_.Take(entry.first)) Advance(wait);
     }
@@ -248,8 +258,9 @@ class StoreService final : public net::Service {
 
   bool Erase(std::string_view key) {
     if (!table_.Erase(key)) return false;
-    watches_.ForEachPrefixOf(
-        key, [&](Ticket watch) { Report(watch, key, std::nullopt); });
+    deletion_watches_.ForEachPrefixOf(key, [&](Ticket watch, size_t skip) {
+      Report(watch, key.substr(skip), std::nullopt);
+    });
     return true;
   }
 
@@ -271,7 +282,6 @@ class StoreService final : public net::Service {
                                      .keys = {keys.begin(), keys.end()},
                                      .cursor = cursor,
                                      .charge = charge});
-    IndexFor(op).Insert(keys[cursor], ticket);
     return absl::OkStatus();
   }
 
@@ -279,7 +289,10 @@ class StoreService final : public net::Service {
     const Ticket ticket = found->first;
     Pending pending = std::move(found->second);
     pending_.erase(found);
-    IndexFor(pending.op).Erase(pending.indexed_key(), ticket);
+    for (KeyIndex<Ticket>* index :
+         {&waits_, &set_watches_, &deletion_watches_}) {
+      index->Erase(pending.indexed_key(), ticket);
+    }
     pending_bytes_[ticket.first] -= pending.charge;
     return pending;
   }
@@ -355,6 +368,7 @@ class StoreService final : public net::Service {
                                    .view());
   }
 
+  // `key` is what follows the watch's prefix.
   void Report(Ticket watch, std::string_view key,
               std::optional<std::string_view> value) {
     // A client may have been dropped for the first of very many watches.
@@ -365,15 +379,12 @@ class StoreService final : public net::Service {
     peers_->Send(watch.first, report.view());
   }
 
-  KeyIndex<Ticket>& IndexFor(Op op) {
-    return op == Op::kWatch ? watches_ : waits_;
-  }
-
   const size_t max_pending_bytes_;
   Table table_;
   PendingMap pending_;
   KeyIndex<Ticket> waits_;
-  KeyIndex<Ticket> watches_;
+  KeyIndex<Ticket> set_watches_;
+  KeyIndex<Ticket> deletion_watches_;
   std::unordered_map<PeerId, size_t> pending_bytes_;
   net::Peers* peers_ = nullptr;  // Of the call in progress.
 };

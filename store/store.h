@@ -34,6 +34,13 @@ enum class Lifetime : uint8_t {
   kConnection,  // Until the writer disconnects, is destroyed or dies.
 };
 
+// Which changes a watcher hears of. The others never leave the server.
+enum class Reports : uint8_t {
+  kAll,
+  kSets,       // The keys that exist, and each later write.
+  kDeletions,  // Nothing at first, and then each deletion.
+};
+
 // What a watch calls. A client's watchers all run on one thread, one call at a
 // time, in the order of the changes. They may call the store, and must not
 // throw.
@@ -44,6 +51,7 @@ struct Watcher {
       on_change;
   // Called at most once, last, when the store is lost. May be empty.
   std::function<void(const absl::Status& why)> on_lost;
+  Reports reports = Reports::kAll;
 };
 
 // Keeps a watch alive. Once its destructor returns, the watcher is not running
@@ -106,6 +114,7 @@ class Store {
   // Reports the keys that start with `prefix`: first those that exist, in key
   // order, then every later change, with none missed or merged. The watch is in
   // force when this returns, though the first reports may still be on the way.
+  // `watcher.reports` can leave out the sets or the deletions.
   virtual absl::StatusOr<std::unique_ptr<Subscription>> Watch(
       std::string_view prefix, Watcher watcher) = 0;
 };

@@ -241,7 +241,7 @@ TEST_F(TcpStoreTest, AClientThatStopsReadingIsDisconnected) {
 // Spelled out from docs/store.md, so that changing the protocol fails a test.
 TEST_F(TcpStoreTest, SpeaksTheDocumentedProtocol) {
   ASSERT_OK_AND_ASSIGN(const auto raw,
-                       net::Connection::Open({"store", 2, 1000}, endpoint_,
+                       net::Connection::Open({"store", 3, 1000}, endpoint_,
                                              kToken, kTestTimeout));
   const auto ask = [&raw](const WireWriter& request) {
     EXPECT_OK(raw->Send(request.view(), TestDeadline()));
@@ -253,12 +253,19 @@ TEST_F(TcpStoreTest, SpeaksTheDocumentedProtocol) {
             WireWriter().U8(1).U64(8).U64(42).view());
   EXPECT_EQ(ask(WireWriter().U8(2).U64(9).U8(0).U32(1).Bytes("k")),
             WireWriter().U8(1).U64(9).Bytes("42").view());
+  // A watch for deletions is sent nothing else, and not its prefix.
+  EXPECT_EQ(ask(WireWriter().U8(8).U64(10).U8(2).Bytes("k")),
+            WireWriter().U8(1).U64(10).view());
+  ASSERT_OK(store_->Set("key", "value"));
+  EXPECT_EQ(ask(WireWriter().U8(6).U64(11).U32(1).Bytes("key")),
+            WireWriter().U8(4).U64(10).Bytes("ey").view());
 }
 
 TEST_F(TcpStoreTest, AMalformedRequestDropsItsSenderAlone) {
   const auto set = [] { return WireWriter().U8(1).U64(1).U8(0); };
   for (const std::string& request :
        {std::string(), WireWriter().U8(99).U64(1).Take(),
+        WireWriter().U8(8).U64(1).U8(3).Bytes("no such reports").Take(),
         set().U32(UINT32_MAX).Take(), set().U32(1).U32(UINT32_MAX).Take(),
         set().U32(2).Bytes("k").Bytes("v").Take(),
         set().U32(1).Bytes("k").Bytes("v").U8(0).Take()}) {
@@ -284,7 +291,8 @@ TEST_F(TcpStoreTest, AFloodOfWatchesOrWaitsCostsOnlyItsSender) {
                                                kToken, kTestTimeout));
     for (uint64_t id = 1; id <= 25000; ++id) {
       WireWriter request;
-      watches ? request.U8(8).U64(id) : request.U8(2).U64(id).U8(1).U32(1);
+      watches ? request.U8(8).U64(id).U8(0)
+              : request.U8(2).U64(id).U8(1).U32(1);
       ASSERT_OK(greedy->Send(request.Bytes("key").view(), TestDeadline()));
     }
     ASSERT_OK(greedy->Send(

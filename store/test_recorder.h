@@ -21,7 +21,7 @@ namespace weft::testing {
 class Recorder {
  public:
   // Notes "key=value", "key deleted" or "lost: status".
-  Watcher watcher() {
+  Watcher watcher(Reports reports = Reports::kAll) {
     return {.on_change =
                 [this](std::string_view key,
                        std::optional<std::string_view> value) {
@@ -31,7 +31,8 @@ class Recorder {
             .on_lost =
                 [this](const absl::Status& why) {
                   Note(absl::StrCat("lost: ", why.ToString()));
-                }};
+                },
+            .reports = reports};
   }
 
   void Note(std::string note) {

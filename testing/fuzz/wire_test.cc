@@ -82,7 +82,8 @@ Strings StoreRequests() {
       op(5, 1).U8(1).Bytes("b").U8(1).Bytes("x").Bytes("y").Take(),
       op(6, 1).U32(2).Bytes("a").Bytes("ab").Take(),
       op(7, 1).Bytes("a").Take(),
-      op(8, 4).Bytes("a").Take(),
+      op(8, 4).U8(0).Bytes("a").Take(),
+      op(8, 5).U8(2).Bytes("").Take(),
       op(9, 2).Take(),
       op(9, 4).Take()};
 }
@@ -205,7 +206,7 @@ TEST(Fuzz, StoreRequests) {
         service->OnMessage(Audience::kWitness, request.view(), audience));
     return audience.last_result;
   };
-  witness(WireWriter().U8(8).U64(1).Bytes(""));
+  witness(WireWriter().U8(8).U64(1).U8(0).Bytes(""));
   const Strings requests = StoreRequests();
 
   Fuzz(20000, requests, [&](const std::string& input, Random& random) {
