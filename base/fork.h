@@ -38,7 +38,7 @@ void Abandon(T object) {
     ~Holder() {}  // NOLINT(modernize-use-equals-default): that would delete it.
     T held;
   };
-  const Holder holder{.held = std::move(object)};
+  const Holder holder{std::move(object)};
 }
 
 // Owns a file descriptor, which fork() closes in the child.

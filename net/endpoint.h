@@ -18,7 +18,9 @@ struct Endpoint {
 
   std::string ToString() const;
 
-  friend bool operator==(const Endpoint&, const Endpoint&) = default;
+  friend bool operator==(const Endpoint& a, const Endpoint& b) {
+    return a.host == b.host && a.port == b.port;
+  }
 
   std::string host;   // A name or an address, without brackets.
   uint16_t port = 0;  // A listener given 0 takes any free port.

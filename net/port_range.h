@@ -19,7 +19,9 @@ struct PortRange {
 
   int size() const { return last - first + 1; }
 
-  bool operator==(const PortRange&) const = default;
+  bool operator==(const PortRange& other) const {
+    return first == other.first && last == other.last;
+  }
 
   uint16_t first = 1;
   uint16_t last = UINT16_MAX;

@@ -10,18 +10,19 @@
 #ifndef WEFT_TENSOR_FLOAT16_H_
 #define WEFT_TENSOR_FLOAT16_H_
 
-#include <bit>
 #include <cstdint>
 
 namespace weft {
+
+// The public headers compile as C++17, which has no std::bit_cast.
 
 // IEEE 754 binary16: 5 bits of exponent and 10 of fraction.
 class Float16 {
  public:
   Float16() = default;
 
-  constexpr explicit Float16(float value) {
-    const auto bits = std::bit_cast<uint32_t>(value);
+  constexpr explicit Float16(float value) : bits_() {
+    const auto bits = __builtin_bit_cast(uint32_t, value);
     const uint32_t magnitude = bits & 0x7FFF'FFFF;
     uint32_t result = (bits >> 16) & 0x8000;
     if (magnitude > 0x7F80'0000) {
@@ -33,9 +34,9 @@ class Float16 {
       result |= (magnitude - kBiasGap + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
     } else {
       // Floats above 0.5 are 2^-24 apart, as subnormals are, so the sum rounds.
-      result |=
-          std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5f) -
-          std::bit_cast<uint32_t>(0.5f);
+      result |= __builtin_bit_cast(
+                    uint32_t, __builtin_bit_cast(float, magnitude) + 0.5f) -
+                __builtin_bit_cast(uint32_t, 0.5f);
     }
     bits_ = static_cast<uint16_t>(result);
   }
@@ -44,17 +45,17 @@ class Float16 {
     const uint32_t sign = (bits_ & 0x8000u) << 16;
     const uint32_t magnitude = bits_ & 0x7FFFu;
     if (magnitude >= 0x7C00) {
-      return std::bit_cast<float>(sign | 0x7F80'0000 | (magnitude << 13));
+      return __builtin_bit_cast(float, sign | 0x7F80'0000 | (magnitude << 13));
     }
     if (magnitude >= 0x0400) {
-      return std::bit_cast<float>(sign | ((magnitude << 13) + kBiasGap));
+      return __builtin_bit_cast(float, sign | ((magnitude << 13) + kBiasGap));
     }
     const float subnormal = static_cast<float>(magnitude) * 0x1p-24f;
     return sign != 0 ? -subnormal : subnormal;
   }
 
   static constexpr Float16 FromBits(uint16_t bits) {
-    Float16 result;
+    Float16 result{};
     result.bits_ = bits;
     return result;
   }
@@ -72,19 +73,19 @@ class BFloat16 {
  public:
   BFloat16() = default;
 
-  constexpr explicit BFloat16(float value) {
-    const auto bits = std::bit_cast<uint32_t>(value);
+  constexpr explicit BFloat16(float value) : bits_() {
+    const auto bits = __builtin_bit_cast(uint32_t, value);
     const bool is_nan = (bits & 0x7FFF'FFFF) > 0x7F80'0000;
     bits_ = static_cast<uint16_t>(
         is_nan ? 0x7FC0 : (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
   }
 
   constexpr explicit operator float() const {
-    return std::bit_cast<float>(uint32_t{bits_} << 16);
+    return __builtin_bit_cast(float, uint32_t{bits_} << 16);
   }
 
   static constexpr BFloat16 FromBits(uint16_t bits) {
-    BFloat16 result;
+    BFloat16 result{};
     result.bits_ = bits;
     return result;
   }

@@ -1,5 +1,6 @@
 #include "weft/tensor/float16.h"
 
+#include <bit>
 #include <cmath>
 #include <limits>
 

@@ -17,6 +17,10 @@ TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 # For code that only computes a test's data, or what the results should be.
 MODEL_COPTS = ["-O2", "-fno-sanitize=all"]
 
+# So that a consumer needs no flag: the public headers take C++17, but the sources
+# do not. Weft's own .bazelrc sets it for all code.
+_STANDARD = ["-std=c++20"] if Label(":defs.bzl").repo_name else []
+
 def _tagged(kwargs):
     tags = kwargs.get("tags", [])
     if kwargs.get("target_compatible_with") != CUDA_ONLY or "cuda" in tags:
@@ -29,7 +33,7 @@ def _include_prefix():
 def _copts(extra):
     # A fused multiply-add rounds differently, and results must not depend on
     # which instructions the compiler was allowed.
-    return ["-ffp-contract=off"] + select({
+    return _STANDARD + ["-ffp-contract=off"] + select({
         Label(":strict"): ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers"],
         "//conditions:default": [],
     }) + extra
