@@ -15,24 +15,14 @@ conda_repository(
     name = "pytorch",
     advice = "Only the wheel, its tests, the test under torchrun and the comparisons with PyTorch need it.",
     build_file = "//third_party:pytorch.BUILD",
-    packages = ["pytorch-cpu=2.13.0"],
-    with_dependencies = True,
+    pins = "//third_party:pins/pytorch.txt",
 )
 
 conda_repository(
     name = "intel_mpi",
     advice = "Only //tools:compare needs it, under --config=intel_mpi.",
     build_file = "//third_party:intel_mpi.BUILD",
-    packages = ["impi_rt=2021.17.0"],
-)
-
-load("//third_party:debian.bzl", "debian_repository")
-
-debian_repository(
-    name = "hip_headers",
-    advice = "Only the tests on a fake for HIP need it.",
-    build_file = "//third_party:hip_headers.BUILD",
-    packages = ["libamdhip64-dev=5.2.3-8"],
+    pins = "//third_party:pins/intel_mpi.txt",
 )
 
 load("//third_party:python.bzl", "python_repository")

@@ -45,7 +45,7 @@ def bundle_libraries(extension: Path, target: Path, patchelf: str) -> list[str]:
     """Copies the extension to `target`, and its libraries to lib/ beside it.
 
     The loader knows a library by its name alone, so each gets a new one. Another package's
-    Abseil or Gloo can then neither replace Weft's nor be replaced by it.
+    Abseil can then neither replace Weft's nor be replaced by it.
     """
     listing = subprocess.check_output(["ldd", extension], text=True)
     libraries = {
@@ -62,16 +62,8 @@ def bundle_libraries(extension: Path, target: Path, patchelf: str) -> list[str]:
         subprocess.run([patchelf, "--force-rpath", "--set-rpath", search, path], check=True)
 
     place(extension, target, "$ORIGIN/lib")
-    # PyTorch's libraries have a Gloo of their own, so the loader must search them after Weft's.
-    # What patchelf adds comes first.
-    for option, names in [
-        ("--remove-needed", [*renamed.values()]),
-        ("--add-needed", TORCH_LIBRARIES),
-        ("--add-needed", [*renamed.values()]),
-    ]:
-        subprocess.run(
-            [patchelf, *(word for name in names for word in (option, name)), target], check=True
-        )
+    needs = [word for name in TORCH_LIBRARIES for word in ("--add-needed", name)]
+    subprocess.run([patchelf, *needs, target], check=True)
     for name, source in libraries.items():
         path = target.parent / "lib" / renamed[name]
         place(source, path, "$ORIGIN")
@@ -81,8 +73,8 @@ def bundle_libraries(extension: Path, target: Path, patchelf: str) -> list[str]:
 
 def add_licenses(files: list[Path], folder: Path, libraries: list[str]) -> None:
     for file in files:
-        # conda's are under licenses/PACKAGE, and Debian's under usr/share/doc/PACKAGE.
-        copy(file, folder / re.split("/licenses/|/usr/share/doc/", str(file))[-1])
+        # conda's are under licenses/PACKAGE, and Gloo's is at the top of its repository.
+        copy(file, folder / re.split("/licenses/|^external/", str(file))[-1])
     notices = "".join(path.read_text() for path in folder.glob("NOTICE*.txt"))
     for library in libraries:
         if re.split("[._]", library)[0] not in notices:

@@ -13,8 +13,8 @@ weft_run=$(readlink -f bazel-bin/tools/weft_run)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 "$python" -m venv --system-site-packages --without-pip "$scratch/env"
-"$scratch/env/bin/python" -m pip install --quiet "$wheel" \
-  transformers==5.27.1 accelerate==1.16.0 lightning==2.6.6
+"$scratch/env/bin/python" -m pip install --quiet --no-deps --require-hashes --requirement third_party/pins/frameworks.txt
+"$scratch/env/bin/python" -m pip install --quiet --no-index "$wheel"
 
 cp examples/pytorch/*.py LICENSE "$scratch"
 cd "$scratch"

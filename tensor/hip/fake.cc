@@ -1,4 +1,4 @@
-// For tests: HIP on the fake runtime, as HIP's own header declares it.
+// For tests: HIP on the fake runtime.
 
 #include <hip/hip_runtime_api.h>
 
@@ -19,8 +19,6 @@ hipError_t Code(fake::Result result) {
 }
 
 }  // namespace
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 const char* hipGetErrorString(hipError_t /*error*/) {
   return "the fake refused";
@@ -102,5 +100,3 @@ hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event,
                               unsigned flags) {
   return flags == 0 ? Code(fake::WaitFor(event, stream)) : hipErrorInvalidValue;
 }
-
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)

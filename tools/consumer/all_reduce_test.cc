@@ -1,4 +1,4 @@
-// A consumer's test, for four ranks in clusters of one and three.
+// A consumer's test, for four ranks in clusters of one and three. It is C++17.
 
 #include <iostream>
 #include <vector>
@@ -19,9 +19,10 @@ TEST(AllReduceTest, SumsAcrossClusters) {
   const auto bit = static_cast<float>(1 << world.rank());
   std::vector<float> values = {bit, -16 * bit, 0.5};
   const weft::Tensor tensor = weft::Tensor::Borrow(absl::MakeSpan(values));
+  weft::CallOptions options;
+  options.async = true;
   const absl::Status status =
-      world.AllReduce(tensor, tensor, weft::ReduceOp::kSum, {.async = true})
-          .Wait();
+      world.AllReduce(tensor, tensor, weft::ReduceOp::kSum, options).Wait();
   ASSERT_TRUE(status.ok()) << status;
   EXPECT_EQ(values, (std::vector<float>{15, -240, 2}));
 

@@ -23,13 +23,11 @@ fail() {
 }
 
 # Usage: enter NAME
-# Moves to a new workspace. Of its flags, a real consumer needs only the first.
+# Moves to a new workspace. A real consumer needs none of its flags.
 enter() {
   mkdir "$scratch/$1"
   cd "$scratch/$1"
   cat >.bazelrc <<'END'
-build --cxxopt=-std=c++20
-
 common --repository_disable_download --color=no --curses=no --show_progress_rate_limit=30
 # The server lives too briefly to gain from Java's optimising compiler.
 startup --host_jvm_args=-XX:TieredStopAtLevel=1
@@ -63,7 +61,7 @@ EOF
 
 # Halves the time to compile Weft. as_module.sh does without, as consumers do.
 # The checks that call this share their objects through the disk cache.
-precompile_headers() { echo "build --@weft//tools/build:precompiled_headers" >>.bazelrc; }
+precompile_headers() { echo "build --cxxopt=-std=c++20 --@weft//tools/build:precompiled_headers" >>.bazelrc; }
 
 # Usage: passes ARGUMENT...
 # `bazel test` must pass, and nothing may warn on the way.

@@ -15,11 +15,19 @@ depends @weft//:weft //:own_library "${own[0]}"
 depends @weft//job:mpi //:own_library "${own[1]}"
 not_fetched gloo openmpi mpich
 
-# A host with neither apt-get nor micromamba.
+# So does a @gloo of the workspace's own.
+mkdir "$scratch/own_gloo"
+cp WORKSPACE "$scratch"
+touch "$scratch/own_gloo/WORKSPACE"
+echo 'alias(name = "gloo", actual = "@//:own_library", visibility = ["//visibility:public"])' >"$scratch/own_gloo/BUILD.bazel"
+sed -i "1i local_repository(name = 'gloo', path = '$scratch/own_gloo')" WORKSPACE
+depends @weft//:weft //:own_library
+cp "$scratch/WORKSPACE" .
+
+# A host with no micromamba.
 mkdir "$scratch/bin"
-for program in bash mkdir mktemp readlink; do ln -s "$(type -P $program)" "$scratch/bin"; done
+ln -s "$BASH" "$scratch/bin"
 bare=--repo_env=PATH=$scratch/bin
-fails_with "--@weft//third_party:with_gloo=false" query "$bare" @gloo//:all
 fails_with "--@weft//third_party:mpi=" query "$bare" @openmpi//:all
 fails_with 'declare a repository named "google_benchmark"' query "$bare" @google_benchmark//:all
 

@@ -36,7 +36,7 @@ cp WORKSPACE "$scratch/WORKSPACE"
 for name in abseil-cpp com_google_absl; do
   sed "/^weft_repositories/i\\
 load('@weft//third_party:abseil.bzl', 'abseil_repository')\\
-abseil_repository(name = '$name', package = 'libabseil=20240116.2')" "$scratch/WORKSPACE" >WORKSPACE
+abseil_repository(name = '$name', pins = '@weft//third_party:pins/oldest_abseil.txt')" "$scratch/WORKSPACE" >WORKSPACE
   linked=$(linked_abseil //:relay_test_rank)
   [[ $linked == 2401 ]] || fail "with its own @$name, it links Abseil $linked"
 done

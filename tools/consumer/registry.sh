@@ -7,16 +7,36 @@ asked_version() { sed -nE "s/^bazel_dep\(name = \"$1\", version = \"(.*)\"\)/\1/
 
 registry=$scratch/registry
 uses_rules_cc="bazel_dep(name = \"rules_cc\", version = \"$(asked_version rules_cc)\")"
+uses_platforms='bazel_dep(name = "platforms", version = "0.0.9")'
+# shellcheck disable=SC2034 # It is for the sourcing script.
+uses_googletest='bazel_dep(name = "googletest", version = "1.17.0.bcr.2")'
 
 # Usage: publish NAME VERSION [FOLDER [LINE...]]
 # Adds a module with a copy of the folder, and the lines in its MODULE.bazel.
 publish() {
   local entry=$registry/modules/$1/$2 source=$registry/sources/$1-$2
+  rm -rf "$source"
   mkdir -p "$entry" "$source"
   [[ -z ${3:-} ]] || cp -R "$3/." "$source"
   rm -f "$source/MODULE.bazel"
   printf '%s\n' "module(name = \"$1\", version = \"$2\")" "${@:4}" | tee "$entry/MODULE.bazel" >"$source/MODULE.bazel"
   echo "{\"type\": \"local_path\", \"path\": \"$source\"}" >"$entry/source.json"
+}
+
+# Usage: publish_modules_of INSTALL_BASE
+# Adds the modules that a Bazel asks for itself. A C++ build reads only a few.
+publish_modules_of() {
+  local name version
+  while read -r name version; do
+    case $name in
+      platforms)
+        publish "$name" "$version" "$1/platforms" \
+          'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")'
+        ;;
+      rules_python | rules_shell) publish "$name" "$version" "$scratch/$name" "$uses_platforms" ;;
+      *) publish "$name" "$version" ;;
+    esac
+  done < <(sed -nE 's/^bazel_dep\(name = "([^"]+)", version = "([^"]+)".*/\1 \2/p' "$1/embedded_tools/MODULE.bazel")
 }
 
 # Makes the current workspace take its modules from the registry.
@@ -48,7 +68,7 @@ local_repository(name = "weft", path = "$root")
 load("@weft//third_party:abseil.bzl", "abseil_repository")
 load("@weft//third_party:repositories.bzl", "weft_repositories")
 
-abseil_repository(name = "oldest_abseil", package = "libabseil=$(asked_version abseil-cpp)")
+abseil_repository(name = "oldest_abseil", pins = "@weft//third_party:pins/oldest_abseil.txt")
 
 weft_repositories()
 EOF
@@ -63,19 +83,10 @@ publish googletest 1.17.0.bcr.2 "$external/googletest" "$uses_rules_cc"
 for name in asio dlpack highway nlohmann_json; do
   publish "$name" "$(asked_version "$name")" "$external/$name" "$uses_rules_cc"
 done
-publish rules_cc "$(asked_version rules_cc)" "$external/rules_cc" 'bazel_dep(name = "platforms", version = "0.0.9")'
+publish rules_cc "$(asked_version rules_cc)" "$external/rules_cc" "$uses_platforms"
 
-# Bazel's own modules. Only two more are read in a C++ build.
-while read -r name version; do
-  case $name in
-    platforms)
-      publish "$name" "$version" "$install_base/platforms" \
-        'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")'
-      ;;
-    rules_python) publish "$name" "$version" "$external/rules_python" ;;
-    *) publish "$name" "$version" ;;
-  esac
-done < <(sed -nE 's/^bazel_dep\(name = "([^"]+)", version = "([^"]+)".*/\1 \2/p' "$install_base/embedded_tools/MODULE.bazel")
+cp -R "$external/rules_python/." "$scratch/rules_python"
+publish_modules_of "$install_base"
 publish platforms 0.0.7 # Asked for by @local_config_platform, and never selected.
 echo '{}' >"$registry/bazel_registry.json"
 

@@ -12,7 +12,7 @@ enter_cuda() {
   enter "$1"
   cp "$here/cuda.BUILD" BUILD.bazel
   cp "$here/kernel.cu" .
-  echo "build --sandbox_block_path=/usr/local/cuda" >>.bazelrc
+  echo "build --cxxopt=-std=c++20 --sandbox_block_path=/usr/local/cuda" >>.bazelrc
 }
 
 # Usage: compiles_with TEXT FLAG...
@@ -23,7 +23,7 @@ compiles_with() {
 
 enter_cuda module
 use_registry
-write_module "$uses_rules_cc" 'bazel_dep(name = "googletest", version = "1.17.0.bcr.2")'
+write_module "$uses_rules_cc" "$uses_googletest"
 bazel build //...
 fails_with needs_with_cuda_flag build //:kernel
 not_fetched weft_cuda weft_nccl

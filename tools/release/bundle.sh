@@ -37,9 +37,9 @@ done
 shift
 
 for file in "$@"; do
-  # conda's are under licenses/PACKAGE, and Debian's under usr/share/doc/PACKAGE.
+  # conda's are under licenses/PACKAGE, and Gloo's is at the top of its repository.
   place=${file#*/licenses/}
-  install -D -m 644 "$file" "$folder/licenses/${place#*/usr/share/doc/}"
+  install -D -m 644 "$file" "$folder/licenses/${place#external/}"
 done
 for library in "$folder"/lib/*; do
   library=${library##*/}

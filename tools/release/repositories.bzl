@@ -31,6 +31,5 @@ def release_repositories():
         name = "patchelf",
         advice = "Only //tools:dist, //tools:gpu_bundle and //python:wheel need it.",
         build_file = Label("//third_party:patchelf.BUILD"),
-        packages = ["patchelf=0.19.2"],
-        with_dependencies = True,
+        pins = Label("//third_party:pins/patchelf.txt"),
     )
