@@ -10,6 +10,7 @@
 #include "weft/base/out_of_memory.h"
 #include "weft/base/status_macros.h"
 #include "weft/heter/device_side.h"
+#include "weft/heter/leaders.h"
 #include "weft/heter/link_worker.h"
 #include "weft/heter/pipeline.h"
 #include "weft/process_group/algorithms/algorithms.h"
@@ -18,17 +19,6 @@
 
 namespace weft::heter {
 namespace {
-
-// The ranks of a part to which one of them passes on the call headers.
-constexpr int kBranches = 4;
-
-std::vector<int> Leaders(const Topology& topology) {
-  std::vector<int> leaders(topology.parts());
-  for (int part = 0; part < topology.parts(); ++part) {
-    leaders[part] = topology.ranks(part)[0];
-  }
-  return leaders;
-}
 
 // Those of the smallest part, which has at least one for each part.
 int MostWaves(const Topology& topology) {
@@ -50,8 +40,7 @@ class HeterBackend final : public Backend {
         inner_(std::move(inner)),
         cross_(std::move(cross)),
         pipeline_(topology_, *inner_, *cross_, link_worker_),
-        leaders_(part_, Leaders(topology_)),
-        inner_headers_(inner_->size()) {
+        leaders_(topology_, *inner_, *cross_) {
     if (DeviceBackend* const device = inner_->device_backend()) {
       Attach(
           CreateDeviceSide(*this, topology_, *device, *cross_, link_worker_));
@@ -118,40 +107,13 @@ class HeterBackend final : public Backend {
     return std::min(Backend::inline_limit(), kMaxReasonSize);
   }
 
-  // Each part's lowest rank collects its call headers, swaps them with the
-  // other parts', and hands the lot down a tree of its own part. Up to eight
-  // parts swap in one crossing.
   absl::Status ExchangeHeaders(const CallHeader& mine,
                                absl::Span<CallHeader> all) override {
-    WEFT_RETURN_IF_ERROR(
-        inner_->ExchangeHeaders(mine, absl::MakeSpan(inner_headers_)));
-    const MutableBytes lot = lot_.Get(header_room() * size());
-    const int local = inner_->rank();
-    if (local == 0) {
-      WEFT_RETURN_IF_ERROR(SwapHeaders(all));
-      std::byte* end = lot.data();
-      for (const CallHeader& header : all) end = Encode(header, end);
-    } else {
-      WEFT_RETURN_IF_ERROR(
-          inner_->Transfer({}, {{(local - 1) / kBranches, lot}}));
-    }
-    Bytes rest = lot;
-    for (CallHeader& header : all) {
-      WEFT_ASSIGN_OR_RETURN(header, Decode(rest));
-    }
-
+    WEFT_RETURN_IF_ERROR(leaders_.ExchangeHeaders(mine, header_room(), all));
     meets_device_side_ = std::ranges::any_of(all, [](const CallHeader& each) {
       return each.descriptor.place == Place::kDevice;
     });
-
-    absl::InlinedVector<Outgoing, kBranches> sends;
-    for (int branch = 1; branch <= kBranches; ++branch) {
-      const int child = local * kBranches + branch;
-      if (child >= inner_->size()) break;
-      sends.push_back({child, lot.first(lot.size() - rest.size())});
-    }
-    if (sends.empty()) return absl::OkStatus();
-    return inner_->Transfer(sends, {});
+    return absl::OkStatus();
   }
 
   // Takes the same steps as the pipeline and the inner backends would.
@@ -182,6 +144,7 @@ class HeterBackend final : public Backend {
   }
 
   absl::Status Broadcast(MutableBytes data, int root) override {
+    if (IsSmall(data.size())) return leaders_.Broadcast(data, root);
     return IsShort(Share(data, 0, size()).size())
                ? Backend::Broadcast(data, root)
                : pipeline_.Broadcast(data, root);
@@ -189,66 +152,55 @@ class HeterBackend final : public Backend {
 
   absl::Status AllGather(Bytes in,
                          absl::Span<const MutableBytes> out) override {
+    if (IsSmall(TotalSize(out))) return leaders_.AllGather(in, out);
     return IsShort(Longest(out)) ? Backend::AllGather(in, out)
                                  : pipeline_.AllGather(in, out);
   }
 
-  // Each piece crosses once. A device side also counts on each pair's steps
-  // being independent of the others'.
+  // Unless a large group forwards them, each piece crosses once. A device side
+  // also counts on each pair's steps being independent of the others'.
   absl::Status AllToAll(absl::Span<const Bytes> in,
                         absl::Span<const MutableBytes> out,
                         size_t longest) override {
-    return algorithms().DirectAllToAll(in, out, longest);
+    return IsSmall(longest * size()) || (IsLarge() && IsShort(longest))
+               ? algorithms().ForwardedAllToAll(in, out, longest)
+               : algorithms().DirectAllToAll(in, out, longest);
   }
 
   absl::Status ReduceScatter(absl::Span<const Bytes> in, MutableBytes out,
                              const Reduction& reduction) override {
+    if (IsSmall(TotalSize(in))) {
+      return leaders_.ReduceScatter(in, out, reduction);
+    }
     return IsShort(Longest(in)) ? Backend::ReduceScatter(in, out, reduction)
                                 : pipeline_.ReduceScatter(in, out, reduction);
   }
 
   absl::Status ReduceTo(int root, Bytes in, MutableBytes out,
                         const Reduction& reduction) override {
+    if (IsSmall(in.size())) return leaders_.ReduceTo(root, in, out, reduction);
     return IsShort(Share(in, 0, size()).size())
-               ? Backend::ReduceTo(root, in, out, reduction)
+               ? algorithms().ForwardedReduce(root, in, out, reduction)
                : pipeline_.ReduceTo(root, in, out, reduction);
   }
 
  private:
-  // The pipeline's steps grow with the number of waves. Where those are many,
-  // short pieces take the default algorithms instead, which forward them and
-  // reduce them with Fold.
-  // A device side has only the pipeline, so its peers must keep to that.
-  bool IsShort(size_t longest) const {
-    return !meets_device_side_ && Bruck::Pays(most_waves_, longest);
+  bool IsLarge() const { return size() > Algorithms::kLargeGroup; }
+
+  // In the pipeline a rank talks to every other part, and its steps grow with
+  // the number of waves. These two say when a call avoids that. A device side
+  // has only the pipeline, so its peers must keep to it.
+  //
+  // A small call in a large group goes through the leaders.
+  bool IsSmall(size_t total) const {
+    return !meets_device_side_ && IsLarge() && total > 0 &&
+           total <= Algorithms::kSmallCall;
   }
 
-  // Fills `all` from `inner_headers_` and those of the other parts.
-  absl::Status SwapHeaders(absl::Span<CallHeader> all) {
-    // Returns the length of the bundle.
-    const auto unpack = [&](int part, Bytes bundle) -> absl::StatusOr<size_t> {
-      Bytes rest = bundle;
-      for (const int rank : topology_.ranks(part)) {
-        WEFT_ASSIGN_OR_RETURN(all[rank], Decode(rest));
-      }
-      return bundle.size() - rest.size();
-    };
-    const MutableBytes space = bundles_.Get(header_room() * size());
-    std::byte* end = space.data();
-    for (const CallHeader& each : inner_headers_) end = Encode(each, end);
-    WEFT_RETURN_IF_ERROR(leaders_.Gather(
-        space, end - space.data(),
-        [&](int part) { return header_room() * topology_.ranks(part).size(); },
-        unpack,
-        [&](absl::Span<const Outgoing> sends,
-            absl::Span<const Incoming> receives) {
-          return cross_->Transfer(sends, receives);
-        }));
-    // Bundles that were forwarded have moved since they were measured.
-    for (int part = 0; part < topology_.parts(); ++part) {
-      WEFT_RETURN_IF_ERROR(unpack(part, leaders_.from(part)).status());
-    }
-    return absl::OkStatus();
+  // Where the waves are many, short pieces are forwarded as in a flat group,
+  // and reduced with Fold.
+  bool IsShort(size_t longest) const {
+    return !meets_device_side_ && Bruck::Pays(most_waves_, longest);
   }
 
   const Topology topology_;
@@ -258,12 +210,8 @@ class HeterBackend final : public Backend {
   const std::unique_ptr<Backend> cross_;
   LinkWorker link_worker_{*this};
   Pipeline pipeline_;
-  Bruck leaders_;
+  Leaders leaders_;
   bool meets_device_side_ = false;  // In the call that was opened last.
-
-  std::vector<CallHeader> inner_headers_;
-  Scratch bundles_;
-  Scratch lot_;
 };
 
 }  // namespace

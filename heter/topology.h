@@ -31,6 +31,9 @@ class Topology {
     return blocks_[part];
   }
 
+  // For each part, the number of ranks in earlier ones.
+  const std::vector<int>& first_positions() const { return first_position_; }
+
   // The ranks that are not in `part`, in order.
   std::vector<int> Outsiders(int part) const;
 
@@ -69,7 +72,7 @@ class Topology {
  private:
   std::vector<int> part_of_;
   std::vector<int> local_rank_;
-  std::vector<int> first_position_;  // The ranks in earlier parts.
+  std::vector<int> first_position_;
   std::vector<std::vector<int>> ranks_;
   std::vector<std::vector<std::vector<int>>> blocks_;
 };

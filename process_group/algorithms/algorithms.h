@@ -7,11 +7,16 @@
 //  - Forwarded, for calls that are small for their group: a rank sends a
 //    logarithmic number of messages. An element's inputs still all come to one
 //    rank. No piece or share may be longer than Bruck::kMaxPiece.
+//
+// Small broadcasts and reductions in large groups have a third form, in which a
+// rank's bytes do not grow with the group either.
 
 #ifndef WEFT_PROCESS_GROUP_ALGORITHMS_ALGORITHMS_H_
 #define WEFT_PROCESS_GROUP_ALGORITHMS_ALGORITHMS_H_
 
 #include <cstddef>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -29,11 +34,33 @@ class Backend;
 // The arguments are those of Backend's methods. One call at a time.
 class Algorithms {
  public:
+  // A call on up to this many bytes in all, among more than kLargeGroup ranks,
+  // is worth more rounds if those spare its busiest rank.
+  static constexpr size_t kSmallCall = 64 << 10;
+  static constexpr int kLargeGroup = 64;
+
+  // The most ranks whose inputs to such a call come to one rank.
+  static constexpr int kWidestRow = 256;
+
   Algorithms(Backend& backend, int rank, int size)
       : backend_(backend), rank_(rank), size_(size) {}
 
-  // all_gather.cc
-  absl::Status ExchangeHeaders(const CallHeader& mine,
+  // Among some of the backend's ranks, which here go by their places in
+  // `peers`.
+  Algorithms(Backend& backend, int place, std::vector<int> peers)
+      : Algorithms(backend, place, static_cast<int>(peers.size())) {
+    peers_ = std::move(peers);
+  }
+
+  // backend.cc, where these choose among the forms below
+  absl::Status Broadcast(MutableBytes data, int root);
+  absl::Status AllGather(Bytes in, absl::Span<const MutableBytes> out);
+  absl::Status ReduceTo(int root, Bytes in, MutableBytes out,
+                        const Reduction& reduction);
+
+  // all_gather.cc. `room` bounds an encoded header; Bruck describes the rest.
+  absl::Status ExchangeHeaders(absl::Span<const CallHeader> mine,
+                               absl::Span<const int> firsts, size_t room,
                                absl::Span<CallHeader> all);
   absl::Status DirectAllGather(Bytes in, absl::Span<const MutableBytes> out);
   absl::Status ForwardedAllGather(Bytes in, absl::Span<const MutableBytes> out);
@@ -51,6 +78,7 @@ class Algorithms {
   // broadcast.cc
   absl::Status DirectBroadcast(MutableBytes data, int root);
   absl::Status ForwardedBroadcast(MutableBytes data, int root);
+  absl::Status TreeBroadcast(MutableBytes data, int root);
 
   // reduce_scatter.cc
   absl::Status DirectReduceScatter(absl::Span<const Bytes> in, MutableBytes out,
@@ -65,7 +93,13 @@ class Algorithms {
   absl::Status ForwardedReduce(int root, Bytes in, MutableBytes out,
                                const Reduction& reduction);
 
+  // reduce_by_rows.cc, for a small call among more than kWidestRow ranks
+  absl::Status ReduceByRows(int root, Bytes in, MutableBytes out,
+                            const Reduction& reduction);
+
  private:
+  int PeerOf(int rank) const { return peers_.empty() ? rank : peers_[rank]; }
+
   absl::Status Transfer(absl::Span<const Outgoing> sends,
                         absl::Span<const Incoming> receives);
 
@@ -110,11 +144,22 @@ class Algorithms {
     }
   }
 
+  void FormRowAndColumn();
+
+  // Adds what the row has dealt to its column's accumulator. Only the last row
+  // gets a `result`.
+  absl::Status ReduceColumn(MutableBytes result, const Reduction& reduction);
+
   Backend& backend_;
   const int rank_;
   const int size_;
   const size_t step_size_ = StepSize(size_);
   Bruck bruck_{rank_, size_};
+  std::vector<int> peers_;  // Empty if these are all of the backend's ranks.
+
+  // From the first ReduceByRows on.
+  std::unique_ptr<Algorithms> row_;
+  std::unique_ptr<Algorithms> column_;
 
   // Kept between calls, so that they stop allocating.
   Scratch headers_;

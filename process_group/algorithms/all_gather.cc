@@ -1,6 +1,5 @@
 #include "weft/base/status_macros.h"
 #include "weft/process_group/algorithms/algorithms.h"
-#include "weft/process_group/backend.h"
 
 namespace weft {
 
@@ -17,13 +16,10 @@ absl::Status Algorithms::DirectAllGather(Bytes in,
 
 absl::Status Algorithms::Gather(Bytes in, absl::Span<const MutableBytes> shape,
                                 Scratch& scratch) {
-  size_t total = 0;
-  for (const Bytes piece : shape) total += piece.size();
-  const MutableBytes space = scratch.Get(total);
+  const MutableBytes space = scratch.Get(TotalSize(shape));
   CopyBytes(in, space.data());
   return bruck_.Gather(
-      space, in.size(), [&](int rank) { return shape[rank].size(); },
-      [&](int rank, Bytes) { return shape[rank].size(); }, Round());
+      space, [&](int rank) { return shape[rank].size(); }, Round());
 }
 
 absl::Status Algorithms::ForwardedAllGather(
@@ -34,10 +30,12 @@ absl::Status Algorithms::ForwardedAllGather(
   return absl::OkStatus();
 }
 
-absl::Status Algorithms::ExchangeHeaders(const CallHeader& mine,
+absl::Status Algorithms::ExchangeHeaders(absl::Span<const CallHeader> mine,
+                                         absl::Span<const int> firsts,
+                                         size_t room,
                                          absl::Span<CallHeader> all) {
-  return bruck_.ExchangeHeaders(
-      mine, headers_.Get(backend_.header_room() * size_), all, Round());
+  return bruck_.ExchangeHeaders(mine, firsts, headers_.Get(room * all.size()),
+                                all, Round());
 }
 
 }  // namespace weft

@@ -2,7 +2,6 @@
 
 #include "weft/base/status_macros.h"
 #include "weft/process_group/algorithms/algorithms.h"
-#include "weft/process_group/backend.h"
 
 namespace weft {
 
@@ -59,7 +58,7 @@ absl::Status Algorithms::Exchange(absl::Span<const Outgoing> sends,
     for (size_t i = 0; i < own.sends.size(); ++i) {
       CopyBytes(own.sends[i].data, own.receives[i].data.data());
     }
-    WEFT_RETURN_IF_ERROR(backend_.Transfer(step.sends, step.receives));
+    WEFT_RETURN_IF_ERROR(Transfer(step.sends, step.receives));
   }
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "weft/base/status_macros.h"
 #include "weft/process_group/algorithms/algorithms.h"
 #include "weft/process_group/core/scratch.h"
@@ -15,7 +16,41 @@ namespace weft {
 
 absl::Status Algorithms::Transfer(absl::Span<const Outgoing> sends,
                                   absl::Span<const Incoming> receives) {
-  return backend_.Transfer(sends, receives);
+  if (peers_.empty()) return backend_.Transfer(sends, receives);
+  const auto address = [&]<typename Message>(absl::Span<const Message> batch) {
+    absl::InlinedVector<Message, Bruck::kMaxRadix> addressed;
+    for (const auto& [place, data] : batch) {
+      addressed.push_back({peers_[place], data});
+    }
+    return addressed;
+  };
+  return backend_.Transfer(address(sends), address(receives));
+}
+
+absl::Status Algorithms::Broadcast(MutableBytes data, int root) {
+  if (size_ == 1) return absl::OkStatus();
+  if (size_ > kLargeGroup && data.size() <= kSmallCall) {
+    return TreeBroadcast(data, root);
+  }
+  return Bruck::Pays(size_, Share(data, 0, size_).size())
+             ? ForwardedBroadcast(data, root)
+             : DirectBroadcast(data, root);
+}
+
+absl::Status Algorithms::AllGather(Bytes in,
+                                   absl::Span<const MutableBytes> out) {
+  return Bruck::Pays(size_, Longest(out)) ? ForwardedAllGather(in, out)
+                                          : DirectAllGather(in, out);
+}
+
+absl::Status Algorithms::ReduceTo(int root, Bytes in, MutableBytes out,
+                                  const Reduction& reduction) {
+  if (size_ > kWidestRow && in.size() <= kSmallCall) {
+    return ReduceByRows(root, in, out, reduction);
+  }
+  return Bruck::Pays(size_, Share(in, 0, size_).size())
+             ? ForwardedReduce(root, in, out, reduction)
+             : DirectReduce(root, in, out, reduction);
 }
 
 Backend::Backend(int rank, int size)
@@ -62,10 +97,11 @@ void Backend::AbortAll() {
   if (device_backend_) device_backend_->Abort();
 }
 
-// Every rank gets every payload, so together they are held to 64 KiB. One no
-// longer than a descriptor may always go inline.
+// Every rank gets every payload, so together they are held to the size of a
+// small call. Beyond one row, even the shortest cost more than a reduction.
 size_t Backend::inline_limit() const {
-  return std::max<size_t>((64 << 10) / std::max(size_ - 1, 1), EncodedSize(0));
+  if (size_ > Algorithms::kWidestRow) return 0;
+  return Algorithms::kSmallCall / std::max(size_ - 1, 1);
 }
 
 size_t Backend::header_room() const {
@@ -74,7 +110,7 @@ size_t Backend::header_room() const {
 
 absl::Status Backend::ExchangeHeaders(const CallHeader& mine,
                                       absl::Span<CallHeader> all) {
-  return algorithms_->ExchangeHeaders(mine, all);
+  return algorithms_->ExchangeHeaders({&mine, 1}, {}, header_room(), all);
 }
 
 void Backend::Fold(const Reduction& reduction,
@@ -89,16 +125,11 @@ absl::Status Backend::Copy(Bytes from, std::byte* to) {
 }
 
 absl::Status Backend::Broadcast(MutableBytes data, int root) {
-  if (size_ == 1) return absl::OkStatus();
-  return Bruck::Pays(size_, Share(data, 0, size_).size())
-             ? algorithms_->ForwardedBroadcast(data, root)
-             : algorithms_->DirectBroadcast(data, root);
+  return algorithms_->Broadcast(data, root);
 }
 
 absl::Status Backend::AllGather(Bytes in, absl::Span<const MutableBytes> out) {
-  return Bruck::Pays(size_, Longest(out))
-             ? algorithms_->ForwardedAllGather(in, out)
-             : algorithms_->DirectAllGather(in, out);
+  return algorithms_->AllGather(in, out);
 }
 
 absl::Status Backend::AllToAll(absl::Span<const Bytes> in,
@@ -124,9 +155,7 @@ absl::Status Backend::ReduceScatter(absl::Span<const Bytes> in,
 
 absl::Status Backend::ReduceTo(int root, Bytes in, MutableBytes out,
                                const Reduction& reduction) {
-  return Bruck::Pays(size_, Share(in, 0, size_).size())
-             ? algorithms_->ForwardedReduce(root, in, out, reduction)
-             : algorithms_->DirectReduce(root, in, out, reduction);
+  return algorithms_->ReduceTo(root, in, out, reduction);
 }
 
 absl::Status Backend::ReduceJoined(int root, absl::Span<const Bytes> in,

@@ -1,5 +1,6 @@
 #include "weft/base/status_macros.h"
 #include "weft/process_group/algorithms/algorithms.h"
+#include "weft/process_group/algorithms/tree.h"
 
 namespace weft {
 
@@ -32,8 +33,8 @@ absl::Status Algorithms::DirectBroadcast(MutableBytes data, int root) {
   return absl::OkStatus();
 }
 
-// The root deals out shares, which the ranks then gather. Down a tree, it would
-// send the whole data once for each branch.
+// The root deals out shares, which the ranks then gather. Down a tree, it
+// sends the whole data once for each branch.
 absl::Status Algorithms::ForwardedBroadcast(MutableBytes data, int root) {
   CutShares(rank_ == root ? data : Bytes(), data);
   WEFT_RETURN_IF_ERROR(Deal(in_, out_[0].size(), [&](int rank) {
@@ -43,6 +44,14 @@ absl::Status Algorithms::ForwardedBroadcast(MutableBytes data, int root) {
   // The root forwards like the others, but its memory may be read-only.
   Scratch memory;
   return Gather(in_[root], out_, memory);
+}
+
+absl::Status Algorithms::TreeBroadcast(MutableBytes data, int root) {
+  const Tree tree(rank_, size_, root);
+  if (rank_ != root) {
+    WEFT_RETURN_IF_ERROR(Transfer({}, {{tree.parent(), data}}));
+  }
+  return Transfer(tree.ToChildren(data), {});
 }
 
 }  // namespace weft

@@ -4,10 +4,9 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
-#include <numeric>
-#include <utility>
 
 #include "weft/base/status_macros.h"
+#include "weft/process_group/algorithms/header_runs.h"
 
 namespace weft {
 namespace {
@@ -15,12 +14,6 @@ namespace {
 // Goes before each piece in a bundle. The ranks on the way do not know it.
 using Length = uint16_t;
 static_assert(Bruck::kMaxPiece <= std::numeric_limits<Length>::max());
-
-std::vector<int> AllRanks(int size) {
-  std::vector<int> ranks(size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
-}
 
 // The digits that it takes to write every distance below `size`.
 int Digits(int size, int radix) {
@@ -31,72 +24,100 @@ int Digits(int size, int radix) {
 
 }  // namespace
 
-Bruck::Bruck(int rank, int size) : Bruck(rank, AllRanks(size)) {}
-
-Bruck::Bruck(int place, std::vector<int> peers)
-    : peers_(std::move(peers)),
-      rank_(place),
-      size_(static_cast<int>(peers_.size())),
+Bruck::Bruck(int rank, int size)
+    : rank_(rank),
+      size_(size),
       rounds_(Digits(size_, kMaxRadix)),
       arrived_(size_) {
   // The lowest radix that takes no more rounds sends the fewest messages.
   while (Digits(size_, radix_) > rounds_) ++radix_;
 }
 
-// A rank holds the records of the `held` ranks from itself on, back to back. A
+// A rank holds the pieces of the `held` ranks from itself on, back to back. A
 // round fetches as many again from each of the ranks a multiple of that away.
-absl::Status Bruck::Gather(
-    MutableBytes space, size_t own_size, absl::FunctionRef<size_t(int)> room,
-    absl::FunctionRef<absl::StatusOr<size_t>(int, Bytes)> measure,
-    Round round) {
-  arrived_[rank_] = space.first(own_size);
-  std::byte* end = space.data() + own_size;
-  MutableBytes vacant = space.subspan(room(rank_));
+absl::Status Bruck::Gather(MutableBytes space,
+                           absl::FunctionRef<size_t(int)> size_of,
+                           Round round) {
+  std::byte* end = space.data();
+  for (int distance = 0; distance < size_; ++distance) {
+    arrived_[At(distance)] = {end, size_of(At(distance))};
+    end += arrived_[At(distance)].size();
+  }
+  const auto pieces = [&](int first, int count) {
+    const std::byte* const begin = from(At(first)).begin();
+    return space.subspan(begin - space.data(),
+                         from(At(first + count - 1)).end() - begin);
+  };
   for (int held = 1; held < size_; held *= radix_) {
-    const int reach = std::min(held * radix_, size_);
     sends_.clear();
     receives_.clear();
-    for (int first = held; first < reach; first += held) {
+    for (int first = held; first < Reach(held); first += held) {
       const int count = std::min(held, size_ - first);
-      size_t rooms = 0;
-      for (int i = 0; i < count; ++i) rooms += room(At(first + i));
-      const size_t filled = arrived_[At(count - 1)].end() - space.data();
-      sends_.push_back({peers_[At(-first)], space.first(filled)});
-      receives_.push_back({peers_[At(first)], vacant.first(rooms)});
-      vacant.remove_prefix(rooms);
+      sends_.push_back({At(-first), pieces(0, count)});
+      receives_.push_back({At(first), pieces(first, count)});
     }
     WEFT_RETURN_IF_ERROR(round(sends_, receives_));
-
-    for (int distance = held; distance < reach; ++distance) {
-      MutableBytes& rest = receives_[distance / held - 1].data;
-      WEFT_ASSIGN_OR_RETURN(const size_t length, measure(At(distance), rest));
-      std::byte* place = rest.data();
-      if (reach < size_) {  // It has further to go, so close the gap.
-        if (length > 0) std::memmove(end, place, length);
-        place = std::exchange(end, end + length);
-      }
-      arrived_[At(distance)] = {place, length};
-      rest.remove_prefix(length);
-    }
   }
   return absl::OkStatus();
 }
 
-absl::Status Bruck::ExchangeHeaders(const CallHeader& mine, MutableBytes space,
+// The rounds are Gather's. What has further to go is moved up behind what this
+// rank holds, which joins its runs.
+absl::Status Bruck::ExchangeHeaders(absl::Span<const CallHeader> mine,
+                                    absl::Span<const int> firsts,
+                                    MutableBytes space,
                                     absl::Span<CallHeader> all, Round round) {
-  const size_t room = space.size() / size_;
-  WEFT_RETURN_IF_ERROR(Gather(
-      space, Encode(mine, space.data()) - space.data(),
-      [room](int) { return room; },
-      [room](int, Bytes rest) -> absl::StatusOr<size_t> {
-        rest = rest.first(room);
-        WEFT_RETURN_IF_ERROR(Decode(rest).status());
-        return room - rest.size();
-      },
-      round));
-  for (int rank = 0; rank < size_; ++rank) {
-    Bytes record = from(rank);
-    WEFT_ASSIGN_OR_RETURN(all[rank], Decode(record));
+  const int total = static_cast<int>(all.size());
+  const size_t room = space.size() / total;
+  const auto first_of = [&](int rank) {
+    return firsts.empty() ? rank : firsts[rank];
+  };
+  // The headers of the ranks from this one on that are nearer than `distance`.
+  const auto within = [&](int distance) {
+    const int rank = rank_ + distance;
+    return (rank < size_ ? first_of(rank) : total + first_of(rank - size_)) -
+           first_of(rank_);
+  };
+  int next = first_of(rank_);
+  const auto deliver = [&](const HeaderRun& run) {
+    for (int i = 0; i < run.length; ++i) {
+      all[next] = run.header;
+      if (++next == total) next = 0;
+    }
+  };
+
+  HeaderWriter writer(space.data());
+  for (const CallHeader& header : mine) deliver({writer.Append({header})});
+  for (int held = 1; held < size_; held *= radix_) {
+    sends_.clear();
+    receives_.clear();
+    for (int first = held; first < Reach(held); first += held) {
+      const int count = std::min(held, size_ - first);
+      Bytes message = writer.written();
+      if (count < held) {
+        Bytes rest = message;
+        WEFT_RETURN_IF_ERROR(
+            TakeRuns(rest, within(count), [](const HeaderRun&) {}));
+        message.remove_suffix(rest.size());
+      }
+      sends_.push_back({At(-first), message});
+      const int start = within(first);
+      receives_.push_back(
+          {At(first), space.subspan(room * start,
+                                    room * (within(first + count) - start))});
+    }
+    WEFT_RETURN_IF_ERROR(round(sends_, receives_));
+
+    const bool goes_on = Reach(held) < size_;
+    for (const Incoming& message : receives_) {
+      Bytes rest = message.data;
+      WEFT_RETURN_IF_ERROR(TakeRuns(rest, static_cast<int>(rest.size() / room),
+                                    [&](HeaderRun run) {
+                                      if (goes_on)
+                                        run.header = writer.Append(run);
+                                      deliver(run);
+                                    }));
+    }
   }
   return absl::OkStatus();
 }
@@ -137,9 +158,8 @@ absl::Status Bruck::Deal(absl::Span<const Bytes> pieces, size_t longest,
         outbox += sizeof(Length) + piece.size();
         room += cell;
       });
-      sends_.push_back(
-          {peers_[At(digit * unit)], Bytes(bundle, outbox - bundle)});
-      receives_.push_back({peers_[At(-digit * unit)], {next, room}});
+      sends_.push_back({At(digit * unit), Bytes(bundle, outbox - bundle)});
+      receives_.push_back({At(-digit * unit), {next, room}});
       next += room;
     }
     WEFT_RETURN_IF_ERROR(round(sends_, receives_));

@@ -11,12 +11,12 @@
 #ifndef WEFT_PROCESS_GROUP_ALGORITHMS_BRUCK_H_
 #define WEFT_PROCESS_GROUP_ALGORITHMS_BRUCK_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "weft/process_group/bytes.h"
 #include "weft/process_group/call_header.h"
@@ -45,25 +45,24 @@ class Bruck {
 
   Bruck(int rank, int size);
 
-  // Among some ranks only. Here they go by their places in `peers`, but
-  // messages are addressed to the values.
-  Bruck(int place, std::vector<int> peers);
+  // Gives every rank's piece to every rank, and sends about as many bytes as it
+  // receives. `space` has room for them all, and starts with this rank's.
+  absl::Status Gather(MutableBytes space,
+                      absl::FunctionRef<size_t(int rank)> size_of, Round round);
 
-  // Gives every rank's record to every rank, and sends about as many bytes as
-  // it receives. This rank's is the first `own_size` bytes of `space`.
-  //
-  // `room` bounds a rank's record, and is zero just if that is empty. `space`
-  // holds all the rooms, and where each receive lies in it depends on nothing
-  // else. `measure` finds the length of the record at the front of `rest`.
-  absl::Status Gather(
-      MutableBytes space, size_t own_size,
-      absl::FunctionRef<size_t(int rank)> room,
-      absl::FunctionRef<absl::StatusOr<size_t>(int rank, Bytes rest)> measure,
-      Round round);
-
-  // Gather for call headers. `space` has equal room for each rank's, enough for
-  // the largest, so that ranks that disagree cannot overrun a receive.
+  // Gather for call headers, which travel in runs (see header_runs.h). `space`
+  // has equal room for each header, enough for the largest, so that ranks that
+  // disagree cannot overrun a receive. Where each receive lies in it depends on
+  // nothing else.
   absl::Status ExchangeHeaders(const CallHeader& mine, MutableBytes space,
+                               absl::Span<CallHeader> all, Round round) {
+    return ExchangeHeaders({&mine, 1}, {}, space, all, round);
+  }
+
+  // For ranks that have several each. Those of rank r start at `firsts[r]` in
+  // `all`, or at r if that is empty.
+  absl::Status ExchangeHeaders(absl::Span<const CallHeader> mine,
+                               absl::Span<const int> firsts, MutableBytes space,
                                absl::Span<CallHeader> all, Round round);
 
   // Takes `pieces[r]` to rank r. `longest` bounds those of every rank. A piece
@@ -71,14 +70,17 @@ class Bruck {
   absl::Status Deal(absl::Span<const Bytes> pieces, size_t longest,
                     Round round);
 
-  // What came from `rank` in the last call. This rank's own is not a copy.
+  // What came from `rank` in the last Gather or Deal. This rank's own is not a
+  // copy.
   Bytes from(int rank) const { return arrived_[rank]; }
 
  private:
   // The rank that is `distance` after this one, or before it if negative.
   int At(int distance) const { return (rank_ + size_ + distance) % size_; }
 
-  const std::vector<int> peers_;
+  // The ranks whose pieces a gather holds one round after it held `held`.
+  int Reach(int held) const { return std::min(held * radix_, size_); }
+
   const int rank_;
   const int size_;
   int rounds_ = 0;

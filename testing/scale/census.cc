@@ -20,23 +20,45 @@ namespace {
 
 using Floats = absl::Span<const float>;
 
-int PartOf(Crowd crowd, int rank) { return rank * crowd.parts / crowd.ranks; }
-
 absl::StatusOr<std::unique_ptr<Backend>> Compose(Crowd crowd, Fabric& fabric,
                                                  const Rendezvous& rendezvous) {
   const int rank = rendezvous.rank();
+  const int host = crowd.HostOf(rank);
   std::vector<int> everyone(crowd.ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
-  std::unique_ptr<Backend> flat = fabric.NewBackend(0, everyone, rank);
-  if (crowd.parts == 1) return flat;
+  if (crowd.hosts == 1) {
+    return fabric.NewBackend(Fabric::kBetweenHosts, everyone, rank);
+  }
 
-  std::vector<int> parts = everyone;
-  for (int& each : parts) each = PartOf(crowd, each);
-  const heter::Topology topology(parts);
-  return heter::CreateBackend(rendezvous, topology,
-                              fabric.NewBackend(1, topology.ranks(parts[rank]),
-                                                topology.local_rank(rank)),
-                              std::move(flat));
+  std::vector<int> hosts, clusters;
+  std::vector<int> on_host, in_cluster, hosts_in_cluster;
+  for (const int each : everyone) {
+    hosts.push_back(crowd.HostOf(each));
+    clusters.push_back(crowd.ClusterOf(hosts.back()));
+    if (hosts.back() == host) on_host.push_back(each);
+    if (clusters.back() != crowd.ClusterOf(host)) continue;
+    in_cluster.push_back(each);
+    hosts_in_cluster.push_back(hosts.back());
+  }
+  const auto backend = [&](Fabric::Level level, const std::vector<int>& ranks) {
+    const auto place = std::ranges::find(ranks, rank) - ranks.begin();
+    return fabric.NewBackend(level, ranks, static_cast<int>(place));
+  };
+  WEFT_ASSIGN_OR_RETURN(
+      auto inner,
+      heter::CreateBackend(rendezvous.Subset("cluster", in_cluster),
+                           heter::Topology(hosts_in_cluster),
+                           backend(Fabric::kInsideHost, on_host),
+                           backend(Fabric::kBetweenHosts, in_cluster)));
+  if (crowd.clusters == 1) return inner;
+  return heter::CreateBackend(rendezvous, heter::Topology(clusters, hosts),
+                              std::move(inner),
+                              backend(Fabric::kBetweenClusters, everyone));
+}
+
+void Raise(Flow& most, Flow flow) {
+  most = {std::max(most.messages, flow.messages),
+          std::max(most.bytes, flow.bytes)};
 }
 
 // The inputs of one call, and what should come of them. To spare memory, rank
@@ -58,12 +80,20 @@ class Exercise {
     }
     if (!Reduces(collective_)) return;
     sum_.resize(count_);
-    std::vector<float> partial(count_);
-    for (int rank = 0; rank < size_; ++rank) {
-      for (size_t i = 0; i < count_; ++i) partial[i] += values_[rank + i];
-      if (PartOf(crowd, rank) == PartOf(crowd, rank + 1)) continue;
-      for (size_t i = 0; i < count_; ++i)
-        sum_[i] += std::exchange(partial[i], 0);
+    std::vector<float> of_host(count_);
+    std::vector<float> of_cluster(count_);
+    const auto carry = [&](std::vector<float>& from, std::vector<float>& to) {
+      for (size_t i = 0; i < count_; ++i) to[i] += std::exchange(from[i], 0);
+    };
+    for (int host = 0; host < crowd.hosts; ++host) {
+      for (int rank = 0; rank < size_; ++rank) {
+        if (crowd.HostOf(rank) != host) continue;
+        for (size_t i = 0; i < count_; ++i) of_host[i] += values_[rank + i];
+      }
+      carry(of_host, of_cluster);
+      if (crowd.ClusterOf(host) != crowd.ClusterOf(host + 1)) {
+        carry(of_cluster, sum_);
+      }
     }
   }
 
@@ -147,7 +177,7 @@ absl::Status RunCrowd(Crowd crowd, Fabric& fabric,
     WEFT_ASSIGN_OR_RETURN(
         const auto group,
         ProcessGroup::Create("crowd", members, std::move(backend),
-                             absl::Minutes(2)));
+                             absl::Minutes(5)));
     return body(*group);
   };
   std::mutex mutex;
@@ -173,9 +203,10 @@ absl::StatusOr<std::vector<Traffic>> TakeCensus(Crowd crowd,
       status.Update(exercises[i].Run(group));
       const Traffic traffic = fabric.Take(group.rank());
       std::lock_guard lock(mutex);
-      most[i] = {std::max(most[i].messages, traffic.messages),
-                 std::max(most[i].rounds, traffic.rounds),
-                 std::max(most[i].bytes, traffic.bytes)};
+      Raise(most[i].sent, traffic.sent);
+      Raise(most[i].received, traffic.received);
+      most[i].rounds = std::max(most[i].rounds, traffic.rounds);
+      most[i].peers = std::max(most[i].peers, traffic.peers);
     }
     return status;
   }));
@@ -190,13 +221,18 @@ std::vector<Call> EachCollective(std::initializer_list<int> sizes) {
   return calls;
 }
 
-absl::Status CheckEachCollective(ProcessGroup& group, int parts) {
-  const int size = group.size();
-  for (const Call& call :
-       EachCollective({12 * size, 1500 * size, 300000 * size})) {
-    WEFT_RETURN_IF_ERROR(Exercise({size, parts}, call).Run(group));
+absl::Status CheckCalls(ProcessGroup& group, Crowd crowd,
+                        absl::Span<const Call> calls) {
+  for (const Call& call : calls) {
+    WEFT_RETURN_IF_ERROR(Exercise(crowd, call).Run(group));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckEachCollective(ProcessGroup& group, int hosts) {
+  const int size = group.size();
+  return CheckCalls(group, {size, hosts},
+                    EachCollective({12 * size, 1500 * size, 300000 * size}));
 }
 
 size_t RingBytes(const Call& call, int ranks) {

@@ -18,11 +18,19 @@
 
 namespace weft::testing {
 
-// Ranks that are dealt out to the parts in runs of equal length. One part is a
-// flat group, as on Gloo or the relay. More are joined by heter, as hosts are.
+// Ranks that are dealt out to hosts, and hosts to clusters, in runs of equal
+// length. One host is a flat group, as on Gloo or the relay, whose ranks all
+// count as peers. More are joined by heter.
 struct Crowd {
+  int HostOf(int rank) const {
+    return interleaved ? rank % hosts : rank * hosts / ranks;
+  }
+  int ClusterOf(int host) const { return host * clusters / hosts; }
+
   int ranks = 1;
-  int parts = 1;
+  int hosts = 1;
+  int clusters = 1;
+  bool interleaved = false;  // Deals the ranks out one at a time instead.
 };
 
 // Runs `body` on a thread for each rank, and returns the first error.
@@ -42,17 +50,20 @@ struct Call {
 };
 
 // Makes the calls and checks every result, a sum's to the bit. Returns for each
-// call the most messages, rounds and bytes of any rank.
+// call the highest of each count on any rank.
 absl::StatusOr<std::vector<Traffic>> TakeCensus(Crowd crowd,
                                                 absl::Span<const Call> calls);
 
 // The calls of each collective that has data, at each of these sizes.
 std::vector<Call> EachCollective(std::initializer_list<int> sizes);
 
-// For one rank of a group on any backend, whose ranks lie in `parts` as those
-// of a Crowd do. Makes calls that go inline, that are forwarded and that go
-// directly, and checks their results.
-absl::Status CheckEachCollective(ProcessGroup& group, int parts);
+// For one rank of a group on any backend, whose ranks lie as `crowd` says.
+// Makes the calls and checks their results.
+absl::Status CheckCalls(ProcessGroup& group, Crowd crowd,
+                        absl::Span<const Call> calls);
+
+// The same for calls that go inline, that are forwarded and that go directly.
+absl::Status CheckEachCollective(ProcessGroup& group, int hosts);
 
 // What each rank sends in a ring, for the same call.
 size_t RingBytes(const Call& call, int ranks);

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -18,6 +19,7 @@ struct Batch {
   absl::Status status;
   int64_t round = 0;   // That of its sends.
   int64_t latest = 0;  // The highest among its receives.
+  Flow* received = nullptr;
   std::condition_variable changed;
 };
 
@@ -41,6 +43,8 @@ void Deliver(const Half<Bytes>& send, const Half<MutableBytes>& receive) {
   } else {
     CopyBytes(send.data, receive.data.data());
   }
+  ++receive.batch->received->messages;
+  receive.batch->received->bytes += std::ssize(send.data);
   receive.batch->latest = std::max(receive.batch->latest, send.batch->round);
   for (Batch* batch : {send.batch, receive.batch}) {
     if (--batch->unfinished == 0) batch->changed.notify_one();
@@ -52,13 +56,14 @@ void Deliver(const Half<Bytes>& send, const Half<MutableBytes>& receive) {
 struct Fabric::State {
   std::mutex mutex;
   std::vector<Traffic> traffic;
+  std::vector<std::set<int>> peers;
   Unmatched<Bytes> sends;
   Unmatched<MutableBytes> receives;
 };
 
 class Fabric::Port final : public Backend {
  public:
-  Port(std::shared_ptr<State> state, int level, std::vector<int> ranks,
+  Port(std::shared_ptr<State> state, Level level, std::vector<int> ranks,
        int place)
       : Backend(place, static_cast<int>(ranks.size())),
         state_(std::move(state)),
@@ -72,12 +77,13 @@ class Fabric::Port final : public Backend {
                         absl::Span<const Incoming> receives) override {
     std::unique_lock lock(state_->mutex);
     Traffic& traffic = state_->traffic[self_];
-    Batch batch = {.round = traffic.rounds + 1};
+    Batch batch = {.round = traffic.rounds + 1, .received = &traffic.received};
     for (const auto& [peer, data] : sends) {
       if (data.empty()) continue;
       ++batch.unfinished;
-      ++traffic.messages;
-      traffic.bytes += std::ssize(data);
+      NotePeer(peer);
+      ++traffic.sent.messages;
+      traffic.sent.bytes += std::ssize(data);
       const Route route = {level_, self_, ranks_[peer]};
       if (const auto receive = TakeOldest(state_->receives, route)) {
         Deliver({&batch, data}, receive.mapped());
@@ -88,6 +94,7 @@ class Fabric::Port final : public Backend {
     for (const auto& [peer, data] : receives) {
       if (data.empty()) continue;
       ++batch.unfinished;
+      NotePeer(peer);
       const Route route = {level_, ranks_[peer], self_};
       if (const auto send = TakeOldest(state_->sends, route)) {
         Deliver(send.mapped(), {&batch, data});
@@ -109,6 +116,10 @@ class Fabric::Port final : public Backend {
   }
 
  private:
+  void NotePeer(int peer) {
+    if (level_ != kInsideHost) state_->peers[self_].insert(ranks_[peer]);
+  }
+
   template <typename Data>
   static typename Unmatched<Data>::node_type TakeOldest(Unmatched<Data>& halves,
                                                         const Route& route) {
@@ -129,7 +140,7 @@ class Fabric::Port final : public Backend {
   }
 
   const std::shared_ptr<State> state_;
-  const int level_;
+  const Level level_;
   const std::vector<int> ranks_;
   const int self_;
 
@@ -140,15 +151,18 @@ class Fabric::Port final : public Backend {
 
 Fabric::Fabric(int size) : state_(std::make_shared<State>()) {
   state_->traffic.resize(size);
+  state_->peers.resize(size);
 }
 
-std::unique_ptr<Backend> Fabric::NewBackend(int level, std::vector<int> ranks,
+std::unique_ptr<Backend> Fabric::NewBackend(Level level, std::vector<int> ranks,
                                             int place) {
   return std::make_unique<Port>(state_, level, std::move(ranks), place);
 }
 
 Traffic Fabric::Take(int rank) {
   std::lock_guard lock(state_->mutex);
+  state_->traffic[rank].peers =
+      std::ssize(std::exchange(state_->peers[rank], {}));
   return std::exchange(state_->traffic[rank], {});
 }
 

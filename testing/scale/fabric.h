@@ -6,6 +6,7 @@
 #ifndef WEFT_TESTING_SCALE_FABRIC_H_
 #define WEFT_TESTING_SCALE_FABRIC_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -14,22 +15,37 @@
 
 namespace weft::testing {
 
+struct Flow {
+  int64_t messages = 0;
+  int64_t bytes = 0;
+};
+
 struct Traffic {
-  int64_t messages = 0;  // Sent.
+  // The larger of what was sent and what was received.
+  int64_t messages() const {
+    return std::max(sent.messages, received.messages);
+  }
+  int64_t bytes() const { return std::max(sent.bytes, received.bytes); }
+
+  Flow sent;
+  Flow received;
   // The longest chain of messages that ends at this rank, each of which was
   // sent after the one before had arrived.
   int64_t rounds = 0;
-  int64_t bytes = 0;  // Sent.
+  // The ranks that it sent to or received from, outside its host.
+  int64_t peers = 0;
 };
 
 // Thread-safe. Its backends may outlive it.
 class Fabric {
  public:
+  enum Level : uint8_t { kInsideHost, kBetweenHosts, kBetweenClusters };
+
   explicit Fabric(int size);
 
   // The backend of `ranks[place]`, among `ranks`. A rank may have one for each
-  // value of `level`, and its traffic is that of them all.
-  std::unique_ptr<Backend> NewBackend(int level, std::vector<int> ranks,
+  // level, and its traffic is that of them all.
+  std::unique_ptr<Backend> NewBackend(Level level, std::vector<int> ranks,
                                       int place);
 
   // Returns a rank's traffic since the last call.

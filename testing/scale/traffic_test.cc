@@ -1,4 +1,5 @@
-// Bounds on what a rank sends in a large group. The census checks the results.
+// Bounds on what a rank sends and receives in a large group. The census checks
+// the results.
 
 #include <algorithm>
 #include <cstdint>
@@ -16,13 +17,16 @@ namespace {
 using enum Collective;
 using ::absl::StatusCode;
 
-// Every rank sees every descriptor, and no algorithm can send less.
+// The headers of all ranks, one by one.
 int64_t Descriptors(int ranks) {
   return ranks * static_cast<int64_t>(EncodedSize(0));
 }
 
 // The rounds of radix 8 that reach every rank.
 int64_t Log8(int ranks) { return ranks <= 8 ? 1 : 1 + Log8((ranks + 7) / 8); }
+
+// What it takes to agree: a header and a count in each message.
+int64_t Agreement(int ranks) { return Descriptors(2) * 7 * Log8(ranks); }
 
 std::string Label(const Call& call) {
   return absl::StrCat(Name(call.collective), " of ", call.bytes, " bytes");
@@ -37,9 +41,10 @@ TEST(Traffic, TinyCallsRideWithTheDescriptors) {
                        TakeCensus({kRanks}, {{kBarrier, 0}, {kAllReduce, 16}}));
   for (const Traffic& traffic : census) {
     EXPECT_EQ(traffic.rounds, Log8(kRanks));
-    EXPECT_LE(traffic.messages, 7 * Log8(kRanks));
-    EXPECT_LE(traffic.bytes, Descriptors(kRanks) + 16 * kRanks);
+    EXPECT_LE(traffic.messages(), 7 * Log8(kRanks));
+    EXPECT_LE(traffic.bytes(), Descriptors(kRanks) + 16 * kRanks);
   }
+  EXPECT_LE(census[0].bytes(), Agreement(kRanks));
 }
 
 // A call is at most three exchanges: descriptors, inputs and results.
@@ -50,20 +55,22 @@ TEST(Traffic, SmallCallsAreLogarithmic) {
   for (size_t i = 0; i < calls.size(); ++i) {
     SCOPED_TRACE(Label(calls[i]));
     EXPECT_LE(census[i].rounds, 3 * Log8(kRanks));
-    EXPECT_LE(census[i].messages, 3 * 7 * Log8(kRanks));
+    EXPECT_LE(census[i].messages(), 3 * 7 * Log8(kRanks));
     // Either payloads go inline, or the data goes once a round and once more.
     const int64_t data =
         std::max<int64_t>(64 << 10, (Log8(kRanks) + 1) * calls[i].bytes);
-    EXPECT_LE(census[i].bytes, data + 2 * Descriptors(kRanks));
+    EXPECT_LE(census[i].bytes(), data + 2 * Descriptors(kRanks));
   }
 }
 
 TEST(Traffic, SmallCallsAreLogarithmicAcrossHosts) {
   std::vector<Call> calls = EachCollective({1 << 10, 4 << 10});
   calls.push_back({kBarrier, 0});
-  // Across hosts, these send each piece end to end unless it goes inline.
+  // Up to 64 ranks, these send each piece end to end unless it goes inline.
   std::erase_if(calls, [](const Call& call) {
-    return call.collective == kAllToAll || call.collective == kScatter;
+    return kRanks <= 64 &&
+           (call.collective == kAllToAll || call.collective == kGather ||
+            call.collective == kScatter);
   });
   const Crowd crowd = {kRanks, kRanks / 4};
   ASSERT_OK_AND_ASSIGN(const auto census, TakeCensus(crowd, calls));
@@ -80,8 +87,8 @@ TEST(Traffic, SmallCallsAreLogarithmicAcrossHosts) {
       rounds = std::min(rounds, again[0].rounds);
     }
     EXPECT_LE(rounds, most_rounds);
-    EXPECT_LE(census[i].messages, 6 + 3 * 7 * Log8(kRanks));
-    EXPECT_LE(census[i].bytes, 5 * ((64 << 10) + Descriptors(kRanks)));
+    EXPECT_LE(census[i].messages(), 6 + 3 * 7 * Log8(kRanks));
+    EXPECT_LE(census[i].bytes(), 5 * ((64 << 10) + Descriptors(kRanks)));
   }
 }
 
@@ -93,8 +100,8 @@ TEST(Traffic, LargeCallsMoveNoMoreThanARing) {
     // A broadcast's shares are rounded up to a cache line.
     const size_t rounding =
         calls[i].collective == kBroadcast ? kCacheLine * kRanks : 0;
-    EXPECT_LE(census[i].bytes,
-              RingBytes(calls[i], kRanks) + Descriptors(kRanks) + rounding);
+    EXPECT_LE(census[i].sent.bytes,
+              RingBytes(calls[i], kRanks) + Agreement(kRanks) + rounding);
   }
 }
 
@@ -110,8 +117,8 @@ TEST(Traffic, LargeCallsMoveNoMoreThanARingAcrossHosts) {
     SCOPED_TRACE(Label(calls[i]));
     // A host's first rank swaps the descriptors, and passes them to four
     // others.
-    EXPECT_LE(census[i].bytes,
-              RingBytes(calls[i], kRanks) + 5 * Descriptors(kRanks));
+    EXPECT_LE(census[i].sent.bytes,
+              RingBytes(calls[i], kRanks) + 2 * Agreement(kRanks));
   }
 }
 
@@ -120,8 +127,9 @@ TEST(Traffic, ALargeBroadcastLeavesEachHostOnce) {
   const Call call = {kBroadcast, size_t{4096} * kRanks};
   ASSERT_OK_AND_ASSIGN(const auto census,
                        TakeCensus({kRanks, kRanks / 8}, {call}));
-  EXPECT_LE(census[0].bytes, RingBytes(call, kRanks) * 9 / 8 +
-                                 5 * Descriptors(kRanks) + kCacheLine * kRanks);
+  EXPECT_LE(census[0].sent.bytes, RingBytes(call, kRanks) * 9 / 8 +
+                                      2 * Agreement(kRanks) +
+                                      kCacheLine * kRanks);
 }
 
 TEST(Traffic, EightRanksTakeOneRound) {
@@ -136,7 +144,7 @@ TEST(Traffic, ResultsAreRightAtAnySize) {
     const int ranks = 9 + static_cast<int>(random() % (kRanks / 3));
     const Crowd crowd = {
         ranks, trial % 2 ? 2 + static_cast<int>(random() % (ranks - 2)) : 1};
-    SCOPED_TRACE(absl::StrCat(ranks, " ranks in ", crowd.parts, " parts"));
+    SCOPED_TRACE(absl::StrCat(ranks, " ranks in ", crowd.hosts, " hosts"));
     std::vector<Call> calls;
     for (const Collective collective : kWithData) {
       const size_t piece = random() % (2 << random() % 10);
@@ -169,7 +177,7 @@ TEST(Traffic, UnevenPiecesAreForwarded) {
                        Tensor::Borrow(absl::MakeSpan(out)), out_counts)
             .Wait();
     EXPECT_EQ(out, expected);
-    EXPECT_LE(fabric.Take(rank).messages, 2 * 7 * Log8(kRanks));
+    EXPECT_LE(fabric.Take(rank).messages(), 2 * 7 * Log8(kRanks));
     return status;
   }));
 }
