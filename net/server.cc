@@ -10,7 +10,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <exception>
+#include <list>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -22,18 +24,22 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "asio/buffer.hpp"
 #include "asio/io_context.hpp"
 #include "asio/posix/basic_stream_descriptor.hpp"
 #include "asio/post.hpp"
 #include "asio/steady_timer.hpp"
 #include "weft/base/deadline.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
 #include "weft/net/address.h"
 #include "weft/net/frame.h"
 #include "weft/net/handshake.h"
+#include "weft/net/memory_budget.h"
 #include "weft/net/resolve.h"
+#include "weft/net/shared_part.h"
 #include "weft/net/socket.h"
 #include "weft/net/spinner.h"
 
@@ -42,6 +48,16 @@ namespace {
 
 constexpr absl::Duration kLinger = absl::Seconds(1);
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(20);
+
+// How many clients are accepted before the others have their turn.
+constexpr size_t kAcceptBatch = 64;
+
+// The soft descriptor limit rises by this much at a time.
+constexpr size_t kDescriptorStep = 256;
+
+// What an idle connection holds: its first buffer, and about as much again here
+// and in Asio.
+constexpr size_t kConnectionBytes = Inbox::kFirstBufferBytes + 1536;
 
 // Naming the executor's type spares each operation a type-erased copy.
 using Executor = asio::io_context::executor_type;
@@ -97,10 +113,14 @@ absl::StatusOr<Socket> Listen(const Server::Options& options,
 class Server::Loop final : public Peers {
  public:
   Loop(Options options, std::vector<Offer> offers, Socket listener)
-      : options_(std::move(options)), listener_(io_, std::move(listener)) {
+      : options_(std::move(options)),
+        max_strangers_(std::min<size_t>(options_.max_strangers,
+                                        GetDescriptorLimits().hard / 4)),
+        listener_(io_, std::move(listener)) {
     for (Offer& offer : offers) {
       protocols_.push_back(offer.protocol);
-      services_.push_back(std::move(offer.service));
+      MemoryBudget* const budget = offer.service->budget();
+      services_.push_back({std::move(offer.service), budget});
     }
   }
 
@@ -123,16 +143,23 @@ class Server::Loop final : public Peers {
   }
 
   void Send(PeerId id, std::string_view message) override {
+    SendShared(id, message, {});
+  }
+
+  void SendShared(PeerId id, std::string_view message,
+                  absl::Span<const SharedPart> parts) override {
     const auto found = peers_.find(id);
     if (found == peers_.end()) return;
     Peer& peer = *found->second;
     if (peer.dropped) return;
-    if (peer.outbox.size() + message.size() > options_.max_backlog_bytes) {
-      Drop(peer);
-      return;
-    }
-    peer.outbox.Push(message);
+    size_t backlog = peer.outbox.size() + message.size();
+    for (const SharedPart& part : parts) backlog += part.bytes->size();
+    if (backlog > options_.max_backlog_bytes) return Drop(peer);
+    peer.outbox.PushShared(message, parts);
     Schedule(peer);
+    if (!peer.account) return;
+    ChargeOutput(peer);
+    ShedOutput(peer.account->served);
   }
 
   bool IsConnected(PeerId id) const override {
@@ -141,6 +168,35 @@ class Server::Loop final : public Peers {
   }
 
  private:
+  struct Peer;
+
+  // A service, and those of its peers that bear on its budget.
+  struct Served {
+    std::shared_ptr<Service> service;
+    MemoryBudget* budget = nullptr;
+    // Those with output queued, in the order in which they last had none.
+    std::list<Peer*> behind;
+    // Those whose large request waits for room, in the order in which it came.
+    std::deque<PeerId> paused;
+  };
+
+  // What one peer takes of a budget.
+  struct Account {
+    explicit Account(Served& of)
+        : served(of),
+          connection(*of.budget, MemoryBudget::kState),
+          input(*of.budget, MemoryBudget::kInput),
+          output(*of.budget, MemoryBudget::kOutput) {
+      connection.Set(kConnectionBytes);
+    }
+
+    Served& served;
+    MemoryBudget::Charge connection;
+    MemoryBudget::Charge input;
+    MemoryBudget::Charge output;
+    std::optional<std::list<Peer*>::iterator> place;  // In served.behind.
+  };
+
   // Shared with its pending operations, so that their buffers outlive them.
   struct Peer : WatchedSocket, std::enable_shared_from_this<Peer> {
     using WatchedSocket::WatchedSocket;
@@ -149,9 +205,11 @@ class Server::Loop final : public Peers {
     Hello hello;  // Once admitted.
     Inbox inbox;
     Outbox outbox;
+    std::optional<Account> account;  // If its service has a budget.
     bool admitted = false;
     bool scheduled = false;  // Is in scheduled_.
     bool congested = false;  // Is waiting for room in the socket.
+    bool paused = false;     // Is waiting for room in the budget.
     bool dropped = false;
     // For how long it has been seen to owe the rest of a message, and to leave
     // its socket full. Counted in check-ups, so that a server which was itself
@@ -174,16 +232,29 @@ class Server::Loop final : public Peers {
                                 [this](asio::error_code) { Accept(); });
   }
 
+  // Takes several at once, or a busy server would take one for each round of
+  // all its clients. A batch must not push out those whose hello is unread.
   void Accept() {
-    absl::StatusOr<Socket> socket = listener_.socket.Accept();
-    if (absl::IsResourceExhausted(socket.status())) {
-      spare_.Close();
-      socket = listener_.socket.Accept();
+    const size_t batch =
+        std::clamp<size_t>(max_strangers_ / 4, 1, kAcceptBatch);
+    for (size_t accepted = 0; accepted < batch; ++accepted) {
+      absl::StatusOr<Socket> socket = listener_.socket.Accept();
+      if (accepted == 0 && absl::IsResourceExhausted(socket.status())) {
+        spare_.Close();
+        socket = listener_.socket.Accept();
+      }
+      if (socket.ok()) {
+        BeginHandshake(*std::move(socket));
+      } else if (accepted > 0 || absl::IsNotFound(socket.status())) {
+        break;
+      } else {
+        return PauseAccepting();
+      }
     }
-    if (socket.ok() || absl::IsNotFound(socket.status())) {
-      if (socket.ok()) BeginHandshake(*std::move(socket));
-      return AwaitClient();
-    }
+    AwaitClient();
+  }
+
+  void PauseAccepting() {
     // Clients wait in the kernel's queue, while those who hold a descriptor
     // get a last moment to say who they are.
     listener_.timer.expires_at(DeadlineAfter(kAcceptPause));
@@ -208,13 +279,18 @@ class Server::Loop final : public Peers {
     const auto peer = std::make_shared<Peer>(io_, std::move(socket));
     if (peer->Register()) return;
     // A real client among them dials again.
-    if (!strangers_.empty() && strangers_.size() >= options_.max_strangers) {
+    if (!strangers_.empty() && strangers_.size() >= max_strangers_) {
       Drop(*peers_.at(*strangers_.begin()));
       Settle();
     }
     peer->id = ++last_id_;
     peers_.emplace(peer->id, peer);
     strangers_.insert(peer->id);
+    // The rest of the process keeps the descriptors that it was allowed.
+    if (peers_.size() >= descriptors_added_ + kDescriptorStep / 2) {
+      RaiseDescriptorLimit(kDescriptorStep);
+      descriptors_added_ += kDescriptorStep;
+    }
     peer->timer.expires_at(DeadlineAfter(options_.handshake_timeout));
     peer->timer.async_wait([this, peer](asio::error_code) {
       if (!peer->admitted) Drop(*peer);
@@ -243,7 +319,7 @@ class Server::Loop final : public Peers {
   bool CheckUp(Peer& peer) const {
     const absl::Duration liveness_timeout = peer.hello.liveness_timeout;
     const absl::Duration interval = ProbeInterval(liveness_timeout);
-    if (!peer.inbox.empty()) peer.slow_to_write += interval;
+    if (!peer.inbox.empty() && !peer.paused) peer.slow_to_write += interval;
     if (peer.congested) peer.slow_to_read += interval;
     // Most of the first interval may have passed before the stall began.
     return std::max(peer.slow_to_write, peer.slow_to_read) - interval <
@@ -259,6 +335,8 @@ class Server::Loop final : public Peers {
         [this, peer](asio::error_code error, size_t bytes) {
           peer->inbox.Received(bytes);
           if (error || !Serve(*peer)) Drop(*peer);
+          const bool may_read =
+              peer->dropped || !peer->account || ChargeInput(*peer);
           // News for many peers waits for the other reads that are ready, which
           // often bring more for the same ones, as when ranks meet.
           if (scheduled_.size() > 1) {
@@ -266,8 +344,67 @@ class Server::Loop final : public Peers {
           } else {
             Settle();
           }
-          Read(peer);
+          if (may_read) Read(peer);
         });
+  }
+
+  // Pays for all of a large request before reading on, so that those which have
+  // begun can always finish. Returns false if the peer has to wait. Then it is
+  // ResumeInput that reads on, possibly before this returns.
+  bool ChargeInput(Peer& peer) {
+    Account& account = *peer.account;
+    const size_t awaited = peer.inbox.awaited_bytes();
+    const bool large = awaited > Inbox::kFirstBufferBytes;
+    if (large && awaited == account.input.bytes()) return true;
+    // Nothing follows a large request in its buffer, which it fills. So what is
+    // left now fits the first size.
+    peer.inbox.Resize(Inbox::kFirstBufferBytes);
+    account.input.Set(0);
+    if (large) {
+      peer.paused = true;
+      account.served.paused.push_back(peer.id);
+    }
+    ResumeInput(account.served);
+    return !large;
+  }
+
+  void ResumeInput(Served& served) {
+    for (; !served.paused.empty(); served.paused.pop_front()) {
+      const auto found = peers_.find(served.paused.front());
+      if (found == peers_.end() || found->second->dropped) continue;
+      Peer& peer = *found->second;
+      const size_t awaited = peer.inbox.awaited_bytes();
+      if (!served.budget->HasRoomForInput(awaited)) return;
+      peer.account->input.Set(awaited);
+      peer.inbox.Resize(awaited);
+      peer.paused = false;
+      Read(found->second);
+      ShedOutput(served);
+    }
+  }
+
+  // Follows each change to the outbox.
+  static void ChargeOutput(Peer& peer) {
+    Account& account = *peer.account;
+    std::list<Peer*>& behind = account.served.behind;
+    if (!peer.outbox.empty()) {
+      account.output.Set(peer.outbox.memory_bytes());
+      if (!account.place) account.place = behind.insert(behind.end(), &peer);
+      return;
+    }
+    peer.outbox.Reset();
+    account.output.Set(0);
+    if (account.place) behind.erase(*account.place);
+    account.place.reset();
+  }
+
+  // Gets back within the budget. Only a peer whose socket is full is dropped.
+  void ShedOutput(Served& served) {
+    while (served.budget->exceeded() && !served.behind.empty()) {
+      Peer& peer = *served.behind.front();
+      Flush(peer);
+      if (!peer.outbox.empty()) Drop(peer);
+    }
   }
 
   // Handles every whole message. Returns whether to keep the peer.
@@ -280,7 +417,7 @@ class Server::Loop final : public Peers {
       const std::optional<std::string_view> message = *next;
       if (!message.has_value()) return true;
       peer.slow_to_write = absl::ZeroDuration();
-      if (!(peer.admitted ? services_[peer.hello.protocol]->OnMessage(
+      if (!(peer.admitted ? services_[peer.hello.protocol].service->OnMessage(
                                 peer.id, *message, *this)
                           : Admit(peer, *message))) {
         return false;
@@ -301,6 +438,7 @@ class Server::Loop final : public Peers {
       }
       verdict = OutOfDescriptors("the server");
     }
+    if (verdict->ok()) verdict = OpenAccount(peer);
     // A new socket has room for this, so a refusal leaves before the close.
     peer.outbox.Push(EncodeVerdict(*verdict));
     Flush(peer);
@@ -312,11 +450,20 @@ class Server::Loop final : public Peers {
     return true;
   }
 
+  absl::Status OpenAccount(Peer& peer) {
+    Served& served = services_[peer.hello.protocol];
+    if (served.budget == nullptr) return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(
+        served.budget->CheckState(kConnectionBytes, "one more client"));
+    peer.account.emplace(served);
+    return absl::OkStatus();
+  }
+
   void Flush(Peer& peer) {
     if (peer.congested) return;
-    if (!peer.outbox.Flush(peer.socket).ok()) {
-      Drop(peer);
-    } else if (!peer.outbox.empty()) {
+    if (!peer.outbox.Flush(peer.socket).ok()) return Drop(peer);
+    if (peer.account) ChargeOutput(peer);
+    if (!peer.outbox.empty()) {
       peer.congested = true;
       peer.stream.async_wait(
           Stream::wait_write,
@@ -330,7 +477,10 @@ class Server::Loop final : public Peers {
   }
 
   void Drop(Peer& peer) {
-    if (!std::exchange(peer.dropped, true)) Schedule(peer);
+    if (std::exchange(peer.dropped, true)) return;
+    peer.outbox.Reset();
+    if (peer.account) ChargeOutput(peer);
+    Schedule(peer);
   }
 
   void Schedule(Peer& peer) {
@@ -355,8 +505,11 @@ class Server::Loop final : public Peers {
       strangers_.erase(peer->id);
       peer->timer.cancel();
       peer->stream.release();
-      if (peer->admitted)
-        services_[peer->hello.protocol]->OnClose(peer->id, *this);
+      if (!peer->admitted) continue;
+      Served& served = services_[peer->hello.protocol];
+      peer->account.reset();
+      served.service->OnClose(peer->id, *this);
+      ResumeInput(served);
     }
     scheduled_.clear();
   }
@@ -380,8 +533,9 @@ class Server::Loop final : public Peers {
   }
 
   const Options options_;
+  const size_t max_strangers_;
   std::vector<Protocol> protocols_;
-  std::vector<std::shared_ptr<Service>> services_;
+  std::vector<Served> services_;
   asio::io_context io_{1};
   WatchedSocket listener_;
   std::unordered_map<PeerId, PeerPtr> peers_;
@@ -389,6 +543,7 @@ class Server::Loop final : public Peers {
   CloseOnForkDescriptor spare_;
   std::vector<PeerPtr> scheduled_;
   PeerId last_id_ = 0;
+  size_t descriptors_added_ = 0;  // To the soft limit.
   std::jthread thread_;
 };
 

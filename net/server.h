@@ -3,6 +3,10 @@
 // A connection that sends anything else, or nothing, is dropped alone, and
 // until then holds a buffer of 1 KiB. The service never sees it. One that has
 // passed may be idle for ever, as long as its host can be reached.
+//
+// Connections and their buffers count against the service's budget, if it has
+// one: memory_budget.h says what happens at the limit. From 128 connections on,
+// the server raises the process's soft descriptor limit by as many as it takes.
 
 #ifndef WEFT_NET_SERVER_H_
 #define WEFT_NET_SERVER_H_
@@ -33,7 +37,8 @@ class Server {
     size_t max_backlog_bytes = size_t{256} << 20;
     absl::Duration handshake_timeout = absl::Seconds(10);
     // Of more connections than this in their handshake, the oldest is dropped.
-    size_t max_strangers = 256;
+    // A quarter of the hard descriptor limit counts if it is less.
+    size_t max_strangers = 4096;
     // A peer that takes longer than this to finish a message, or to read any of
     // what fills its socket, is dropped. Its own liveness timeout counts if
     // longer.

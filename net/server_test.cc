@@ -23,6 +23,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/mutex.h"
 #include "weft/base/testing.h"
 #include "weft/base/wire.h"
@@ -179,6 +180,43 @@ TEST(Inbox, ReservesNothingForAHeader) {
   EXPECT_LE(inbox.Space().size(), 1024U);
   EXPECT_THAT(inbox.Next((1 << 30) - 1),
               FailsWith(StatusCode::kResourceExhausted, "1073741824"));
+}
+
+TEST(Outbox, WritesSharedPartsInPlaceHoweverTheSocketCutsThem) {
+  const Socket listener = testing::ListenOnLoopback();
+  const Socket writer = ConnectTo(listener.local_endpoint());
+  ASSERT_OK_AND_ASSIGN(const Socket reader, testing::AwaitClient(listener));
+  const int room = 1 << 17;
+  setsockopt(writer.fd(), SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
+  std::mt19937 random(2);
+  Outbox outbox;
+  WireWriter expected;
+  std::string received;
+  const auto pass_some_on = [&] {
+    ASSERT_OK(outbox.Flush(writer));
+    std::string bytes(1 + random() % 100000, '\0');
+    bytes.resize(
+        reader.ReadSome(absl::MakeSpan(bytes), TestDeadline()).value());
+    received += bytes;
+  };
+  for (int i = 0; i < 200; ++i) {
+    std::string own, whole;
+    std::vector<SharedPart> parts(random() % 2 ? random() % 3 : random() % 100);
+    for (SharedPart& part : parts) {
+      const std::string gap = Pattern(random() % 3, random());
+      part = {(own += gap).size(),
+              std::make_shared<std::string>(
+                  Pattern(1 + random() % (1 << i % 15), random()))};
+      whole += gap + *part.bytes;
+    }
+    const std::string tail = Pattern(random() % (1 << i % 17), i);
+    outbox.PushShared(own + tail, parts);
+    expected.Bytes(whole + tail);
+    pass_some_on();
+  }
+  while (received.size() < expected.view().size()) pass_some_on();
+  EXPECT_TRUE(received == expected.view());
+  EXPECT_TRUE(outbox.empty());
 }
 
 TEST(Server, CarriesMessagesOfEverySize) {
@@ -404,7 +442,7 @@ class FewDescriptors : public ::testing::Test {
 TEST_F(FewDescriptors, AServerSaysSoAndServesThoseItHas) {
   const testing::ReservedPort port;
   const testing::Process child = testing::Process::Fork([&] {
-    const testing::DescriptorLimit limit(32);
+    SetDescriptorLimits({.soft = 32, .hard = 32});
     const auto server = Start({.endpoint = port.endpoint(),
                                .token = kToken,
                                .handshake_timeout = absl::InfiniteDuration()});

@@ -8,7 +8,12 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/types/span.h"
+#include "weft/net/shared_part.h"
+
 namespace weft::net {
+
+class MemoryBudget;
 
 struct Protocol {
   std::string_view name;  // A short literal, such as "store".
@@ -28,6 +33,11 @@ class Peers {
   // and never calls the service.
   virtual void Send(PeerId peer, std::string_view message) = 0;
 
+  // As Send, with `parts` inserted, which are in order. A server holds on to
+  // them until they are sent. By default they are copied.
+  virtual void SendShared(PeerId peer, std::string_view message,
+                          absl::Span<const SharedPart> parts);
+
   // False once Send would do nothing, so that a large message need not be made.
   virtual bool IsConnected(PeerId /*peer*/) const { return true; }
 };
@@ -45,6 +55,10 @@ class Service {
   // The last call for a peer that has left or was dropped. It is not made when
   // the server itself stops, which is no news about the peer.
   virtual void OnClose(PeerId peer, Peers& peers) = 0;
+
+  // What the server charges for this service's connections and their buffers.
+  // Null if the protocol has bounds of its own.
+  virtual MemoryBudget* budget() { return nullptr; }
 };
 
 }  // namespace weft::net

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <climits>
@@ -33,6 +34,12 @@ constexpr absl::Duration kKernelTimeout = absl::Minutes(15);
 
 absl::Status Broken(int error) {
   return absl::UnavailableError(std::generic_category().message(error));
+}
+
+absl::StatusOr<size_t> Written(ssize_t result) {
+  if (result >= 0) return static_cast<size_t>(result);
+  if (errno == EAGAIN) return 0;
+  return Broken(errno);
 }
 
 template <typename T>
@@ -159,10 +166,20 @@ absl::StatusOr<Socket> Socket::Accept() const {
 }
 
 absl::StatusOr<size_t> Socket::WriteSome(std::string_view bytes) const {
-  const ssize_t sent = send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  if (sent >= 0) return static_cast<size_t>(sent);
-  if (errno == EAGAIN) return 0;
-  return Broken(errno);
+  return Written(send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+absl::StatusOr<size_t> Socket::WritePieces(
+    absl::Span<const std::string_view> pieces) const {
+  if (pieces.size() == 1) return WriteSome(pieces[0]);
+  std::array<iovec, kMaxPieces> vectors;
+  msghdr message = {};
+  message.msg_iov = vectors.data();
+  for (const std::string_view piece : pieces.subspan(0, kMaxPieces)) {
+    vectors[message.msg_iovlen++] = {const_cast<char*>(piece.data()),
+                                     piece.size()};
+  }
+  return Written(sendmsg(fd(), &message, MSG_NOSIGNAL));
 }
 
 absl::Status Socket::AwaitWritable(Deadline deadline) const {

@@ -50,6 +50,11 @@ class Socket {
 
   // Does not wait, and so may return 0.
   absl::StatusOr<size_t> WriteSome(std::string_view bytes) const;
+  // The same for pieces that follow each other, of which it takes the first
+  // kMaxPieces at most.
+  static constexpr size_t kMaxPieces = 64;
+  absl::StatusOr<size_t> WritePieces(
+      absl::Span<const std::string_view> pieces) const;
   absl::Status AwaitWritable(Deadline deadline) const;
   absl::Status WriteAll(std::string_view bytes, Deadline deadline) const;
 

@@ -2,7 +2,6 @@
 // thread with a connection of its own. The server is another process, so that
 // its time and memory can be told from theirs.
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -21,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "benchmark/benchmark.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/status_macros.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
@@ -137,11 +137,8 @@ absl::Status MeasureWithNewServer(benchmark::State& state) {
 
 // The argument is the number of clients.
 void JoinAndBarrier(benchmark::State& state) {
-  rlimit descriptors = {};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &descriptors);
-  if (descriptors.rlim_max < static_cast<rlim_t>(state.range(0)) + 64) {
+  RaiseDescriptorLimit();
+  if (GetDescriptorLimits().soft < static_cast<uint64_t>(state.range(0)) + 64) {
     return state.SkipWithMessage("`ulimit -Hn` is too low");
   }
   for ([[maybe_unused]] auto _ : state) {

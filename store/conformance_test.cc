@@ -307,6 +307,25 @@ TEST_P(Conformance, WaitsAndWatchesAreLimitedWhileInForce) {
   }
 }
 
+TEST_P(Conformance, KeysWaitsAndWatchesOfAllClientsShareOneLimit) {
+  Restart({.max_memory_bytes = 160000});
+  const auto full =
+      FailsWith(StatusCode::kResourceExhausted, "max_memory_bytes of 160000");
+  const std::unique_ptr<Store> other = connect_();
+  const std::string name(8000, 'k');
+  ASSERT_OK(store_->Set("a", std::string(80000, 'v')));
+  EXPECT_THAT(other->Set("b", std::string(20000, 'v')), full);
+  EXPECT_THAT(other->Wait({name}, kTestTimeout), full);
+  EXPECT_THAT(other->Watch(name, {}), full);
+  EXPECT_EQ(Peek("a").size(), 80000U);
+
+  ASSERT_OK(other->Delete("a"));
+  ASSERT_OK_AND_ASSIGN(auto watch, other->Watch(name, {}));
+  EXPECT_THAT(store_->Set("a", std::string(80000, 'v')), full);
+  watch.reset();
+  EXPECT_OK(other->Set("a", std::string(80000, 'v')));
+}
+
 TEST_P(Conformance, BatchesAreLimited) {
   const auto too_much = FailsWith(StatusCode::kResourceExhausted, "at once");
   const std::string largest(StoreLimits().max_value_bytes, 'v');

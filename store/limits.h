@@ -5,6 +5,7 @@
 #define WEFT_STORE_LIMITS_H_
 
 #include <cstddef>
+#include <optional>
 
 namespace weft {
 
@@ -23,6 +24,10 @@ struct StoreLimits {
   size_t max_total_bytes = size_t{1} << 30;
   // The keys that one client is waiting for, and the prefixes that it watches.
   size_t max_pending_bytes = size_t{64} << 20;
+  // All that the clients together can make the store hold: keys and values,
+  // waits and watches, connections, and the messages on their way in and out.
+  // By default it is 2 GiB, or twice max_total_bytes if that is more.
+  std::optional<size_t> max_memory_bytes;
 };
 
 }  // namespace weft

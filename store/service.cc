@@ -1,6 +1,8 @@
 #include "weft/store/service.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -16,6 +18,8 @@
 #include "absl/types/span.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/wire.h"
+#include "weft/net/memory_budget.h"
+#include "weft/net/shared_part.h"
 #include "weft/store/key_index.h"
 #include "weft/store/protocol.h"
 #include "weft/store/store.h"
@@ -57,6 +61,28 @@ WireWriter Begin(Kind kind, Ticket ticket) {
   return message;
 }
 
+// A message with values, of which it copies only the small ones.
+struct MessageWithValues {
+  void Append(const Table::Value& value) {
+    constexpr size_t kSmallestShared = 256;
+    if (value->size() < kSmallestShared) {
+      fields.Bytes(*value);
+      return;
+    }
+    fields.U32(static_cast<uint32_t>(value->size()));
+    shared.push_back({fields.view().size(), value});
+  }
+
+  WireWriter fields;
+  absl::InlinedVector<net::SharedPart, 1> shared;
+};
+
+size_t MemoryLimit(const StoreLimits& limits) {
+  return limits.max_memory_bytes.value_or(
+      2 * std::clamp(limits.max_total_bytes, StoreLimits().max_total_bytes,
+                     std::numeric_limits<size_t>::max() / 2));
+}
+
 absl::Status CheckBatch(std::string_view what, size_t bytes) {
   if (bytes <= StoreLimits::kMaxBatchBytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
@@ -67,7 +93,11 @@ absl::Status CheckBatch(std::string_view what, size_t bytes) {
 class StoreService final : public net::Service {
  public:
   explicit StoreService(const StoreLimits& limits)
-      : max_pending_bytes_(limits.max_pending_bytes), table_(limits) {}
+      : max_pending_bytes_(limits.max_pending_bytes),
+        budget_(MemoryLimit(limits)),
+        table_(limits, budget_) {}
+
+  net::MemoryBudget* budget() override { return &budget_; }
 
   bool OnMessage(PeerId peer, std::string_view message,
                  net::Peers& peers) override {
@@ -99,7 +129,8 @@ class StoreService final : public net::Service {
     Op op;
     std::vector<std::string> keys;  // A watch has one: its prefix.
     size_t cursor = 0;              // A wait is filed under one missing key.
-    size_t charge = 0;
+    size_t charge = 0;              // Against max_pending_bytes.
+    size_t memory = 0;              // Against the budget.
   };
   using PendingMap = std::map<Ticket, Pending>;
 
@@ -186,10 +217,15 @@ class StoreService final : public net::Service {
     const std::optional<std::string_view> held = table_.Find(key);
     const bool swap = expect_key ? held == expected : !held.has_value();
     if (!swap) {
-      return Reply(ticket, Begin(Kind::kResult, ticket)
-                               .U8(0)
-                               .U8(held.has_value())
-                               .Bytes(held.value_or("")));
+      MessageWithValues result = {Begin(Kind::kResult, ticket)};
+      result.fields.U8(0).U8(held.has_value());
+      if (held.has_value()) {
+        result.Append(table_.Share(key));
+      } else {
+        result.fields.Bytes("");
+      }
+      Send(ticket, result);
+      return absl::OkStatus();
     }
     WEFT_RETURN_IF_ERROR(Set({{key, desired}}, owner));
     return Reply(ticket, Begin(Kind::kResult, ticket).U8(1));
@@ -207,7 +243,8 @@ class StoreService final : public net::Service {
     const std::string_view prefix = reader.Bytes();
     if (!reader.done()) return Malformed();
     uint64_t count = 0;
-    table_.ForEach(prefix, [&count](Table::Entry) { ++count; });
+    table_.ForEach(
+        prefix, [&count](std::string_view, const Table::Value&) { ++count; });
     return Reply(ticket, Begin(Kind::kResult, ticket).U64(count));
   }
 
@@ -216,22 +253,22 @@ class StoreService final : public net::Service {
     const std::string_view prefix = reader.Bytes();
     if (!reader.done() || reports > Reports::kDeletions) return Malformed();
     WEFT_RETURN_IF_ERROR(table_.CheckKey(prefix));
-    std::vector<Table::Entry> first_reports;
+    const bool hears_sets = reports != Reports::kDeletions;
     size_t bytes = 0;
-    if (reports != Reports::kDeletions) {
-      table_.ForEach(prefix, [&](Table::Entry entry) {
-        first_reports.push_back(entry);
-        bytes += entry.first.size() + entry.second.size();
+    if (hears_sets) {
+      table_.ForEach(prefix, [&](std::string_view key, const auto& value) {
+        bytes += key.size() + value->size();
       });
     }
     WEFT_RETURN_IF_ERROR(CheckBatch("the first reports of the watch", bytes));
     WEFT_RETURN_IF_ERROR(Hold(Op::kWatch, ticket, {prefix}, 0));
-    if (reports != Reports::kDeletions) set_watches_.Insert(prefix, ticket);
+    if (hears_sets) set_watches_.Insert(prefix, ticket);
     if (reports != Reports::kSets) deletion_watches_.Insert(prefix, ticket);
     WEFT_RETURN_IF_ERROR(Reply(ticket, Begin(Kind::kResult, ticket)));
-    for (const auto& [key, value] : first_reports) {
+    if (!hears_sets) return absl::OkStatus();
+    table_.ForEach(prefix, [&](std::string_view key, const auto& value) {
       Report(ticket, key.substr(prefix.size()), value);
-    }
+    });
     return absl::OkStatus();
   }
 
@@ -246,12 +283,14 @@ class StoreService final : public net::Service {
 
   // Every change goes through Set or Erase.
   absl::Status Set(absl::Span<const Table::Entry> entries, Table::Owner owner) {
-    WEFT_RETURN_IF_ERROR(table_.Set(entries, owner));
-    for (const Table::Entry& entry : entries) {
-      set_watches_.ForEachPrefixOf(entry.first, [&](Ticket watch, size_t skip) {
-        Report(watch, entry.first.substr(skip), entry.second);
+    WEFT_ASSIGN_OR_RETURN(const Table::Values values,
+                          table_.Set(entries, owner));
+    for (size_t i = 0; i < entries.size(); ++i) {
+      const std::string_view key = entries[i].first;
+      set_watches_.ForEachPrefixOf(key, [&](Ticket watch, size_t skip) {
+        Report(watch, key.substr(skip), values[i]);
       });
-      for (const Ticket& wait : waits_.Take(entry.first)) Advance(wait);
+      for (const Ticket& wait : waits_.Take(key)) Advance(wait);
     }
     return absl::OkStatus();
   }
@@ -259,7 +298,7 @@ class StoreService final : public net::Service {
   bool Erase(std::string_view key) {
     if (!table_.Erase(key)) return false;
     deletion_watches_.ForEachPrefixOf(key, [&](Ticket watch, size_t skip) {
-      Report(watch, key.substr(skip), std::nullopt);
+      Report(watch, key.substr(skip), nullptr);
     });
     return true;
   }
@@ -267,8 +306,10 @@ class StoreService final : public net::Service {
   absl::Status Hold(Op op, Ticket ticket, const Keys& keys, size_t cursor) {
     if (pending_.contains(ticket)) return Malformed();
     size_t charge = 0;
+    size_t longest = 0;
     for (std::string_view key : keys) {
       charge += key.size() + StoreLimits::kOverheadBytes;
+      longest = std::max(longest, key.size());
     }
     size_t& held = pending_bytes_[ticket.first];
     if (held + charge > max_pending_bytes_) {
@@ -277,11 +318,18 @@ class StoreService final : public net::Service {
           " bytes, over the store's max_pending_bytes of ",
           max_pending_bytes_));
     }
+    // It is filed in up to two indexes, each with a copy of one key.
+    constexpr size_t kNodeBytes = 512;
+    const size_t memory = charge + kNodeBytes + 2 * longest;
+    WEFT_RETURN_IF_ERROR(budget_.CheckState(
+        memory, op == Op::kWatch ? "this watch" : "this wait"));
     held += charge;
+    pending_memory_.Set(pending_memory_.bytes() + memory);
     pending_.emplace(ticket, Pending{.op = op,
                                      .keys = {keys.begin(), keys.end()},
                                      .cursor = cursor,
-                                     .charge = charge});
+                                     .charge = charge,
+                                     .memory = memory});
     return absl::OkStatus();
   }
 
@@ -294,6 +342,7 @@ class StoreService final : public net::Service {
       index->Erase(pending.indexed_key(), ticket);
     }
     pending_bytes_[ticket.first] -= pending.charge;
+    pending_memory_.Set(pending_memory_.bytes() - pending.memory);
     return pending;
   }
 
@@ -342,17 +391,22 @@ class StoreService final : public net::Service {
   template <typename Strings>
   absl::Status ReplyWithValues(Op op, Ticket ticket, const Strings& keys) {
     if (!peers_->IsConnected(ticket.first)) return absl::OkStatus();
-    WireWriter result = Begin(Kind::kResult, ticket);
+    MessageWithValues result = {Begin(Kind::kResult, ticket)};
     if (op == Op::kGet) {
-      Keys values;
+      Table::Values values;
       size_t bytes = 0;
       for (std::string_view key : keys) {
-        bytes += values.emplace_back(table_.Find(key).value_or("")).size();
+        bytes += values.emplace_back(table_.Share(key))->size();
       }
       WEFT_RETURN_IF_ERROR(CheckBatch("the values", bytes));
-      for (std::string_view value : values) result.Bytes(value);
+      for (const Table::Value& value : values) result.Append(value);
     }
-    return Reply(ticket, result);
+    Send(ticket, result);
+    return absl::OkStatus();
+  }
+
+  void Send(Ticket ticket, const MessageWithValues& message) {
+    peers_->SendShared(ticket.first, message.fields.view(), message.shared);
   }
 
   absl::Status Reply(Ticket ticket, const WireWriter& result) {
@@ -368,19 +422,21 @@ class StoreService final : public net::Service {
                                    .view());
   }
 
-  // `key` is what follows the watch's prefix.
-  void Report(Ticket watch, std::string_view key,
-              std::optional<std::string_view> value) {
+  // `key` is what follows the watch's prefix. A null `value` is a deletion.
+  void Report(Ticket watch, std::string_view key, const Table::Value& value) {
     // A client may have been dropped for the first of very many watches.
     if (!peers_->IsConnected(watch.first)) return;
-    WireWriter report = Begin(value ? Kind::kKeySet : Kind::kKeyDeleted, watch);
-    report.Bytes(key);
-    if (value.has_value()) report.Bytes(*value);
-    peers_->Send(watch.first, report.view());
+    MessageWithValues report = {
+        Begin(value ? Kind::kKeySet : Kind::kKeyDeleted, watch)};
+    report.fields.Bytes(key);
+    if (value) report.Append(value);
+    Send(watch, report);
   }
 
   const size_t max_pending_bytes_;
+  net::MemoryBudget budget_;
   Table table_;
+  net::MemoryBudget::Charge pending_memory_{budget_, net::MemoryBudget::kState};
   PendingMap pending_;
   KeyIndex<Ticket> waits_;
   KeyIndex<Ticket> set_watches_;

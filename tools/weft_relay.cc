@@ -1,8 +1,6 @@
 // weft_relay joins clusters that cannot reach each other. docs/clusters.md is
 // its manual.
 
-#include <sys/resource.h>
-
 #include <csignal>
 #include <iostream>
 #include <optional>
@@ -10,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/variable.h"
 #include "weft/process_group/link/relay_server.h"
@@ -33,11 +32,7 @@ absl::Status Serve(const Endpoint& endpoint) {
   sigaddset(&stop, SIGINT);
   sigprocmask(SIG_BLOCK, &stop, nullptr);
 
-  // Each rank takes a descriptor for the store, and one for each of its groups.
-  rlimit descriptors = {};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &descriptors);
+  RaiseDescriptorLimit();  // Each rank takes two.
 
   WEFT_ASSIGN_OR_RETURN(
       const auto relay,

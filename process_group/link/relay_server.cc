@@ -3,6 +3,7 @@
 #include <map>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -42,15 +43,23 @@ class Switchboard final : public net::Service {
     const auto node = seats_.extract(peer);
     if (node.empty()) return;
     const auto [room, rank] = node.mapped();
-    room->second.erase(rank);
-    for (auto& [other, client] : room->second) client.uncredited.erase(rank);
-    if (room->second.empty()) rooms_.erase(room);
+    auto& clients = room->second;
+    const Client& gone = clients.at(rank);
+    for (const uint32_t sender : gone.senders) {
+      clients.at(sender).uncredited.erase(rank);
+    }
+    for (const auto& [receiver, cost] : gone.uncredited) {
+      clients.at(receiver).senders.erase(rank);
+    }
+    clients.erase(rank);
+    if (clients.empty()) rooms_.erase(room);
   }
 
  private:
   struct Client {
     PeerId peer = 0;
     std::unordered_map<uint32_t, size_t> uncredited;  // By receiver.
+    std::unordered_set<uint32_t> senders;  // Those that list it as a receiver.
   };
   using Rooms = std::map<std::string, std::unordered_map<uint32_t, Client>>;
 
@@ -85,14 +94,18 @@ class Switchboard final : public net::Service {
     if (sink == room.end()) return true;
 
     if (request == relay::kFrame) {
-      size_t& uncredited = room.at(from).uncredited[to];
-      uncredited += cost;
-      if (uncredited > relay::kMaxPairWindow) return false;
+      const auto [pair, is_new] = room.at(from).uncredited.try_emplace(to);
+      if (is_new) sink->second.senders.insert(from);
+      pair->second += cost;
+      if (pair->second > relay::kMaxPairWindow) return false;
     } else {
       // Credit is given only for frames, so it cannot pile up either.
-      size_t& uncredited = sink->second.uncredited[from];
-      if (cost < relay::Cost(0) || cost > uncredited) return false;
-      uncredited -= cost;
+      const auto pair = sink->second.uncredited.find(from);
+      if (pair == sink->second.uncredited.end() || cost < relay::Cost(0) ||
+          cost > pair->second) {
+        return false;
+      }
+      pair->second -= cost;
     }
     peers.Send(sink->second.peer, message);
     return true;
