@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "weft/base/deadline.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/status_macros.h"
 #include "weft/tools/launch/console.h"
@@ -39,7 +40,7 @@ bool WillRestart(const Options& options, int attempt, const Outcome& outcome) {
 }
 
 Supervision Plan(const Options& options, const Assignment& assignment,
-                 const MeetingPoint& point) {
+                 const MeetingPoint& point, DescriptorLimits limits) {
   Supervision plan = {.first_rank = assignment.first_rank,
                       .grace = options.grace,
                       .prefix_stdout = options.prefix_stdout,
@@ -49,7 +50,8 @@ Supervision Plan(const Options& options, const Assignment& assignment,
         {.arguments = options.command,
          .environment =
              RankEnvironment(options, assignment, local, point.variables),
-         .inherits_stdin = assignment.first_rank + local == 0});
+         .inherits_stdin = assignment.first_rank + local == 0,
+         .descriptor_limits = limits});
   }
   return plan;
 }
@@ -71,7 +73,8 @@ Outcome AwaitOthers(Nodes& nodes, const Interrupts& interrupts,
 
 // `attempt` is this launcher's count, and becomes the one that all agree on.
 absl::StatusOr<Outcome> RunAsNode(const Options& options, int& attempt,
-                                  const MeetingPoint& point, Console& console) {
+                                  const MeetingPoint& point,
+                                  DescriptorLimits limits, Console& console) {
   WEFT_ASSIGN_OR_RETURN(
       FileDescriptor event,
       FileDescriptor::Adopt(eventfd(0, EFD_CLOEXEC), "making an eventfd"));
@@ -86,7 +89,7 @@ absl::StatusOr<Outcome> RunAsNode(const Options& options, int& attempt,
   WEFT_ASSIGN_OR_RETURN(const Assignment assignment, nodes.Join(attempt));
   attempt = assignment.attempt;
 
-  Supervision plan = Plan(options, assignment, point);
+  Supervision plan = Plan(options, assignment, point, limits);
   WEFT_ASSIGN_OR_RETURN(const auto notices,
                         Notices::Watch(point.endpoint, point.token));
   plan.notices = notices.get();
@@ -118,11 +121,14 @@ absl::StatusOr<Outcome> RunAsNode(const Options& options, int& attempt,
 
 // Each attempt has a store of its own, so none can meet another's keys.
 absl::StatusOr<Outcome> Attempt(const Options& options, int& attempt,
-                                Console& console) {
+                                DescriptorLimits limits, Console& console) {
   WEFT_ASSIGN_OR_RETURN(const MeetingPoint point, MeetingPoint::Open(options));
-  if (options.nodes > 1) return RunAsNode(options, attempt, point, console);
+  if (options.nodes > 1) {
+    return RunAsNode(options, attempt, point, limits, console);
+  }
   Supervision plan =
-      Plan(options, {.world_size = options.ranks, .attempt = attempt}, point);
+      Plan(options, {.world_size = options.ranks, .attempt = attempt}, point,
+           limits);
   WEFT_ASSIGN_OR_RETURN(const auto notices,
                         Notices::Watch(point.endpoint, point.token));
   plan.notices = notices.get();
@@ -132,8 +138,13 @@ absl::StatusOr<Outcome> Attempt(const Options& options, int& attempt,
 absl::StatusOr<Outcome> Run(Options options, Console& console) {
   WEFT_RETURN_IF_ERROR(ReadVariables(options));
   WEFT_RETURN_IF_ERROR(Validate(options));
+  // This process takes four descriptors for each rank. The ranks get the limits
+  // that it found, since a program that uses select() depends on them.
+  const DescriptorLimits limits = GetDescriptorLimits();
+  RaiseDescriptorLimit();
   for (int attempt = 0;; ++attempt) {
-    WEFT_ASSIGN_OR_RETURN(Outcome outcome, Attempt(options, attempt, console));
+    WEFT_ASSIGN_OR_RETURN(Outcome outcome,
+                          Attempt(options, attempt, limits, console));
     if (!WillRestart(options, attempt, outcome)) return outcome;
     console.Say(absl::StrCat(outcome.Verdict()->message, "; restart ",
                              attempt + 1, " of ", options.restarts));

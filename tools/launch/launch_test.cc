@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/testing.h"
 #include "weft/base/wire.h"
@@ -167,6 +168,39 @@ TEST(EnvironmentTest, HonoursTheStoreThePortsAndTheToken) {
       EXPECT_EQ(run.out(), absl::StrCat("[0] ", store, " mine east\n"));
     }
   }
+}
+
+// `command`, started from a shell that has run `ulimit FLAGS`.
+Strings UnderUlimit(std::string_view flags, Strings command) {
+  command.insert(
+      command.begin(),
+      {"sh", "-c", absl::StrCat("ulimit ", flags, "; exec \"$@\""), "sh"});
+  return command;
+}
+
+TEST(DescriptorTest, TheSoftLimitBindsTheRanksButNotTheLauncher) {
+  if (GetDescriptorLimits().hard < 2048) GTEST_SKIP() << "`ulimit -Hn` is low";
+  TestProcess run(UnderUlimit(
+      "-Sn 1024",
+      WeftRun("-n 300 --no-prefix",
+              "echo $WEFT_STORE $WEFT_TOKEN $(ulimit -Sn); exec sleep 600")));
+  ASSERT_TRUE(HasPrinted(run, 300)) << run.err();
+  // Each connects to the store, as a real rank would.
+  std::vector<std::unique_ptr<TcpStore>> clients;
+  for (const std::string& line : Lines(run.out())) {
+    const Strings words = Words(line);
+    ASSERT_EQ(words.at(2), "1024");
+    ASSERT_OK_AND_ASSIGN(
+        clients.emplace_back(),
+        TcpStore::Connect({Endpoint::Parse(words[0]).value(), words[1]}));
+  }
+  kill(run.pid(), SIGTERM);
+  EXPECT_EQ(run.Wait(), 128 + SIGTERM);
+}
+
+TEST(DescriptorTest, AHardLimitThatIsTooLowIsNamed) {
+  TestProcess run(UnderUlimit("-n 64", WeftRun("-n 30", "exec sleep 600")));
+  run.ExpectExit(126, "raise the hard `ulimit -n`");
 }
 
 TEST(EnvironmentTest, OnlyRankZeroReadsStandardInput) {

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <tuple>
 #include <utility>
 
 #include "weft/base/deadline.h"
@@ -31,15 +32,16 @@ absl::StatusOr<std::unique_ptr<Notices>> Notices::Watch(
   notices->job_ =
       JobKeys(notices->store_, NormalizeName(GetVariable("WEFT_JOB")));
   Notices* const self = notices.get();
-  const Watcher watcher = {
+  Watcher watcher = {
       [self](auto key, auto value) { self->OnChange(key, value); },
       [self](const absl::Status&) { self->OnLost(); }};
-  const std::pair<Store*, std::string_view> watched[] = {
-      {self->store_.get(), kEvictedKey},
-      {self->store_.get(), kLeavingKey},
-      {self->job_.get(), kEpochKey},
-      {self->job_.get(), kClaim}};
-  for (const auto& [keys, prefix] : watched) {
+  const std::tuple<Store*, std::string_view, Reports> watched[] = {
+      {self->store_.get(), kEvictedKey, Reports::kSets},
+      {self->store_.get(), kLeavingKey, Reports::kSets},
+      {self->job_.get(), kEpochKey, Reports::kSets},
+      {self->job_.get(), kClaim, Reports::kDeletions}};
+  for (const auto& [keys, prefix, reports] : watched) {
+    watcher.reports = reports;
     WEFT_ASSIGN_OR_RETURN(self->subscriptions_.emplace_back(),
                           keys->Watch(prefix, watcher));
   }

@@ -45,7 +45,8 @@ bool MakeSockets(FileDescriptor& one, FileDescriptor& other) {
 
 std::string_view Advice(const std::string& program, int error) {
   if (error == EACCES) return "; it must be a file, and executable (chmod +x)";
-  if (error == EMFILE) return "; raise `ulimit -n`, or run fewer ranks";
+  if (error == EMFILE)
+    return "; raise the hard `ulimit -n`, or run fewer ranks";
   if (error != ENOENT) return "";
   const bool exists = access(program.c_str(), F_OK) == 0;
   if (!absl::StrContains(program, '/')) {
@@ -87,6 +88,7 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(
       BecomeSubreaper({.arguments = arguments.data(),
                        .environment = environment.data(),
                        .streams = {in, out.get(), err.get()},
+                       .descriptor_limits = command.descriptor_limits,
                        .started = started.get(),
                        .control = control.get()});
     }

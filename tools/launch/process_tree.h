@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/file_descriptor.h"
 
 namespace weft::launch {
@@ -19,6 +20,7 @@ struct Command {
   std::vector<std::string> arguments;  // The first is looked up in PATH.
   std::vector<std::string> environment;
   bool inherits_stdin = false;  // Otherwise it reads /dev/null.
+  DescriptorLimits descriptor_limits = GetDescriptorLimits();
 };
 
 class ProcessTree {

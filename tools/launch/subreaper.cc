@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <csignal>
@@ -77,22 +78,58 @@ pid_t ParentOf(int proc, pid_t pid) {
   return LeadingNumber(stat.substr(name_end + 4));
 }
 
+// Calls visit(pid) for this process's children, or for the first several
+// hundred. Only a kernel that does not list them has every process looked at.
+template <typename Visit>
+void ForEachChild(Visit visit) {
+  const int file = open("/proc/thread-self/children", O_RDONLY);
+  if (file < 0) {
+    const pid_t self = getpid();
+    return ForEachNumbered("/proc", [&](int proc, pid_t pid) {
+      if (ParentOf(proc, pid) == self) visit(pid);
+    });
+  }
+  char buffer[4096];
+  const ssize_t size = read(file, buffer, sizeof(buffer));
+  close(file);
+  // A space follows each, so one that the buffer has cut short is left out.
+  std::string_view list(buffer, size < 0 ? 0 : size);
+  for (size_t end = 0; (end = list.find(' ')) != std::string_view::npos;) {
+    if (const pid_t pid = LeadingNumber(list); pid > 0) visit(pid);
+    list.remove_prefix(end + 1);
+  }
+}
+
 // Each child that dies hands its own children to this process. Only children
 // are signalled, and their pids cannot be reused until they are reaped here.
 void KillDescendants() {
-  const pid_t self = getpid();
   while (true) {
     pid_t reaped = 0;
     while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
     }
     if (reaped < 0) return;
     bool killed = false;
-    ForEachNumbered("/proc", [&](int proc, pid_t pid) {
-      if (ParentOf(proc, pid) == self) killed |= kill(pid, SIGKILL) == 0;
-    });
+    ForEachChild([&](pid_t pid) { killed |= kill(pid, SIGKILL) == 0; });
     if (!killed) return;  // Those that remain run as another user.
     waitpid(-1, nullptr, 0);
   }
+}
+
+// The launcher has several descriptors for each earlier rank, and Linux 5.9 can
+// close them without naming each. One must be free, for an older kernel's sake.
+void CloseAllBut(int one, int other) {
+  constexpr int kCloseRange = 436;  // Older headers lack SYS_close_range.
+  const auto close_between = [](unsigned first, unsigned end) {
+    return first == end || syscall(kCloseRange, first, end - 1, 0) == 0;
+  };
+  const auto [low, high] = std::minmax(one, other);
+  if (close_between(0, low) && close_between(low + 1, high) &&
+      close_between(high + 1, ~0U)) {
+    return;
+  }
+  ForEachNumbered("/proc/self/fd", [&](int directory, int fd) {
+    if (fd != directory && fd != one && fd != other) close(fd);
+  });
 }
 
 [[noreturn]] void BecomeRank(const SubreaperSetup& setup, pid_t subreaper) {
@@ -100,6 +137,7 @@ void KillDescendants() {
   if (getppid() != subreaper) Exit(1);
   setpgid(0, 0);
   for (int fd = 0; fd < 3; ++fd) dup2(setup.streams[fd], fd);
+  SetDescriptorLimits(setup.descriptor_limits);
   // Outside the foreground group, reading one's controlling terminal stops the
   // process. Reading any other terminal does not.
   ioctl(STDIN_FILENO, TIOCNOTTY);
@@ -163,13 +201,8 @@ void BecomeSubreaper(const SubreaperSetup& setup) {
   if (rank == 0) BecomeRank(setup, subreaper);
 
   // A copy of the launcher's end of any socket would hide the launcher's death.
-  // Closing one first leaves room to open the directory.
   close(setup.started);
-  ForEachNumbered("/proc/self/fd", [&](int directory, int fd) {
-    if (fd != directory && fd != setup.control && fd != child_signals) {
-      close(fd);
-    }
-  });
+  CloseAllBut(setup.control, child_signals);
   Serve(setup.control, child_signals, rank);
   KillDescendants();
   Exit(0);

@@ -14,6 +14,8 @@
 
 #include <array>
 
+#include "weft/base/descriptor_limit.h"
+
 namespace weft::launch {
 
 struct StartReport {
@@ -26,6 +28,7 @@ struct SubreaperSetup {
   char* const* environment;
   // The rank's standard input, output and error.
   std::array<int, 3> streams;
+  DescriptorLimits descriptor_limits;  // The rank's.
   // A close-on-exec pipe that gets StartReports, of which the last one counts.
   int started;
   // A packet socket. Each int that arrives is a signal for the rank's process

@@ -10,6 +10,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -20,8 +21,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/base/deadline.h"
+#include "weft/base/status_macros.h"
 #include "weft/tools/launch/line_forwarder.h"
 #include "weft/tools/launch/notices.h"
+#include "weft/tools/launch/ready_set.h"
 
 namespace weft::launch {
 namespace {
@@ -73,7 +76,7 @@ class Supervisor {
       HandleEvents();
       console_.Flush();
       if (HasPassed(signal_at_)) AskToEnd(SIGTERM);
-      if (Running().empty()) KillWithin(kTimeToExit);
+      if (running_ == 0) KillWithin(kTimeToExit);
     }
     KillRanks();
     if (!outcome_.failure) outcome_.failure = survived_;
@@ -106,7 +109,24 @@ class Supervisor {
       std::array outputs = {forward(STDOUT_FILENO, supervision_.prefix_stdout),
                             forward(STDERR_FILENO, true)};
       ranks_.push_back({number, *std::move(tree), std::move(outputs)});
+      ++running_;
+      open_outputs_ += 2;
+      if (const absl::Status status = WatchLastRank(); !status.ok()) {
+        Fail({absl::StrCat("rank ", number, ": ", status.message())});
+        return AskToEnd(SIGTERM);
+      }
     }
+  }
+
+  absl::Status WatchLastRank() {
+    const size_t index = ranks_.size() - 1;
+    const Rank& rank = ranks_.back();
+    for (const size_t stream : {0, 1}) {
+      WEFT_RETURN_IF_ERROR(outputs_.Add(rank.outputs[stream].fd(),
+                                        2 * index + stream,
+                                        ReadySet::Times::kUntilClosed));
+    }
+    return exits_.Add(rank.tree->exit_fd(), index, ReadySet::Times::kOnce);
   }
 
   std::vector<int> Running() const {
@@ -118,11 +138,7 @@ class Supervisor {
   }
 
   bool Finished() const {
-    return HasPassed(kill_at_) ||
-           std::ranges::none_of(ranks_, [](const Rank& rank) {
-             return rank.running || rank.outputs[0].fd() >= 0 ||
-                    rank.outputs[1].fd() >= 0;
-           });
+    return HasPassed(kill_at_) || (running_ == 0 && open_outputs_ == 0);
   }
 
   // Waits until something happens or a deadline passes.
@@ -130,18 +146,13 @@ class Supervisor {
     const FailureInbox* inbox = outcome_.failure ? nullptr : supervision_.inbox;
     Notices* const evicted =
         supervision_.keep_going ? supervision_.notices : nullptr;
-    std::vector<pollfd> fds = {
-        {interrupts_.fd(), POLLIN, 0},
-        {console_.blocked_on(), POLLOUT, 0},
-        {evicted != nullptr ? evicted->fd() : -1, POLLIN, 0},
-        {inbox != nullptr ? inbox->fd() : -1, POLLIN, 0}};
-    const size_t first_of_ranks = fds.size();
-    for (const Rank& rank : ranks_) {
-      for (const LineForwarder& output : rank.outputs) {
-        fds.push_back({console_.full() ? -1 : output.fd(), POLLIN, 0});
-      }
-      fds.push_back({rank.running ? rank.tree->exit_fd() : -1, POLLIN, 0});
-    }
+    std::array fds = {
+        pollfd{console_.full() ? -1 : outputs_.fd(), POLLIN, 0},
+        pollfd{exits_.fd(), POLLIN, 0},
+        pollfd{interrupts_.fd(), POLLIN, 0},
+        pollfd{console_.blocked_on(), POLLOUT, 0},
+        pollfd{evicted != nullptr ? evicted->fd() : -1, POLLIN, 0},
+        pollfd{inbox != nullptr ? inbox->fd() : -1, POLLIN, 0}};
     poll(fds.data(), fds.size(), PollTimeout(std::min(signal_at_, kill_at_)));
 
     HandleInterrupts();
@@ -149,13 +160,21 @@ class Supervisor {
       if (const std::optional<Failure> failure = inbox->Get()) Fail(*failure);
     }
     if (evicted != nullptr) KillEvicted();
-    const pollfd* ready = fds.data() + first_of_ranks;
-    for (Rank& rank : ranks_) {
-      for (LineForwarder& output : rank.outputs) {
-        if (ready++->revents != 0) output.Forward();
+    if (fds[0].revents != 0) {
+      for (const size_t tag : outputs_.TakeSome()) {
+        Forward(ranks_[tag / 2].outputs[tag % 2]);
       }
-      if (ready++->revents != 0) HandleExit(rank);
     }
+    // All of them, so that none that has ended is then asked to.
+    for (std::vector<size_t> ended; !(ended = exits_.TakeSome()).empty();) {
+      for (const size_t index : ended) HandleExit(ranks_[index]);
+    }
+  }
+
+  void Forward(LineForwarder& output) {
+    if (output.fd() < 0) return;
+    output.Forward();
+    if (output.fd() < 0) --open_outputs_;
   }
 
   void HandleInterrupts() {
@@ -169,22 +188,27 @@ class Supervisor {
 
   void KillEvicted() {
     for (const int number : supervision_.notices->TakeEvicted()) {
-      const auto rank = std::ranges::find(ranks_, number, &Rank::number);
-      if (rank == ranks_.end() || !rank->running) continue;
+      const int64_t index = int64_t{number} - supervision_.first_rank;
+      if (index < 0 || index >= std::ssize(ranks_) || !ranks_[index].running) {
+        continue;
+      }
       console_.Say(absl::StrCat("the others have given up on rank ", number));
-      rank->tree->Signal(SIGKILL);
+      ranks_[index].tree->Signal(SIGKILL);
     }
   }
 
   void HandleExit(Rank& rank) {
     const int status = rank.tree->ReadExit();
     rank.running = false;
+    --running_;
     // Its last words come before the news of its end.
-    for (LineForwarder& output : rank.outputs) output.Forward();
+    for (LineForwarder& output : rank.outputs) Forward(output);
     if (status == 0) outcome_.succeeded = true;
     // The launcher sends SIGKILL only when it has stopped watching.
     const bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     if (status == 0 || (asked_to_end_ && !killed)) return;
+    // Nothing replaces such a failure, so the store need not be asked.
+    if (outcome_.failure && outcome_.failure->cause != Cause::kReaction) return;
     Failure failure = DescribeEnd(
         absl::StrCat("rank ", rank.number, " (pid ", rank.tree->pid(), ")"),
         status);
@@ -208,7 +232,7 @@ class Supervisor {
     if (failure.interrupt != 0) {
       outcome_.interrupted = true;
       AskToEnd(failure.interrupt);
-    } else if (!Running().empty()) {
+    } else if (running_ > 0) {
       console_.Say(absl::StrCat(failure.message, "; ending the job"));
       signal_at_ = DeadlineAfter(supervision_.grace);
     }
@@ -246,6 +270,10 @@ class Supervisor {
   Console& console_;
   const Interrupts interrupts_;
   std::vector<Rank> ranks_;
+  ReadySet outputs_;  // Tagged with twice the rank's index, plus the stream's.
+  ReadySet exits_;    // Tagged with the rank's index.
+  int running_ = 0;
+  int open_outputs_ = 0;
   Outcome outcome_;
   std::optional<Failure> survived_;  // The first bad exit code, if keep_going.
   bool asked_to_end_ = false;
