@@ -7,7 +7,6 @@
 #define WEFT_JOB_COMPOSE_H_
 
 #include <memory>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -20,12 +19,12 @@
 
 namespace weft {
 
-// `infos` has one for each rank of the rendezvous, with its host id. `address`
-// is where this rank listens.
+// `infos` has one for each rank of the rendezvous, with its host id. Returns
+// once every rank has called it.
 absl::StatusOr<std::unique_ptr<Backend>> ComposeBackend(
     const JobOptions& options, const Connections& connections,
-    const Accelerator& accelerator, const std::string& address,
-    const Rendezvous& rendezvous, absl::Span<const RankInfo> infos);
+    const Accelerator& accelerator, const Rendezvous& rendezvous,
+    absl::Span<const RankInfo> infos);
 
 }  // namespace weft
 

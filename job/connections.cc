@@ -8,11 +8,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/job/linked/linked.h"
 #include "weft/job/mpi_runtime.h"
 #include "weft/process_group/core/engine.h"
 #include "weft/process_group/link/relay_transport.h"
 #include "weft/process_group/shm/handover.h"
-#include "weft/process_group/shm/shm_backend.h"
+#include "weft/store/prefix_store.h"
 
 namespace weft {
 namespace {
@@ -49,6 +50,40 @@ std::vector<int> RanksWhere(int size, absl::FunctionRef<bool(int)> belongs) {
   return ranks;
 }
 
+// For each rank, the lowest with the same names for its cluster and its host.
+std::vector<int> HostsByName(absl::Span<const RankInfo> infos) {
+  std::map<std::pair<std::string_view, std::string_view>, int> firsts;
+  std::vector<int> hosts;
+  for (const RankInfo& info : infos) {
+    const Member& member = info.member;
+    hosts.push_back(
+        firsts.try_emplace({member.cluster, member.host}, member.job_rank)
+            .first->second);
+  }
+  return hosts;
+}
+
+absl::StatusOr<std::shared_ptr<Transport>> OpenGloo(
+    const JobOptions& options, const std::shared_ptr<Membership>& membership,
+    std::shared_ptr<Engine> engine) {
+  if (&LinkedGlooFactory == nullptr) {
+    return absl::FailedPreconditionError(
+        "the ranks need Gloo to reach each other, but this program was built "
+        "without it; build without --@weft//third_party:with_gloo=false, or "
+        "keep each WEFT_CLUSTER to one host, leave WEFT_BACKEND unset, and "
+        "join the clusters through a relay (WEFT_RELAY, or weft_run --relay)");
+  }
+  return LinkedGlooFactory()(
+      {.rank = options.rank,
+       .size = options.world_size,
+       .address = membership->link().address,
+       .ports = options.ports,
+       .timeout = options.timeout,
+       .engine = std::move(engine),
+       .store = std::make_shared<PrefixStore>(membership->store(), "gloo/"),
+       .background = std::bind_front(&Membership::InBackground, membership)});
+}
+
 }  // namespace
 
 bool SharesMemory(BackendKind kind) {
@@ -56,16 +91,23 @@ bool SharesMemory(BackendKind kind) {
          kind != BackendKind::kCustom;
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> Level::CreateBackend(
-    const Rendezvous& rendezvous, absl::Span<const int> job_ranks) const {
+std::vector<int> PlacesIn(absl::Span<const int> ranks,
+                          const Rendezvous& rendezvous,
+                          absl::Span<const int> job_ranks) {
   std::vector<int> peers(rendezvous.size());
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
     const int job_rank = job_ranks[rendezvous.group_rank(rank)];
     peers[rank] = static_cast<int>(std::ranges::lower_bound(ranks, job_rank) -
                                    ranks.begin());
   }
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                        factory(rendezvous, peers));
+  return peers;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> Level::CreateBackend(
+    const Rendezvous& rendezvous, absl::Span<const int> job_ranks) const {
+  WEFT_ASSIGN_OR_RETURN(
+      std::unique_ptr<Backend> backend,
+      factory(rendezvous, PlacesIn(ranks, rendezvous, job_ranks)));
   if (backend == nullptr || backend->rank() != rendezvous.rank() ||
       backend->size() != rendezvous.size()) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -76,37 +118,40 @@ absl::StatusOr<std::unique_ptr<Backend>> Level::CreateBackend(
 }
 
 absl::StatusOr<Connections> Connections::Open(
-    const JobOptions& options, const Rendezvous& world,
-    absl::Span<const RankInfo> infos) {
+    const JobOptions& options, const std::shared_ptr<Membership>& membership,
+    const Rendezvous& world, absl::Span<const RankInfo> infos) {
+  // A rank that has not come this far would miss the news of a failure.
+  WEFT_RETURN_IF_ERROR(world.AllGather("joined", "").status());
   Connections made;
-  WEFT_ASSIGN_OR_RETURN(
-      made.hosts,
-      shm::FindHosts(world, absl::StrCat(options.cluster.size(), " ",
-                                         options.cluster, options.host)));
+  WEFT_ASSIGN_OR_RETURN(made.hosts, shm::FindHosts(world, HostsByName(infos)));
   WEFT_RETURN_IF_ERROR(CheckClusters(infos, made.hosts));
-  made.host.ranks = RanksWhere(world.size(), [&](int rank) {
+  const std::vector<int> all =
+      RanksWhere(world.size(), [](int) { return true; });
+  made.neighbours = RanksWhere(world.size(), [&](int rank) {
     return made.hosts[rank] == made.hosts[world.rank()];
   });
   made.cluster.ranks = RanksWhere(world.size(), [&](int rank) {
     return infos[rank].member.cluster == options.cluster;
   });
+  const size_t cluster_size = made.cluster.ranks.size();
 
-  if (options.relay && std::ssize(made.cluster.ranks) < world.size()) {
+  if (options.relay && cluster_size < all.size()) {
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Transport> relay,
                           relay::Connect(world, *options.relay, options.token));
-    made.link = {BackendsOn(std::move(relay)),
-                 RanksWhere(world.size(), [](int) { return true; })};
+    made.link = {BackendsOn(std::move(relay)), all};
   }
+  const bool needs_gloo =
+      (!made.link && cluster_size < all.size()) ||
+      (options.backend == BackendKind::kGloo && cluster_size > 1) ||
+      (SharesMemory(options.backend) && made.neighbours.size() < cluster_size);
 
   EngineOptions waiting;
-  if (SharesMemory(options.backend) && made.host.ranks.size() > 1) {
-    WEFT_ASSIGN_OR_RETURN(
-        const shm::Connection memory,
-        shm::Connection::Open(world.Subset("host", made.host.ranks)));
-    made.host.factory =
-        std::bind_front(&shm::Connection::CreateBackend, memory);
-    waiting = memory.engine_options();
-  } else if (made.cluster.ranks.size() > 1) {
+  if (needs_gloo) waiting.yield_time = EngineOptions::kLongYield;
+  if (SharesMemory(options.backend) && made.neighbours.size() > 1) {
+    WEFT_ASSIGN_OR_RETURN(made.memory, shm::Connection::Open(world.Subset(
+                                           "host", made.neighbours)));
+    waiting = made.memory->engine_options();
+  } else if (cluster_size > 1) {
     const Rendezvous cluster = world.Subset("cluster", made.cluster.ranks);
     if (options.backend == BackendKind::kMpi) {
       WEFT_ASSIGN_OR_RETURN(made.cluster.factory,
@@ -120,6 +165,11 @@ absl::StatusOr<Connections> Connections::Open(
     }
   }
   WEFT_ASSIGN_OR_RETURN(made.engine, Engine::Create(std::move(waiting)));
+  if (needs_gloo) {
+    WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Transport> gloo,
+                          OpenGloo(options, membership, made.engine));
+    made.gloo = {BackendsOn(std::move(gloo)), all};
+  }
   return made;
 }
 

@@ -172,12 +172,9 @@ absl::Status GroupFactory::Explain(const absl::Status& error,
 absl::StatusOr<std::unique_ptr<Backend>> GroupFactory::Connect(
     uint64_t id, const Rendezvous& rendezvous, absl::Span<RankInfo> infos,
     std::shared_ptr<void>& expected) {
-  if (connections_) {
-    // A member that has not come this far would miss the news of a failure.
-    WEFT_RETURN_IF_ERROR(rendezvous.AllGather("here", "").status());
-  } else {
-    WEFT_ASSIGN_OR_RETURN(connections_,
-                          Connections::Open(options_, rendezvous, infos));
+  if (!connections_) {
+    WEFT_ASSIGN_OR_RETURN(connections_, Connections::Open(options_, membership_,
+                                                          rendezvous, infos));
   }
   std::map<int, int> first_of_host;
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
@@ -186,15 +183,10 @@ absl::StatusOr<std::unique_ptr<Backend>> GroupFactory::Connect(
         first_of_host.emplace(connections_->hosts[member.job_rank], rank)
             .first->second;
   }
-  WEFT_ASSIGN_OR_RETURN(
-      std::unique_ptr<Backend> backend,
-      ComposeBackend(options_, *connections_, accelerator_,
-                     membership_->link().address, rendezvous, infos));
-  // No rank may use the group, or leave it, while another is still connecting.
-  // After that, a peer's frames may come before the group exists here.
+  // A peer's frames may come before the group exists here.
   expected = connections_->engine->router().Expect(id);
-  WEFT_RETURN_IF_ERROR(rendezvous.AllGather("ready", "").status());
-  return backend;
+  return ComposeBackend(options_, *connections_, accelerator_, rendezvous,
+                        infos);
 }
 
 absl::StatusOr<std::unique_ptr<ProcessGroup>> GroupFactory::Assemble(

@@ -63,7 +63,7 @@ class GroupFactory {
       std::string_view name, absl::Span<const int> ranks,
       const GroupOptions& chosen);
 
-  // Returns once every member has its backend. Fills in the host ids.
+  // Returns once every member has called it. Fills in the host ids.
   absl::StatusOr<std::unique_ptr<Backend>> Connect(
       uint64_t id, const Rendezvous& rendezvous, absl::Span<RankInfo> infos,
       std::shared_ptr<void>& expected);

@@ -89,10 +89,13 @@ TEST(Job, WorksOverIpv6AndOnAChosenInterfaceButNotWithMixedFamilies) {
       JoinAndSum(options);
     });
   }
-  ExpectRefusal(
-      Threads("ab"),
-      "at (::1|127.0.0.1) to rank . at (::1|127.0.0.1): one is IPv4",
-      [](JobOptions& o) { o.interface = o.rank == 0 ? "127.0.0.1" : "::1"; });
+  AsThreads(Threads("ab"), [](JobOptions options) {
+    options.interface = options.rank == 0 ? "127.0.0.1" : "::1";
+    ASSERT_OK_AND_ASSIGN(const auto job, Job::Create(options));
+    EXPECT_THAT(job->world().Barrier().Wait().ToString(),
+                ContainsRegex("at (::1|127.0.0.1) to rank . at "
+                              "(.::1.|127.0.0.1):[0-9]+: one is IPv4"));
+  });
 }
 
 TEST(Job, WhatIsMissingOrContradictoryIsNamed) {

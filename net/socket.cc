@@ -29,8 +29,7 @@ constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
 // Fewer unanswered probes than this may be mere packet loss.
 constexpr int kFewestProbes = 3;
-// Linux gives up on unacknowledged data a little after this, by default.
-constexpr absl::Duration kKernelTimeout = absl::Minutes(15);
+constexpr int kMostProbes = 127;  // That Linux can count.
 
 absl::Status Broken(int error) {
   return absl::UnavailableError(std::generic_category().message(error));
@@ -62,7 +61,7 @@ absl::Status Await(int fd, decltype(pollfd::events) events, Deadline deadline) {
 
 absl::Duration ProbeInterval(absl::Duration liveness_timeout) {
   return std::clamp(absl::Floor(liveness_timeout / 10, absl::Seconds(1)),
-                    absl::Seconds(1), absl::Seconds(10));
+                    absl::Seconds(1), absl::Seconds(2));
 }
 
 absl::Status OutOfDescriptors(std::string_view who) {
@@ -89,12 +88,23 @@ absl::StatusOr<Socket> Socket::Open(int family) {
 
 absl::StatusOr<Socket> Socket::Connect(const SocketAddress& address,
                                        Deadline deadline) {
+  WEFT_ASSIGN_OR_RETURN(Socket result, StartConnecting(address));
+  WEFT_RETURN_IF_ERROR(result.AwaitWritable(deadline));
+  WEFT_RETURN_IF_ERROR(result.FinishConnecting());
+  return result;
+}
+
+absl::StatusOr<Socket> Socket::StartConnecting(const SocketAddress& address) {
   WEFT_ASSIGN_OR_RETURN(Socket result, Open(address.family()));
-  const int fd = result.fd();
-  if (connect(fd, address.get(), address.size()) != 0 && errno != EINPROGRESS) {
+  if (connect(result.fd(), address.get(), address.size()) != 0 &&
+      errno != EINPROGRESS) {
     return Broken(errno);
   }
-  WEFT_RETURN_IF_ERROR(result.AwaitWritable(deadline));
+  return result;
+}
+
+absl::Status Socket::FinishConnecting() const {
+  const int fd = this->fd();
   int error = 0;
   socklen_t size = sizeof(error);
   getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
@@ -105,11 +115,11 @@ absl::StatusOr<Socket> Socket::Connect(const SocketAddress& address,
   SocketAddress peer;
   size = sizeof(peer.storage);
   getpeername(fd, reinterpret_cast<sockaddr*>(&peer.storage), &size);
-  if (result.local_endpoint() == peer.ToEndpoint()) {
+  if (local_endpoint() == peer.ToEndpoint()) {
     SetOption(fd, SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
     return Broken(ECONNREFUSED);
   }
-  return result;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Socket> Socket::Listen(const SocketAddress& address) {
@@ -217,17 +227,19 @@ absl::Status Socket::ReadAll(absl::Span<char> buffer, Deadline deadline) const {
 void Socket::SetLivenessTimeout(absl::Duration liveness_timeout) const {
   const absl::Duration interval = ProbeInterval(liveness_timeout);
   const auto seconds = static_cast<int>(absl::ToInt64Seconds(interval));
-  const auto probes = static_cast<int>(
-      absl::Ceil(std::min(liveness_timeout, kKernelTimeout), interval) /
-      interval);
+  const int64_t probes =
+      absl::Ceil(std::min(liveness_timeout, kLongestTimeout), interval) /
+      interval;
   SetOption(fd(), IPPROTO_TCP, TCP_KEEPIDLE, seconds);
   SetOption(fd(), IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-  SetOption(fd(), IPPROTO_TCP, TCP_KEEPCNT, std::max(probes, kFewestProbes));
+  SetOption(fd(), IPPROTO_TCP, TCP_KEEPCNT,
+            static_cast<int>(
+                std::clamp<int64_t>(probes, kFewestProbes, kMostProbes)));
   SetOption(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
   // This overrides both the count and the kernel's own limit. It is no use for
   // a short liveness timeout, since it also ends a connection whose reader is
   // stopped.
-  if (liveness_timeout > kKernelTimeout) {
+  if (probes > kMostProbes) {
     SetOption(
         fd(), IPPROTO_TCP, TCP_USER_TIMEOUT,
         static_cast<int>(std::min<int64_t>(
@@ -248,10 +260,14 @@ bool Socket::IsCutOff(absl::Duration liveness_timeout) const {
                         liveness_timeout + ProbeInterval(liveness_timeout);
 }
 
-bool Socket::Delivered() const {
-  int unacknowledged = 0;
-  ioctl(fd(), SIOCOUTQ, &unacknowledged);
-  return unacknowledged == 0;
+size_t Socket::Unacknowledged() const {
+  int bytes = 0;
+  ioctl(fd(), SIOCOUTQ, &bytes);
+  return bytes;
+}
+
+void Socket::AcknowledgeNow() const {
+  SetOption(fd(), IPPROTO_TCP, TCP_QUICKACK, 1);
 }
 
 void Socket::Shutdown() const { shutdown(fd(), SHUT_RDWR); }

@@ -24,7 +24,8 @@
 
 namespace weft::net {
 
-// How often a connection with this liveness timeout probes the other host.
+// How often a connection with this liveness timeout probes the other host. That
+// is often enough for a firewall or a NAT not to take it for idle.
 absl::Duration ProbeInterval(absl::Duration liveness_timeout);
 
 // Says that this process has used up its descriptors, and how many it may have.
@@ -35,6 +36,11 @@ class Socket {
   // Makes one attempt.
   static absl::StatusOr<Socket> Connect(const SocketAddress& address,
                                         Deadline deadline);
+
+  // The same in two halves, neither of which waits. The second is for when the
+  // socket has become writable.
+  static absl::StatusOr<Socket> StartConnecting(const SocketAddress& address);
+  absl::Status FinishConnecting() const;
 
   // Binds `address` alone: "::" does not include IPv4.
   static absl::StatusOr<Socket> Listen(const SocketAddress& address);
@@ -74,8 +80,12 @@ class Socket {
   // does not probe and would keep for a quarter of an hour.
   bool IsCutOff(absl::Duration liveness_timeout) const;
 
-  // Whether the peer's kernel has acknowledged all that was written.
-  bool Delivered() const;
+  // How many of the bytes written the peer's kernel has yet to acknowledge.
+  size_t Unacknowledged() const;
+  bool Delivered() const { return Unacknowledged() == 0; }
+
+  // Sends the acknowledgement that this kernel may be holding back.
+  void AcknowledgeNow() const;
 
   // Ends the connection, and wakes every thread that waits on it.
   void Shutdown() const;

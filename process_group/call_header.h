@@ -16,7 +16,7 @@ namespace weft {
 // The version of everything that ranks exchange: call headers, frames, the
 // layout of shared memory and the algorithms' steps. Ranks compare it on
 // joining a job.
-inline constexpr int kGroupProtocolVersion = 5;
+inline constexpr int kGroupProtocolVersion = 6;
 
 enum class Collective : uint8_t {
   kBarrier,

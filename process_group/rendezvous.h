@@ -3,6 +3,9 @@
 //   WEFT_ASSIGN_OR_RETURN(std::vector<std::string> addresses,
 //                         rendezvous.AllGather("address", my_address));
 //
+// In each step the first rank gathers a value from every rank, and gives them
+// all one result. So the store's requests are linear in the ranks.
+//
 // One deadline covers all the steps, and Abort ends them. A Rendezvous is a
 // handle: when the last copy or subset goes, its keys leave the store.
 
@@ -24,9 +27,8 @@ namespace weft {
 
 class Rendezvous {
  public:
-  // `store` must hold nothing else: give each rendezvous a prefix. The first
-  // step must be one that all `size` ranks take. The steps have `timeout`, or
-  // `haste` if that is shorter.
+  // `store` must hold nothing else: give each rendezvous a prefix. The steps
+  // have `timeout`, or `haste` if that is shorter.
   static absl::StatusOr<Rendezvous> Create(
       std::shared_ptr<Store> store, int rank, int size, absl::Duration timeout,
       absl::Duration haste = absl::InfiniteDuration());
@@ -48,9 +50,14 @@ class Rendezvous {
   Rendezvous Subset(std::string_view name, const std::vector<int>& ranks) const;
 
   // Returns every rank's value. Each step's name is used once. A timeout names
-  // the ranks that are missing.
+  // the ranks that are missing. Empty values cost nothing to hand out.
   absl::StatusOr<std::vector<std::string>> AllGather(
       std::string_view step, std::string_view value) const;
+
+  // The same, but every rank gets only what the first makes of the values.
+  absl::StatusOr<std::string> Combine(
+      std::string_view step, std::string_view value,
+      absl::FunctionRef<std::string(std::vector<std::string>)> combine) const;
 
   // The ranks, as Create numbered them, that a step has timed out on.
   std::vector<int> absent() const;

@@ -10,12 +10,15 @@
 #ifndef WEFT_PROCESS_GROUP_TRANSPORT_H_
 #define WEFT_PROCESS_GROUP_TRANSPORT_H_
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -71,6 +74,10 @@ class Transport {
   // polls at least once a millisecond.
   virtual bool wakes() const { return false; }
 
+  // Called before the last Poll that precedes a sleep, so that a transport need
+  // not be ready to call Wake while somebody is polling.
+  virtual void PrepareToSleep() {}
+
   // How many bytes it is worth sending ahead of the receiver, to fill a long
   // link. It is the same on every rank.
   virtual size_t window() const { return 0; }
@@ -81,9 +88,34 @@ class Transport {
     if (FutexEvent* const event = event_.load()) event->Signal();
   }
 
+  // For Poll: says that frames to or from `peer` may have been lost. The groups
+  // that exist now will send it nothing more, and fail once they need it.
+  void ReportLoss(int peer, absl::Status why) {
+    losses_.push_back({peer, std::move(why), /*lasting=*/true});
+  }
+
+  // For Poll: says that `peer` cannot be reached, though no frame was lost.
+  // That fails only the groups that are waiting for it.
+  void ReportUnreachable(int peer, absl::Status why) {
+    losses_.push_back({peer, std::move(why), /*lasting=*/false});
+  }
+
+  // A window for a link that may be long. It is less among many peers, since a
+  // rank may have to keep that much from each.
+  static size_t LongLinkWindow(size_t peers) {
+    return std::clamp<size_t>((160 << 20) / peers, 256 << 10, 10 << 20);
+  }
+
  private:
   friend class Router;
 
+  struct Loss {
+    int peer;
+    absl::Status why;
+    bool lasting;
+  };
+
+  std::vector<Loss> losses_;
   std::atomic<FutexEvent*> event_ = nullptr;
   std::shared_ptr<FutexEvent> owner_;  // Of that event.
 };

@@ -1,12 +1,21 @@
 #include "weft/store/meeting.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
+#include "weft/base/thread.h"
 
 namespace weft {
+namespace {
+
+// How long before its deadline AwaitLeader begins to look for who is missing.
+constexpr absl::Duration kShortestLook = absl::Milliseconds(200);
+constexpr absl::Duration kLongestLook = absl::Seconds(2);
+
+}  // namespace
 
 std::pair<std::string_view, int> Meeting::SplitKey(std::string_view key) {
   const size_t slash = key.rfind('/');
@@ -21,8 +30,7 @@ std::string Meeting::Key(std::string_view step, int who) {
   return absl::StrCat(step, "/", who);
 }
 
-absl::Status Meeting::Watch(std::string_view prefix, Listener listener,
-                            std::function<void(const absl::Status&)> on_lost) {
+Watcher Meeting::NewWatcher(Listener listener, Reports reports) {
   const auto on_change = [this, listener = std::move(listener)](
                              std::string_view key,
                              std::optional<std::string_view> record) {
@@ -30,9 +38,29 @@ absl::Status Meeting::Watch(std::string_view prefix, Listener listener,
     if (listener) Abort(listener(step, who, record));
     if (record && who >= 0) Note(step, who, *record);
   };
+  return {.on_change = on_change, .reports = reports};
+}
+
+absl::Status Meeting::Watch(std::string_view prefix, Listener listener,
+                            std::function<void(const absl::Status&)> on_lost,
+                            Reports reports) {
+  Watcher watcher = NewWatcher(std::move(listener), reports);
+  watcher.on_lost = std::move(on_lost);
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Subscription> subscription,
-                        store_.Watch(prefix, {on_change, std::move(on_lost)}));
+                        store_.Watch(prefix, std::move(watcher)));
+  const MutexLock lock(mutex_);
   subscriptions_.push_back(std::move(subscription));
+  return absl::OkStatus();
+}
+
+absl::Status Meeting::StartLateWatch(std::string prefix) {
+  const MutexLock lock(mutex_);
+  LateWatch& watch = late_watches_.emplace_back();
+  const auto start = [this, &watch, prefix = std::move(prefix)] {
+    watch.subscription =
+        store_.Watch(prefix, NewWatcher({}, Reports::kSets)).value_or(nullptr);
+  };
+  WEFT_ASSIGN_OR_RETURN(watch.thread, StartThread("weft-connect", start));
   return absl::OkStatus();
 }
 
@@ -73,6 +101,26 @@ absl::StatusOr<Meeting::Result> Meeting::Gather(std::string_view step,
     result.records.push_back(found == records.end() ? "" : found->second);
   }
   if (!result.missing.empty() && !cause_.ok()) return cause_;
+  return result;
+}
+
+absl::StatusOr<Meeting::Result> Meeting::AwaitLeader(
+    std::string_view result_step, int leader, std::string_view step,
+    absl::Span<const int> all, Deadline deadline) {
+  const absl::Duration left = TimeUntil(deadline);
+  const absl::Duration look = std::clamp(left / 2, kShortestLook, kLongestLook);
+  WEFT_ASSIGN_OR_RETURN(
+      Result result, Gather(result_step, {leader}, DeadlineAfter(left - look)));
+  if (result.missing.empty()) return result;
+
+  // Without a thread the leader may still answer.
+  const absl::Status looking = StartLateWatch(absl::StrCat(step, "/"));
+  deadline = std::max(deadline, DeadlineAfter(kShortestLook));
+  WEFT_ASSIGN_OR_RETURN(result, Gather(result_step, {leader}, deadline));
+  if (result.missing.empty()) return result;
+  WEFT_RETURN_IF_ERROR(looking);
+  WEFT_ASSIGN_OR_RETURN(const Result posted, Gather(step, all, deadline));
+  if (!posted.missing.empty()) result.missing = posted.missing;
   return result;
 }
 

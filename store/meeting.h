@@ -12,16 +12,22 @@
 // connection. Waiting is done on a local copy of the first record under each
 // key. So a wait can be aborted, and a writer may delete its records without
 // asking who has read them.
+//
+// If everybody watches, the store's work is the square of their number. So
+// where they may be many, one leader gathers the records and posts a result,
+// for which the others call AwaitLeader.
 
 #ifndef WEFT_STORE_MEETING_H_
 #define WEFT_STORE_MEETING_H_
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -35,7 +41,7 @@
 
 namespace weft {
 
-// Thread-safe, but for Watch and Unwatch.
+// Thread-safe, but for Unwatch.
 class Meeting {
  public:
   // Hears of each change before a waiter does, as a Watcher would. A record
@@ -59,7 +65,8 @@ class Meeting {
 
   // Follows the keys that start with `prefix`, besides those so far.
   absl::Status Watch(std::string_view prefix, Listener listener = {},
-                     std::function<void(const absl::Status&)> on_lost = {});
+                     std::function<void(const absl::Status&)> on_lost = {},
+                     Reports reports = Reports::kAll);
 
   // Once this returns, no listener is running or will run.
   void Unwatch() { subscriptions_.clear(); }
@@ -79,6 +86,15 @@ class Meeting {
   absl::StatusOr<Result> Gather(std::string_view step,
                                 absl::Span<const int> all, Deadline deadline);
 
+  // Waits for the leader's record in `result_step`, which must be watched. That
+  // is the one record of the result. If it does not come, the missing are those
+  // of `all` who have posted nothing in `step`, or else the leader. `step` need
+  // not be watched.
+  absl::StatusOr<Result> AwaitLeader(std::string_view result_step, int leader,
+                                     std::string_view step,
+                                     absl::Span<const int> all,
+                                     Deadline deadline);
+
   // The records so far, by `who`.
   std::map<int, std::string> Records(std::string_view step);
 
@@ -89,6 +105,15 @@ class Meeting {
   absl::Status AwaitAbort(Deadline deadline);
 
  private:
+  // A watch that is started on a thread, since the store may be silent.
+  struct LateWatch {
+    std::unique_ptr<Subscription> subscription;
+    std::jthread thread;
+  };
+
+  Watcher NewWatcher(Listener listener, Reports reports);
+  absl::Status StartLateWatch(std::string prefix);
+
   Store& store_;
 
   Mutex mutex_;
@@ -98,6 +123,7 @@ class Meeting {
   absl::Status cause_ ABSL_GUARDED_BY(mutex_);
 
   std::vector<std::unique_ptr<Subscription>> subscriptions_;
+  std::list<LateWatch> late_watches_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

@@ -1,8 +1,8 @@
 #include "weft/job/linked/linked.h"
-#include "weft/process_group/gloo/gloo_backend.h"
+#include "weft/process_group/gloo/gloo_transport.h"
 
 namespace weft {
 
-GlooFactory* LinkedGlooFactory() { return gloo::CreateBackend; }
+GlooFactory* LinkedGlooFactory() { return gloo::CreateTransport; }
 
 }  // namespace weft

@@ -13,23 +13,17 @@
 #define WEFT_JOB_LINKED_LINKED_H_
 
 #include <memory>
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "weft/job/mpi_runtime.h"
-#include "weft/net/port_range.h"
-#include "weft/process_group/backend.h"
 #include "weft/process_group/ccl/vendor.h"
-#include "weft/process_group/rendezvous.h"
+#include "weft/process_group/gloo/options.h"
+#include "weft/process_group/transport.h"
 
 namespace weft {
 
-// The type of gloo::CreateBackend.
-using GlooFactory = absl::StatusOr<std::unique_ptr<Backend>>(
-    const Rendezvous& rendezvous, const std::string& address,
-    std::vector<int> peers, const std::optional<PortRange>& ports);
+// The type of gloo::CreateTransport.
+using GlooFactory = absl::StatusOr<std::shared_ptr<Transport>>(gloo::Options);
 
 [[gnu::weak]] GlooFactory* LinkedGlooFactory();
 

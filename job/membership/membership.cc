@@ -7,7 +7,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/wire.h"
 #include "weft/job/diagnostics/status_query.h"
@@ -26,7 +25,14 @@ constexpr absl::Duration kLastWords = absl::Seconds(2);
 constexpr absl::Duration kGoodbyeTime = absl::Milliseconds(500);
 
 constexpr std::string_view kConflictKey = "lobby/conflict";
-constexpr std::string_view kLeft = "left\t";
+constexpr std::string_view kRoster = "roster";
+constexpr std::string_view kLeft = "left";
+
+std::vector<int> RanksUpTo(int size) {
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
 
 std::string PlaceOf(const JobOptions& options) {
   const std::optional<Endpoint>& place =
@@ -60,7 +66,10 @@ absl::StatusOr<std::shared_ptr<Membership>> Membership::Join(
       std::shared_ptr<Membership> membership(
           new Membership(options, *std::move(link)), Leave);
       status = membership->Claim();
-      if (status.ok()) status = membership->Enter(deadline);
+      if (status.ok()) {
+        status = options.rank == 0 ? membership->Lead(deadline)
+                                   : membership->Follow(deadline);
+      }
       if (status.ok()) return membership;
       status = membership->ExplainLoss(status);
       membership->join_error_ = status;
@@ -79,9 +88,7 @@ absl::Status Membership::Claim() {
   WEFT_RETURN_IF_ERROR(background_.Start());
   WEFT_RETURN_IF_ERROR(meeting_.Watch(
       "lobby/",
-      [this](auto key, int, auto value) {
-        return value ? OnLobby(key, *value) : absl::OkStatus();
-      },
+      [this](auto key, int, auto value) { return OnLobby(key, value); },
       [this](const absl::Status& why) { OnLost(why); }));
   watching_ = true;
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> twin,
@@ -95,30 +102,78 @@ absl::Status Membership::Claim() {
   return absl::AlreadyExistsError(text);
 }
 
-absl::Status Membership::Enter(Deadline deadline) {
-  std::string epoch;
-  if (rank_ == 0) {
-    WEFT_ASSIGN_OR_RETURN(epoch, NewToken());
-  } else {
-    WEFT_ASSIGN_OR_RETURN(const auto open, Gather(kEpochKey, {0}, deadline));
-    epoch = open[0];
-  }
+absl::Status Membership::Register(std::string_view epoch) {
   store_ = std::make_shared<PrefixStore>(job_store_, absl::StrCat(epoch, "/"));
   ranks_step_ = absl::StrCat(epoch, "/ranks");
-  WEFT_RETURN_IF_ERROR(
-      meeting_.Watch(ranks_step_, [this](auto step, int rank, auto record) {
+  news_ = absl::StrCat(epoch, "/news/");
+  WEFT_RETURN_IF_ERROR(meeting_.Watch(
+      news_,
+      [this](std::string_view step, int rank, auto reason) {
+        return step.ends_with(kLeft) && rank >= 0 ? OnLeft(rank, *reason)
+                                                  : absl::OkStatus();
+      },
+      {}, Reports::kSets));
+  WEFT_RETURN_IF_ERROR(meeting_.Watch(
+      ranks_step_,
+      [this](auto step, int rank, auto record) {
         return step == ranks_step_ && rank >= 0 ? OnRank(rank, record)
                                                 : absl::OkStatus();
-      }));
-  WEFT_RETURN_IF_ERROR(meeting_.Post(ranks_step_, rank_, self_.Encode()));
-  if (rank_ == 0) WEFT_RETURN_IF_ERROR(PublishEpoch(epoch));
+      },
+      {}, rank_ == 0 ? Reports::kAll : Reports::kDeletions));
+  return meeting_.Post(ranks_step_, rank_, self_.Encode());
+}
 
-  std::vector<int> all(self_.world_size);
-  std::iota(all.begin(), all.end(), 0);
-  WEFT_RETURN_IF_ERROR(Gather(ranks_step_, all, deadline).status());
+absl::Status Membership::Lead(Deadline deadline) {
+  WEFT_ASSIGN_OR_RETURN(const std::string epoch, NewToken());
+  WEFT_RETURN_IF_ERROR(Register(epoch));
+  WEFT_RETURN_IF_ERROR(PublishEpoch(epoch));
+  absl::Status verdict =
+      RequireAll(
+          meeting_.Gather(ranks_step_, RanksUpTo(self_.world_size), deadline))
+          .status();
+  if (!verdict.ok()) {
+    // The store's silence may be the reason.
+    InBackground([this, verdict] {
+      meeting_.Post(absl::StrCat(news_, kRoster), 0, WireEncode(verdict, ""))
+          .IgnoreError();
+    });
+    return verdict;
+  }
+  WEFT_RETURN_IF_ERROR(
+      meeting_.Post(absl::StrCat(news_, kRoster), 0,
+                    WireEncode(verdict, EncodeRoster(infos_))));
   WEFT_RETURN_IF_ERROR(CheckClusterLabels(infos_));
   started_ = true;
-  return rank_ == 0 ? PublishEpoch("") : absl::OkStatus();
+  return PublishEpoch("");
+}
+
+absl::Status Membership::Follow(Deadline deadline) {
+  WEFT_ASSIGN_OR_RETURN(const auto open,
+                        RequireAll(meeting_.Gather(kEpochKey, {0}, deadline)));
+  WireReader lobby(open[0]);
+  WEFT_RETURN_IF_ERROR(Register(lobby.Until(' ')));
+  // Only now, so that rank 0 hears of what is wrong too.
+  WEFT_ASSIGN_OR_RETURN(const RankInfo zero, RankInfo::Decode(0, lobby.Rest()));
+  WEFT_RETURN_IF_ERROR(CheckSameJob(self_, zero));
+
+  meeting_.Note(ranks_step_, rank_, "");
+  WEFT_ASSIGN_OR_RETURN(const auto answer,
+                        RequireAll(meeting_.AwaitLeader(
+                            absl::StrCat(news_, kRoster), 0, ranks_step_,
+                            RanksUpTo(self_.world_size), deadline)));
+  absl::Status verdict;
+  std::string_view roster;
+  const bool whole = WireDecode(answer[0], verdict, roster);
+  if (whole) WEFT_RETURN_IF_ERROR(verdict);
+  WEFT_ASSIGN_OR_RETURN(std::vector<RankInfo> infos, DecodeRoster(roster));
+  if (std::ssize(infos) != self_.world_size) {
+    return absl::DataLossError("rank 0 sent a malformed list of ranks");
+  }
+  WEFT_RETURN_IF_ERROR(CheckClusterLabels(infos));
+  const MutexLock lock(mutex_);
+  infos_ = std::move(infos);
+  started_ = true;
+  return absl::OkStatus();
 }
 
 // An empty epoch says that no more ranks may join.
@@ -127,10 +182,9 @@ absl::Status Membership::PublishEpoch(std::string_view epoch) {
                          Lifetime::kConnection);
 }
 
-absl::StatusOr<std::vector<std::string>> Membership::Gather(
-    std::string_view step, absl::Span<const int> ranks, Deadline deadline) {
-  WEFT_ASSIGN_OR_RETURN(Meeting::Result all,
-                        meeting_.Gather(step, ranks, deadline));
+absl::StatusOr<std::vector<std::string>> Membership::RequireAll(
+    absl::StatusOr<Meeting::Result> result) const {
+  WEFT_ASSIGN_OR_RETURN(Meeting::Result all, std::move(result));
   if (all.missing.empty()) return std::move(all.records);
   return absl::DeadlineExceededError(
       absl::StrCat(ListRanks(all.missing), " did not arrive at ",
@@ -142,19 +196,28 @@ absl::StatusOr<std::vector<std::string>> Membership::Gather(
                        : ""));
 }
 
-absl::Status Membership::OnLobby(std::string_view key, std::string_view value) {
-  if (key == kConflictKey) return absl::AlreadyExistsError(value);
-  if (key == kStatusQueryKey) Answer(value);
-  if (key != kEpochKey) return absl::OkStatus();
-  WireReader in(value);
-  if (const std::string_view epoch = in.Until(' '); !epoch.empty()) {
-    meeting_.Note(kEpochKey, 0, epoch);
-    return absl::OkStatus();
+absl::Status Membership::OnLobby(std::string_view key,
+                                 std::optional<std::string_view> value) {
+  if (value && key == kConflictKey) return absl::AlreadyExistsError(*value);
+  if (value && key == kStatusQueryKey) Answer(*value);
+  if (key != kEpochKey || rank_ == 0) return absl::OkStatus();
+  const MutexLock lock(mutex_);
+  if (!value) {
+    return saw_epoch_ ? absl::UnavailableError(
+                            absl::StrCat(NameOf(0), " has died or given up"))
+                      : absl::OkStatus();
   }
-  // A rank that has no place in a running job need not wait for the next.
+  WireReader in(*value);
+  const bool is_open = !in.Until(' ').empty();
   const absl::StatusOr<RankInfo> zero = RankInfo::Decode(0, in.Rest());
-  return zero.ok() && zero->world_size <= rank_ ? CheckSameJob(self_, *zero)
-                                                : absl::OkStatus();
+  if (!is_open) {
+    // A rank that has no place in a running job need not wait for the next.
+    return zero.ok() && zero->world_size <= rank_ ? CheckSameJob(self_, *zero)
+                                                  : absl::OkStatus();
+  }
+  if (!std::exchange(saw_epoch_, true) && zero.ok()) infos_[0] = *zero;
+  meeting_.Note(kEpochKey, 0, *value);
+  return absl::OkStatus();
 }
 
 void Membership::Answer(std::string_view query) {
@@ -201,19 +264,17 @@ absl::Status Membership::OnRank(int rank,
                                 std::optional<std::string_view> record) {
   const MutexLock lock(mutex_);
   if (!record) return NoteGone(rank, absl::UnavailableError("has died"));
-  if (absl::ConsumePrefix(&*record, kLeft)) {
-    return NoteGone(
-        rank, absl::FailedPreconditionError(absl::StrCat(
-                  "has left the job", record->empty() ? "" : ": ", *record)));
-  }
   WEFT_ASSIGN_OR_RETURN(RankInfo info, RankInfo::Decode(rank, *record));
   WEFT_RETURN_IF_ERROR(CheckSameJob(self_, info));
   if (infos_[rank].world_size == 0) infos_[rank] = std::move(info);
-  // Rank 0's info is older than its epoch, so it is reported before this rank's
-  // unless rank 0 has gone in the meantime.
-  return rank == rank_ && infos_[0].world_size == 0
-             ? absl::UnavailableError("rank 0 has died or given up")
-             : absl::OkStatus();
+  return absl::OkStatus();
+}
+
+absl::Status Membership::OnLeft(int rank, std::string_view reason) {
+  const MutexLock lock(mutex_);
+  return NoteGone(rank,
+                  absl::FailedPreconditionError(absl::StrCat(
+                      "has left the job", reason.empty() ? "" : ": ", reason)));
 }
 
 absl::Status Membership::NoteGone(int rank, const absl::Status& fate) {
@@ -221,7 +282,9 @@ absl::Status Membership::NoteGone(int rank, const absl::Status& fate) {
     return absl::OkStatus();
   }
   for (Observer* observer : observers_) observer->OnRankGone(rank, fate);
-  changed_.NotifyAll();
+  if (std::ssize(fates_) == self_.world_size) changed_.NotifyAll();
+  // While they join, the others hear of it from rank 0, which knows who it was.
+  if (rank_ != 0 && rank != 0) return absl::OkStatus();
   return {fate.code(), absl::StrCat(NameOf(rank), " ", fate.message())};
 }
 
@@ -286,8 +349,7 @@ void Membership::SayGoodbye(std::string_view reason) {
   }
   if (claimed_) job_store_->Delete(Meeting::Key(kClaim, rank_)).IgnoreError();
   if (store_) {
-    meeting_.Post(ranks_step_, rank_, absl::StrCat(kLeft, reason))
-        .IgnoreError();
+    meeting_.Post(absl::StrCat(news_, kLeft), rank_, reason).IgnoreError();
   }
   const MutexLock lock(mutex_);
   said_goodbye_ = true;

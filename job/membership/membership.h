@@ -3,14 +3,16 @@
 //   <job>/claim/<rank>          refuses a second process with the same rank
 //   <job>/lobby/turn            the epoch, which is rank 0's name for this run
 //                               of the job; a space; and rank 0's info
-//   <job>/<epoch>/ranks/<rank>  the rank's info, and later that it has left
+//   <job>/<epoch>/ranks/<rank>  the rank's info, which only rank 0 reads
+//   <job>/<epoch>/news/roster/0     every rank's, or why the job cannot start
+//   <job>/<epoch>/news/left/<rank>  that the rank has left, and why
 //
 // Every key is tied to its writer's connection. A rank whose key goes without
 // having said that it left has died. The kernel closes a dead process's
 // connection at once, so this takes no heartbeat and cannot mistake a slow rank
 // for a dead one. Nothing outlives a run, so a store or relay can serve any
-// number of them under one name, however they ended. This much is the same in
-// all versions, so that a rank of another is refused by name.
+// number of them under one name, however they ended. The first three keys are
+// the same in all versions, so that a rank of another is refused by name.
 
 #ifndef WEFT_JOB_MEMBERSHIP_MEMBERSHIP_H_
 #define WEFT_JOB_MEMBERSHIP_MEMBERSHIP_H_
@@ -99,16 +101,20 @@ class Membership {
 
   // The steps of joining.
   absl::Status Claim();
-  absl::Status Enter(Deadline deadline);
+  absl::Status Register(std::string_view epoch);
+  absl::Status Lead(Deadline deadline);    // Rank 0.
+  absl::Status Follow(Deadline deadline);  // The others.
 
   absl::Status PublishEpoch(std::string_view epoch);
-  absl::StatusOr<std::vector<std::string>> Gather(std::string_view step,
-                                                  absl::Span<const int> ranks,
-                                                  Deadline deadline);
+  // Turns ranks that are missing into an error.
+  absl::StatusOr<std::vector<std::string>> RequireAll(
+      absl::StatusOr<Meeting::Result> result) const;
 
   // The meeting's listeners. An error is a reason why the job cannot start.
-  absl::Status OnLobby(std::string_view key, std::string_view value);
+  absl::Status OnLobby(std::string_view key,
+                       std::optional<std::string_view> value);
   absl::Status OnRank(int rank, std::optional<std::string_view> record);
+  absl::Status OnLeft(int rank, std::string_view reason);
   void OnLost(const absl::Status& why);
 
   void Answer(std::string_view query);
@@ -131,6 +137,7 @@ class Membership {
   bool watching_ = false;
   bool claimed_ = false;
   std::string ranks_step_;
+  std::string news_;  // The prefix.
   std::shared_ptr<Store> store_;
   absl::Status join_error_;
   // Until all have arrived, this needs the lock. The missing have world size 0.
@@ -140,6 +147,7 @@ class Membership {
   CondVar changed_;
   std::map<int, absl::Status> fates_ ABSL_GUARDED_BY(mutex_);
   absl::Status store_lost_ ABSL_GUARDED_BY(mutex_);
+  bool saw_epoch_ ABSL_GUARDED_BY(mutex_) = false;
   bool said_goodbye_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<Observer*> observers_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
 

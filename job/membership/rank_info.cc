@@ -49,6 +49,43 @@ std::string RankInfo::Describe() const {
   return weft::Describe(member, member.job_rank);
 }
 
+// Runs of ranks, each as an info without a process id, and a list of those.
+std::string EncodeRoster(absl::Span<const RankInfo> ranks) {
+  const auto shared_part = [&](size_t rank) {
+    RankInfo info = ranks[rank];
+    info.member.pid = 0;
+    return info.Encode();
+  };
+  WireWriter out;
+  for (size_t rank = 0; rank < ranks.size();) {
+    const std::string shared = shared_part(rank);
+    std::vector<pid_t> pids;
+    for (; rank < ranks.size() && shared_part(rank) == shared; ++rank) {
+      pids.push_back(static_cast<pid_t>(ranks[rank].member.pid));
+    }
+    out.Write(shared, pids);
+  }
+  return out.Take();
+}
+
+absl::StatusOr<std::vector<RankInfo>> DecodeRoster(std::string_view bytes) {
+  std::vector<RankInfo> ranks;
+  for (WireReader in(bytes); !in.done();) {
+    std::string_view shared;
+    std::vector<pid_t> pids;
+    if (!in.Read(shared, pids).ok()) {
+      return absl::DataLossError("rank 0 sent a malformed list of ranks");
+    }
+    WEFT_ASSIGN_OR_RETURN(RankInfo info, RankInfo::Decode(0, shared));
+    for (const pid_t pid : pids) {
+      info.member.job_rank = static_cast<int>(ranks.size());
+      info.member.pid = pid;
+      ranks.push_back(info);
+    }
+  }
+  return ranks;
+}
+
 absl::Status CheckSameJob(const RankInfo& self, const RankInfo& other) {
   if (other.world_size != self.world_size ||
       other.member.job_rank >= self.world_size) {

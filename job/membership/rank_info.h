@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -35,6 +36,11 @@ struct RankInfo {
   bool uses_relay = false;
   bool has_accelerator = false;
 };
+
+// Every rank's info, in little more than a process id each where neighbours in
+// the list differ in nothing else.
+std::string EncodeRoster(absl::Span<const RankInfo> ranks);
+absl::StatusOr<std::vector<RankInfo>> DecodeRoster(std::string_view bytes);
 
 // Whether the two ranks' settings let them be in one job.
 absl::Status CheckSameJob(const RankInfo& self, const RankInfo& other);

@@ -62,11 +62,12 @@ class StoreControlChannel final : public ControlChannel,
   absl::Status Start() {
     membership_->launcher().NoteGoingOn();
     membership_->Observe(this);
-    WEFT_ASSIGN_OR_RETURN(
-        subscription_,
-        store_->Watch("", {.on_change = [this](auto key, auto value) {
-                        if (value) OnNotice(key, *value);
-                      }}));
+    WEFT_ASSIGN_OR_RETURN(subscription_,
+                          store_->Watch("", {.on_change =
+                                                 [this](auto key, auto value) {
+                                                   OnNotice(key, *value);
+                                                 },
+                                             .reports = Reports::kSets}));
     return absl::OkStatus();
   }
 

@@ -219,6 +219,7 @@ bool Engine::Drive(absl::FunctionRef<bool()> ready, const AwaitOptions& options,
         [&] {
           {
             const Router::Lock lock(router_);
+            router_.PrepareToSleep();
             moved = router_.Poll();
           }
           if (moved) idle_since = Deadline::max();

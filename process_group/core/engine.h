@@ -75,6 +75,10 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
 };
 
 struct EngineOptions {
+  // Sleeping and waking cost tens of microseconds, and more in a virtual
+  // machine. Yielding for this long keeps them out of a run of calls.
+  static constexpr std::chrono::microseconds kLongYield{500};
+
   // What all of the rank's waits sleep on. Peers that share memory with it
   // signal it directly. Null makes one.
   std::shared_ptr<FutexEvent> event = nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
@@ -10,18 +11,28 @@
 #include "weft/base/mutex.h"
 #include "weft/base/status_macros.h"
 #include "weft/base/thread.h"
+#include "weft/base/wire.h"
 #include "weft/process_group/control_channel.h"
 #include "weft/process_group/member.h"
 #include "weft/store/meeting.h"
 
 namespace weft {
 
-// A rank may delete its keys at any time, since whoever took part in the first
-// step was already watching.
+// A step's keys are "in/<leader>/<scope>:<step>/<rank>" for the values, and the
+// same under "out" for the result. A rank watches for the result before it
+// posts, so the leader may delete them all at any time after that.
 struct Rendezvous::Shared {
   ~Shared() {
     meeting.Unwatch();
     if (!written.empty()) store->MultiDelete(written).IgnoreError();
+  }
+
+  absl::Status WatchOnce(const std::string& prefix) {
+    const MutexLock lock(watch_mutex);
+    if (watched.contains(prefix)) return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(meeting.Watch(prefix, {}, {}, Reports::kSets));
+    watched.insert(prefix);
+    return absl::OkStatus();
   }
 
   absl::Status TimedOut(std::string_view what) const {
@@ -37,8 +48,11 @@ struct Rendezvous::Shared {
   std::atomic<int> tasks = 0;
 
   Mutex mutex;
-  std::vector<std::string> written ABSL_GUARDED_BY(mutex);
+  std::vector<std::string> written ABSL_GUARDED_BY(mutex);  // To delete.
   std::vector<int> absent ABSL_GUARDED_BY(mutex);
+
+  Mutex watch_mutex;
+  std::set<std::string> watched ABSL_GUARDED_BY(watch_mutex);
 };
 
 absl::StatusOr<Rendezvous> Rendezvous::Create(std::shared_ptr<Store> store,
@@ -51,7 +65,6 @@ absl::StatusOr<Rendezvous> Rendezvous::Create(std::shared_ptr<Store> store,
   rendezvous.ranks_.resize(size);
   std::iota(rendezvous.ranks_.begin(), rendezvous.ranks_.end(), 0);
   rendezvous.rank_ = rank;
-  WEFT_RETURN_IF_ERROR(rendezvous.shared_->meeting.Watch(""));
   return rendezvous;
 }
 
@@ -73,18 +86,67 @@ Rendezvous Rendezvous::Subset(std::string_view name,
 
 absl::StatusOr<std::vector<std::string>> Rendezvous::AllGather(
     std::string_view step, std::string_view value) const {
-  const std::string name = absl::StrCat(scope_, step);
-  MutexLock lock(shared_->mutex);
-  shared_->written.push_back(Meeting::Key(name, ranks_[rank_]));
+  const auto list_non_empty = [](const std::vector<std::string>& values) {
+    WireWriter list;
+    for (uint32_t rank = 0; rank < values.size(); ++rank) {
+      if (!values[rank].empty()) list.Write(rank, values[rank]);
+    }
+    return list.Take();
+  };
+  WEFT_ASSIGN_OR_RETURN(const std::string list,
+                        Combine(step, value, list_non_empty));
+  std::vector<std::string> values(ranks_.size());
+  for (WireReader in(list); !in.done();) {
+    const uint32_t rank = in.U32();
+    if (rank >= values.size() || !in.Read(values[rank]).ok()) {
+      return absl::DataLossError(
+          absl::StrCat("rank ", ranks_[0], " sent a malformed list"));
+    }
+  }
+  return values;
+}
+
+absl::StatusOr<std::string> Rendezvous::Combine(
+    std::string_view step, std::string_view value,
+    absl::FunctionRef<std::string(std::vector<std::string>)> combine) const {
+  Shared& shared = *shared_;
+  Meeting& meeting = shared.meeting;
+  const int leader = ranks_[0];
+  const int self = ranks_[rank_];
+  const std::string scope = absl::StrCat(leader, "/", scope_, ":");
+  const std::string in = absl::StrCat("in/", scope, step);
+  const std::string out = absl::StrCat("out/", scope, step);
+  const std::string own_key = Meeting::Key(in, self);
+
+  WEFT_RETURN_IF_ERROR(shared.WatchOnce(self == leader
+                                            ? absl::StrCat("in/", leader, "/")
+                                            : absl::StrCat("out/", scope)));
+  MutexLock lock(shared.mutex);
+  shared.written.push_back(own_key);
   lock.Unlock();
-  WEFT_RETURN_IF_ERROR(shared_->meeting.Post(name, ranks_[rank_], value));
-  WEFT_ASSIGN_OR_RETURN(Meeting::Result all,
-                        shared_->meeting.Gather(name, ranks_, deadline()));
-  if (all.missing.empty()) return std::move(all.records);
+  WEFT_RETURN_IF_ERROR(meeting.Post(in, self, value));
+  meeting.Note(in, self, value);
+  WEFT_ASSIGN_OR_RETURN(
+      Meeting::Result heard,
+      self == leader
+          ? meeting.Gather(in, ranks_, deadline())
+          : meeting.AwaitLeader(out, leader, in, ranks_, deadline()));
+
   lock.Lock();
-  shared_->absent = all.missing;
-  return shared_->TimedOut(
-      absl::StrCat(ListRanks(all.missing), " did not arrive"));
+  if (!heard.missing.empty()) {
+    shared.absent = heard.missing;
+    return shared.TimedOut(
+        absl::StrCat(ListRanks(heard.missing), " did not arrive"));
+  }
+  std::erase(shared.written, own_key);
+  if (self != leader) return std::move(heard.records[0]);
+  for (const int rank : ranks_)
+    shared.written.push_back(Meeting::Key(in, rank));
+  shared.written.push_back(Meeting::Key(out, leader));
+  lock.Unlock();
+  std::string result = combine(std::move(heard.records));
+  WEFT_RETURN_IF_ERROR(meeting.Post(out, leader, result));
+  return result;
 }
 
 std::vector<int> Rendezvous::absent() const {

@@ -2,9 +2,11 @@
 
 #include <latch>
 #include <string>
+#include <vector>
 
 #include "weft/base/testing.h"
 #include "weft/testing/harness/test_ranks.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft {
 namespace {
@@ -24,6 +26,30 @@ TEST(Rendezvous, SubsetsGatherInTheirOwnOrder) {
     EXPECT_THAT(ends.AllGather("step", mine + "!").value(),
                 ElementsAre("2!", "0!"));
   });
+}
+
+TEST(Rendezvous, OnlyTheFirstRankCombines) {
+  RunRanks(3, [](const Rendezvous& all) {
+    const auto join = [&](const std::vector<std::string>& values) {
+      EXPECT_EQ(all.rank(), 0);
+      return values[2] + values[1] + values[0];
+    };
+    EXPECT_EQ(all.Combine("step", std::to_string(all.rank()), join).value(),
+              "210");
+    EXPECT_THAT(all.AllGather("sparse", all.rank() == 1 ? "x" : "").value(),
+                ElementsAre("", "x", ""));
+  });
+}
+
+TEST(Rendezvous, LeavesNoKeys) {
+  const auto store = std::make_shared<MemoryStore>();
+  testing::OnThreads(3, [&](int rank) {
+    const Rendezvous all =
+        Rendezvous::Create(store, rank, 3, absl::Minutes(1)).value();
+    EXPECT_OK(all.AllGather("step", "value"));
+    EXPECT_OK(all.Subset("turned", {1, 2, 0}).AllGather("step", "value"));
+  });
+  EXPECT_EQ(store->Count("").value(), 0);
 }
 
 TEST(Rendezvous, ATimeoutNamesTheMissing) {

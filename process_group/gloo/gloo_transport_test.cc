@@ -1,204 +1,112 @@
 #include "weft/process_group/gloo/gloo_transport.h"
 
-#include <algorithm>
-#include <array>
-#include <chrono>
-#include <cstdint>
-#include <latch>
 #include <memory>
-#include <thread>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/functional/function_ref.h"
-#include "gloo/transport/tcp/device.h"
-#include "gmock/gmock.h"
-#include "gtest/gtest.h"
 #include "weft/base/testing.h"
-#include "weft/process_group/gloo/calls.h"
-#include "weft/process_group/gloo/pair.h"
+#include "weft/process_group/core/engine.h"
+#include "weft/store/memory_store.h"
+#include "weft/testing/harness/threads.h"
 
 namespace weft::gloo {
 namespace {
 
-using Data = std::vector<std::byte>;
-using std::chrono::steady_clock;
+using ::weft::testing::Eventually;
 
-constexpr int kRanks = 3;
-
-Data Pattern(size_t size) {
-  Data data(size);
-  for (size_t i = 0; i < size; ++i) data[i] = std::byte((i + size) % 251);
-  return data;
-}
-
-bool Eventually(absl::FunctionRef<bool()> done) {
-  const auto deadline = steady_clock::now() + std::chrono::seconds(20);
-  while (!done()) {
-    if (steady_clock::now() > deadline) return false;
-    std::this_thread::yield();
-  }
-  return true;
-}
-
-const auto kAll = [](const Transport::Header&) { return true; };
-
+// With no group on the engine, nothing polls a transport but the test.
 class GlooTransportTest : public ::testing::Test {
  protected:
-  void SetUp() override {
-    // The I/O threads inherit the mask.
-    const SigpipeGuard guard;
-    std::array<std::vector<int>, kRanks> peers;
-    std::array<std::array<std::vector<char>, kRanks>, kRanks> addresses;
-    for (int rank = 0; rank < kRanks; ++rank) {
-      const auto device = ::gloo::transport::tcp::CreateDevice(
-          ::gloo::transport::tcp::attr("127.0.0.1"));
-      contexts_[rank] = device->createContext(rank, kRanks);
-      contexts_[rank]->setTimeout(std::chrono::seconds(60));
-      for (int peer = 0; peer < kRanks; ++peer) {
-        if (peer == rank) continue;
-        peers[rank].push_back(peer);
-        CreatePair(*device, *contexts_[rank], peer);
-        addresses[rank][peer] =
-            contexts_[rank]->getPair(peer)->address().bytes();
+  GlooTransportTest() {
+    const auto store = std::make_shared<MemoryStore>();
+    const auto engine = Engine::Create({}).value();
+    for (int rank = 0; rank < 3; ++rank) {
+      ranks_.push_back(
+          CreateTransport({.rank = rank,
+                           .size = 3,
+                           .address = "127.0.0.1",
+                           .timeout = absl::Minutes(1),
+                           .engine = engine,
+                           .store = store,
+                           .background = [](auto task) { task(); }})
+              .value());
+    }
+  }
+
+  // Waits for the connection, if there is none yet.
+  void Send(int from, int to, int mark, Bytes payload = {}) {
+    ASSERT_TRUE(Eventually([&] {
+      return ranks_[from]->Send(to, {std::byte(mark)}, payload).has_value();
+    }));
+  }
+
+  // Returns how many frames it took for rank 0 to have no room for `to`.
+  size_t Fill(int to, int mark) {
+    Send(0, to, mark, long_);
+    size_t frames = 1;
+    while (ranks_[0]->Send(to, {std::byte(mark)}, long_)) ++frames;
+    return frames;
+  }
+
+  // Polls `rank` until it has that many frames, and returns their marks.
+  std::vector<int> Receive(int rank, size_t count) {
+    std::vector<int> marks;
+    for (const Deadline end = DeadlineAfter(absl::Minutes(1));
+         marks.size() < count && !HasPassed(end);) {
+      if (ranks_[0] != nullptr && rank != 0) {
+        EXPECT_OK(ranks_[0]->Poll([](int, const auto&, Bytes) {}));
       }
+      EXPECT_OK(ranks_[rank]->Poll([&](int, const auto& header, Bytes) {
+        marks.push_back(static_cast<int>(header[0]));
+      }));
     }
-    std::vector<std::jthread> connecting;
-    connecting.reserve(kRanks);
-    for (int rank = 0; rank < kRanks; ++rank) {
-      connecting.emplace_back([&, rank] {
-        for (const int peer : peers[rank]) {
-          contexts_[rank]->getPair(peer)->connect(addresses[peer][rank]);
-        }
-      });
-    }
-    connecting.clear();
-    for (int rank = 0; rank < kRanks; ++rank) {
-      auto transport = GlooTransport::Start(contexts_[rank], peers[rank]);
-      ASSERT_OK(transport.status());
-      transports_[rank] = *std::move(transport);
-    }
+    return marks;
   }
 
-  // Sends as much as there is room for, and returns how much that was.
-  size_t Push(int from, int to, Bytes data) {
-    size_t sent = 0;
-    while (sent < data.size()) {
-      const auto taken = transports_[from]->Send(to, {}, data.subspan(sent));
-      if (!taken) break;
-      sent += *taken;
-    }
-    return sent;
+  bool IsFlushed(int to, int mark) {
+    return ranks_[0]->Flush(
+        to, [&](const auto& header) { return header[0] == std::byte(mark); });
   }
 
-  void Poll(int rank) {
-    EXPECT_OK(transports_[rank]->Poll(
-        [&](int peer, const Transport::Header& /*header*/, Bytes payload) {
-          Data& data = received_[rank][peer];
-          data.insert(data.end(), payload.begin(), payload.end());
-        }));
-  }
-
-  // Sends `data` from `sent` on, and says whether all of it comes out.
-  bool Delivers(int from, int to, const Data& data, size_t sent = 0) {
-    Eventually([&] {
-      sent += Push(from, to, Bytes(data).subspan(sent));
-      Poll(to);
-      return received_[to][from].size() >= data.size();
-    });
-    return std::exchange(received_[to][from], {}) == data;
-  }
-
-  bool Flushes(int from, int to) {
-    return Eventually([&] { return transports_[from]->Flush(to, kAll); });
-  }
-
-  void Leave(int rank) {
-    transports_[rank].reset();
-    contexts_[rank].reset();
-  }
-
-  std::array<std::shared_ptr<Context>, kRanks> contexts_;
-  std::array<std::unique_ptr<GlooTransport>, kRanks> transports_;
-  std::array<std::array<Data, kRanks>, kRanks> received_;
+  const std::vector<std::byte> long_{200000};
+  std::vector<std::shared_ptr<Transport>> ranks_;
 };
 
-TEST_F(GlooTransportTest, KeepsShortAndLongFramesInOrder) {
-  Data all;
-  for (size_t size = 4000; size < 4100; ++size) {
-    for (const Data& data : {Pattern(size), Pattern(1), Pattern(3 * size)}) {
-      ASSERT_EQ(Push(0, 1, data), data.size());
-      all.insert(all.end(), data.begin(), data.end());
-    }
-  }
-  EXPECT_TRUE(Delivers(0, 1, all, all.size()));
+TEST_F(GlooTransportTest, ARankThatDoesNotPollTakesOnlyItsOwnRoom) {
+  const size_t frames = Fill(1, 7);
+  EXPECT_LT(frames * long_.size(), 64 << 20);
+  EXPECT_TRUE(ranks_[0]->needs_polling());
+  Send(0, 2, 8);
+  EXPECT_EQ(Receive(2, 1), std::vector{8});
+  EXPECT_EQ(Receive(1, frames), std::vector(frames, 7));
+  EXPECT_FALSE(ranks_[0]->needs_polling());
 }
-
-TEST_F(GlooTransportTest, ARankThatDoesNotPollTakesOnlySoMuch) {
-  const Data data = Pattern(20 << 20);
-  const size_t sent = Push(0, 1, data);
-  ASSERT_TRUE(Flushes(0, 1));
-  EXPECT_LE(sent, 4 << 20);
-  EXPECT_EQ(Push(0, 1, Bytes(data).subspan(sent)), 0);
-  EXPECT_TRUE(Delivers(0, 2, data));
-  EXPECT_TRUE(Delivers(0, 1, data, sent));
-}
-
-TEST_F(GlooTransportTest, FlushedFramesOutliveTheirSender) {
-  const Data data = Pattern(1 << 20);
-  ASSERT_EQ(Push(1, 0, data), data.size());
-  ASSERT_TRUE(Flushes(1, 0));
-  Leave(1);
-  EXPECT_TRUE(Delivers(1, 0, data, data.size()));
-
-  EXPECT_EQ(Push(0, 1, data), data.size());
-  EXPECT_FALSE(transports_[0]->Flush(1, kAll));
-  EXPECT_TRUE(Delivers(0, 2, data));
-  EXPECT_TRUE(Delivers(2, 0, data));
-}
-
-// Holds up the I/O thread that calls it.
-struct Stopper final : PairObserver {
-  void OnReceived(uint64_t /*slot*/, size_t /*count*/) override {
-    stopped.count_down();
-    resumed.wait();
-  }
-  void OnLost() override {}
-
-  std::latch stopped{1};
-  std::latch resumed{1};
-};
 
 TEST_F(GlooTransportTest, APeerThatStopsWithinAFrameHoldsUpNoOther) {
-  ASSERT_TRUE(Delivers(1, 0, Pattern(1)));
-  ASSERT_TRUE(Flushes(1, 0));
-  Stopper stopper;
-  Observe(*contexts_[1]->getPair(2), &stopper, {kCollectiveSlot});
-  std::array<std::byte, 2> bytes = {};
-  const auto in = Wrap(*contexts_[1], BytesOf(bytes[0]));
-  const auto out = Wrap(*contexts_[2], BytesOf(bytes[1]));
-  in->recv(2, kCollectiveSlot);
-  out->send(1, kCollectiveSlot);
-  stopper.stopped.wait();
+  const size_t frames = Fill(1, 7);
+  const auto first = std::move(ranks_[0]);
+  EXPECT_EQ(Receive(1, frames - 1).size(), frames - 1);
+  Send(2, 1, 8);
+  EXPECT_EQ(Receive(1, 1), std::vector{8});
+}
 
-  const Data half_sent = Pattern(100 << 10);
-  const Data data = Pattern(20 << 20);
-  size_t sent = 0;
-  {
-    const absl::Cleanup resume = [&] {
-      stopper.resumed.count_down();
-      Observe(*contexts_[1]->getPair(2), nullptr);
-    };
-    // This thread writes the packet, but the payload needs the I/O thread.
-    ASSERT_EQ(Push(1, 0, half_sent), half_sent.size());
-    sent = Push(0, 1, data);
-    EXPECT_TRUE(Delivers(2, 0, data));
-    EXPECT_TRUE(Delivers(0, 2, data));
-    EXPECT_TRUE(received_[0][1].empty());
-    EXPECT_FALSE(transports_[0]->Flush(1, kAll));
-  }
-  EXPECT_TRUE(Delivers(1, 0, half_sent, half_sent.size()));
-  EXPECT_TRUE(Delivers(0, 1, data, sent));
+TEST_F(GlooTransportTest, FlushWaitsOnlyForTheFramesThatMatter) {
+  EXPECT_TRUE(IsFlushed(1, 6));
+  Send(0, 1, 6);
+  const size_t frames = Fill(1, 7);
+  EXPECT_TRUE(Eventually([&] { return IsFlushed(1, 6); }));
+  EXPECT_FALSE(IsFlushed(1, 7));
+  Receive(1, 1 + frames);
+  EXPECT_TRUE(Eventually([&] { return IsFlushed(1, 7); }));
+}
+
+// A socket that is closed with something unread resets its connection.
+TEST_F(GlooTransportTest, FlushedFramesOutliveTheirSender) {
+  Send(1, 0, 5);
+  for (int i = 0; i < 100; ++i) Send(0, 1, 6);
+  ASSERT_TRUE(Eventually([&] { return IsFlushed(1, 6); }));
+  ranks_[0] = nullptr;
+  Send(1, 0, 5);
+  EXPECT_EQ(Receive(1, 100), std::vector(100, 6));
 }
 
 }  // namespace

@@ -1,156 +1,232 @@
 #include "weft/process_group/gloo/pair.h"
 
-#include <stdexcept>
-
-// A Gloo with listener.h makes its connections outside the pair, and one
-// without memory.h has a pair that cannot be derived from.
-#if __has_include("gloo/transport/tcp/listener.h") || \
-                  !__has_include("gloo/common/memory.h")
-
-void weft::gloo::CreatePair(::gloo::transport::Device& /*device*/,
-                            ::gloo::transport::Context& context, int peer) {
-  context.createPair(peer);
-}
-
-void weft::gloo::ReplaceListener(::gloo::transport::Pair& /*pair*/,
-                                 int /*listener*/) {
-  throw std::runtime_error(
-      "the Gloo of this build chooses its own ports; unset WEFT_PORTS, or "
-      "build with Weft's default Gloo");
-}
-
-bool weft::gloo::Observe(::gloo::transport::Pair& /*pair*/,
-                         PairObserver* /*observer*/,
-                         const std::vector<uint64_t>& /*slots*/) {
-  return false;
-}
-
-#else
-
-#include <fcntl.h>
-#include <sys/epoll.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
 #include <exception>
-#include <memory>
 #include <mutex>
-#include <system_error>
-#include <utility>
+#include <new>
+#include <string_view>
 
-#include "gloo/transport/tcp/context.h"
+#include "absl/strings/str_cat.h"
+#include "gloo/common/error.h"
+#include "gloo/transport/tcp/buffer.h"
 #include "gloo/transport/tcp/device.h"
 #include "gloo/transport/tcp/pair.h"
+#include "weft/base/out_of_memory.h"
+#include "weft/process_group/core/scratch.h"
 
 namespace weft::gloo {
 namespace {
 
 namespace tcp = ::gloo::transport::tcp;
 
-// A base that comes before Gloo's, whose constructor already lets events in.
-class Observation {
- protected:
-  struct Observed {
-    uint64_t slot = 0;
-    size_t pending = 0;  // Before the event.
-  };
+// A payload of up to this size is copied behind its prefix, and the two are one
+// Gloo message. A longer one is a second message, sent from where it lies.
+constexpr size_t kMostCopied = 64 << 10;
 
-  std::vector<Observed> observed_;
-  PairObserver* observer_ = nullptr;
+constexpr int kReceiveSlot = 0;
+constexpr int kSendSlot = 1;
+
+struct Prefix {
+  Transport::Header header;
+  uint64_t size;
 };
 
-class CatchingPair final : Observation, public tcp::Pair {
+// Where the payload starts in both buffers, with its prefix just before.
+constexpr size_t kPayloadOffset = 64;
+constexpr size_t kPrefixOffset = kPayloadOffset - sizeof(Prefix);
+
+// These two stand in for the patches in third_party/gloo, in a Gloo that lacks
+// them.
+#ifdef GLOO_TCP_PAIR_OPTIONAL_DEVICE
+tcp::Device* UnusedDevice() { return nullptr; }
+#else
+tcp::Device* UnusedDevice() {
+  static const auto* const device =
+      new std::shared_ptr(tcp::CreateDevice("127.0.0.1"));
+  return static_cast<tcp::Device*>(device->get());
+}
+#endif
+
+#ifdef GLOO_TCP_PAIR_NO_SIGPIPE
+struct SigpipeGuard {};
+#else
+class SigpipeGuard {
  public:
-  using tcp::Pair::Pair;
-
-  // No event may reach the base's handler once this part has gone.
-  ~CatchingPair() override {
-    std::lock_guard lock(m_);
-    if (state_ != CLOSED) changeState(CLOSED);
+  SigpipeGuard() {
+    sigemptyset(&sigpipe_);
+    sigaddset(&sigpipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
   }
-
-  // Closing the old socket takes it off Gloo's event loop. Unregistering it
-  // would wait up to 10 ms for that loop.
-  void ReplaceListener(int listener) {
-    const std::lock_guard lock(m_);
-    if (state_ != LISTENING) throw std::runtime_error("a stranger connected");
-    if (dup3(listener, fd_, O_CLOEXEC) < 0) {
-      throw std::system_error(errno, std::generic_category(), "dup3");
-    }
-    self_ = tcp::Address::fromSockName(fd_);
-    device_->registerDescriptor(fd_, EPOLLIN, this);
-  }
-
-  void Observe(PairObserver* observer, const std::vector<uint64_t>& slots) {
-    const std::lock_guard lock(m_);
-    observed_.clear();
-    for (const uint64_t slot : slots) observed_.push_back({slot});
-    observer_ = observer;
-  }
-
-  void handleEvents(int events) override {
-    // Whoever holds it may be waiting for this thread. The event comes again.
-    const std::unique_lock lock(m_, std::try_to_lock);
-    if (!lock) return;
-    for (auto& [slot, pending] : observed_) pending = CountPending(slot);
-    Handle(events);
-    if (observer_ == nullptr) return;
-    for (const auto& [slot, pending] : observed_) {
-      const size_t left = CountPending(slot);
-      if (left < pending) observer_->OnReceived(slot, pending - left);
-    }
-    if (state_ == CLOSED) observer_->OnLost();
+  ~SigpipeGuard() {
+    if (sigismember(&before_, SIGPIPE)) return;
+    const timespec now = {};
+    sigtimedwait(&sigpipe_, nullptr, &now);
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
   }
 
  private:
-  // The receives that are posted and have not ended. Gloo takes one off its
-  // queue once it has the preamble of the message.
-  size_t CountPending(uint64_t slot) const {
-    const auto queue = localPendingRecv_.find(slot);
-    const bool begun = rx_.nread >= sizeof(rx_.preamble) &&
-                       rx_.preamble.opcode == tcp::Op::SEND_UNBOUND_BUFFER &&
-                       rx_.preamble.slot == slot;
-    return (queue == localPendingRecv_.end() ? 0 : queue->second.size()) +
-           (begun ? 1 : 0);
+  sigset_t sigpipe_;
+  sigset_t before_;
+};
+#endif
+
+// Gloo's messages begin with a source line, and end with the reason.
+absl::Status Broken(const std::exception& error) {
+  const std::string_view text = error.what();
+  const size_t reason = text.rfind(": ");
+  return absl::UnavailableError(reason == std::string_view::npos
+                                    ? "the other end closed it"
+                                    : text.substr(reason + 2));
+}
+
+absl::Status Malformed() {
+  return absl::DataLossError("the other end sent a malformed frame");
+}
+
+// To Gloo the pair never counts as connected, so Gloo neither watches the
+// socket nor closes it.
+class TcpPair final : public Pair, private tcp::Pair {
+ public:
+  TcpPair(int socket, size_t max_payload)
+      : tcp::Pair(nullptr, UnusedDevice(), 0, ::gloo::kNoTimeout),
+        max_payload_(max_payload),
+        in_(in_memory_.Get(kPayloadOffset + max_payload)),
+        out_(out_memory_.Get(kPayloadOffset + max_payload)),
+        in_buffer_(createRecvBuffer(kReceiveSlot, in_.data(), in_.size())),
+        out_buffer_(createSendBuffer(kSendSlot, out_.data(), out_.size())) {
+    fd_ = socket;
   }
 
-  void Handle(int events) {
-    try {
-      if (state_ == CONNECTED) {
-        handleReadWrite(events);
-      } else if (state_ == LISTENING) {
-        handleListening();
-      } else if (state_ == CONNECTING) {
-        handleConnecting();
-      }
-    } catch (const std::exception& error) {
-      if (state_ == CLOSED) return;
-      // Gloo can close only a socket that it watches, not one just accepted.
-      if (state_ == LISTENING) ::close(std::exchange(fd_, -1));
-      signalException(error.what());
+  size_t Write(const Transport::Header& header, Bytes payload) override {
+    payload = payload.subspan(0, max_payload_);
+    const Prefix prefix = {header, payload.size()};
+    std::memcpy(&out_[kPrefixOffset], &prefix, sizeof(prefix));
+    std::byte* const copy = out_.data() + kPayloadOffset;
+    next_ = count_ = 0;
+    if (payload.size() <= kMostCopied) {
+      CopyBytes(payload, copy);
+      Queue(*out_buffer_, kPrefixOffset, sizeof(prefix) + payload.size(),
+            kPrefixOffset);
+      Resume();
+      return payload.size();
+    }
+
+    const std::unique_ptr<Buffer> borrowed = createSendBuffer(
+        kSendSlot, const_cast<std::byte*>(payload.data()), payload.size());
+    Queue(*out_buffer_, kPrefixOffset, sizeof(prefix), kPrefixOffset);
+    tcp::Op& body = Queue(*borrowed, 0, payload.size(), kPayloadOffset);
+    Resume();
+    if (busy()) {
+      const size_t sent =
+          body.nwritten - std::min(body.nwritten, sizeof(body.preamble));
+      CopyBytes(payload.subspan(sent), copy + sent);
+      body.buf = static_cast<tcp::Buffer*>(out_buffer_.get());
+      body.preamble.offset = kPayloadOffset;
+    }
+    return payload.size();
+  }
+
+  bool busy() const override { return next_ < count_; }
+
+  void Resume() override {
+    [[maybe_unused]] const SigpipeGuard guard;
+    for (; busy(); ++next_) {
+      tcp::Op& message = messages_[next_];
+      if (!WithLock([&] { return write(message); })) return;
+      message.buf->waitSend();  // It only takes back the count.
     }
   }
+
+  uint64_t written() const override {
+    uint64_t total = end_of_frame_;
+    for (size_t i = next_; i < count_; ++i) {
+      total -= messages_[i].preamble.nbytes - messages_[i].nwritten;
+    }
+    return total;
+  }
+
+  uint64_t end_of_frame() const override { return end_of_frame_; }
+
+  absl::Status Read(FrameHandler handler) override {
+    Prefix prefix;
+    try {
+      do {
+        if (!WithLock([&] { return read(); })) {
+          if (ex_ != nullptr) std::rethrow_exception(ex_);
+          const bool lacks_buffer =
+              rx_.nread >= sizeof(rx_.preamble) && rx_.buf == nullptr;
+          return lacks_buffer ? Malformed() : absl::OkStatus();
+        }
+        in_buffer_->waitRecv();  // It only takes back the count.
+        std::memcpy(&prefix, &in_[kPrefixOffset], sizeof(prefix));
+        if (prefix.size > max_payload_) return Malformed();
+        awaits_body_ = !awaits_body_ && prefix.size > kMostCopied;
+      } while (awaits_body_);
+    } catch (const std::bad_alloc&) {
+      return OutOfMemory();
+    } catch (const ::gloo::IoException& error) {
+      return Broken(error);
+    } catch (const std::exception&) {
+      return Malformed();
+    }
+    handler(prefix.header, in_.subspan(kPayloadOffset, prefix.size));
+    return absl::OkStatus();
+  }
+
+ private:
+  using Buffer = ::gloo::transport::Buffer;
+
+  // Adds a message that puts part of `source` at `target` in the other end's
+  // buffer.
+  tcp::Op& Queue(Buffer& source, size_t offset, size_t size, size_t target) {
+    tcp::Op& message = messages_[count_++] = {};
+    message.preamble = {.nbytes = sizeof(message.preamble) + size,
+                        .opcode = tcp::Op::SEND_BUFFER,
+                        .slot = kReceiveSlot,
+                        .offset = offset,
+                        .length = size,
+                        .roffset = target};
+    message.buf = static_cast<tcp::Buffer*>(&source);
+    end_of_frame_ += message.preamble.nbytes;
+    return message;
+  }
+
+  // Gloo's reads and writes expect it.
+  template <typename Call>
+  bool WithLock(Call call) {
+    const std::lock_guard lock(m_);
+    return call();
+  }
+
+  const size_t max_payload_;
+  Scratch in_memory_;
+  Scratch out_memory_;
+  const MutableBytes in_;
+  const MutableBytes out_;
+  const std::unique_ptr<Buffer> in_buffer_;
+  const std::unique_ptr<Buffer> out_buffer_;
+
+  std::array<tcp::Op, 2> messages_;  // Of the latest frame.
+  size_t count_ = 0;
+  size_t next_ = 0;  // The first that is not all written.
+  uint64_t end_of_frame_ = 0;
+  bool awaits_body_ = false;
 };
 
 }  // namespace
 
-void CreatePair(::gloo::transport::Device& device,
-                ::gloo::transport::Context& context, int peer) {
-  context.getPair(peer) = std::make_unique<CatchingPair>(
-      static_cast<tcp::Context*>(&context), static_cast<tcp::Device*>(&device),
-      peer, context.getTimeout());
-}
-
-void ReplaceListener(::gloo::transport::Pair& pair, int listener) {
-  static_cast<CatchingPair&>(pair).ReplaceListener(listener);
-}
-
-bool Observe(::gloo::transport::Pair& pair, PairObserver* observer,
-             const std::vector<uint64_t>& slots) {
-  static_cast<CatchingPair&>(pair).Observe(observer, slots);
-  return true;
+absl::StatusOr<std::unique_ptr<Pair>> Pair::Create(int socket,
+                                                   size_t max_payload) {
+  try {
+    return std::unique_ptr<Pair>(new TcpPair(socket, max_payload));
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
+  } catch (const std::exception& error) {
+    return absl::InternalError(absl::StrCat("Gloo: ", error.what()));
+  }
 }
 
 }  // namespace weft::gloo
-
-#endif

@@ -1,48 +1,55 @@
-// Gloo's TCP pairs, made safe against a peer that goes while they connect, able
-// to listen on a chosen port, and able to tell when a receive has ended.
+// Gloo's TCP pair, carrying a transport's frames over a socket that is already
+// connected. This is the only part of Weft that sees Gloo.
+//
+// Gloo would give the socket to a thread of its own, and announce each message
+// before sending it. Here the caller runs the pair's reads and writes, and each
+// frame goes straight into a buffer that the other end has registered once. So
+// a message takes one trip, and wakes no thread.
 
 #ifndef WEFT_PROCESS_GROUP_GLOO_PAIR_H_
 #define WEFT_PROCESS_GROUP_GLOO_PAIR_H_
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <memory>
 
-#include "gloo/transport/context.h"
-#include "gloo/transport/device.h"
-#include "gloo/transport/pair.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/process_group/bytes.h"
+#include "weft/process_group/transport.h"
 
 namespace weft::gloo {
 
-// Does what context.createPair(peer) does, for a context of the TCP `device`,
-// and throws likewise. But what the pair throws on Gloo's I/O thread, as it
-// does on accepting a connection that has been reset, fails the pair instead of
-// ending the process.
-void CreatePair(::gloo::transport::Device& device,
-                ::gloo::transport::Context& context, int peer);
-
-// Has a new pair from CreatePair listen on a copy of the socket `listener`, in
-// place of the one that Gloo gave it. Throws, as it does if this Gloo's pairs
-// cannot be reached into.
-void ReplaceListener(::gloo::transport::Pair& pair, int listener);
-
-// Called on Gloo's I/O thread. It must not call Gloo, wait for a thread that
-// does, or throw.
-class PairObserver {
+// Nothing here blocks. Not thread-safe.
+class Pair {
  public:
-  // So many more receives have ended, and waitRecv will not block for them.
-  virtual void OnReceived(uint64_t slot, size_t count) = 0;
-  virtual void OnLost() = 0;
+  using FrameHandler =
+      absl::FunctionRef<void(const Transport::Header& header, Bytes payload)>;
 
- protected:
-  ~PairObserver() = default;
+  // `socket` must be non-blocking, and outlive the pair. Both ends have the
+  // same `max_payload`.
+  static absl::StatusOr<std::unique_ptr<Pair>> Create(int socket,
+                                                      size_t max_payload);
+  virtual ~Pair() = default;
+
+  // Starts a frame with the front of `payload`, and returns how much that was.
+  // What the socket has no room for is kept. The pair must not be busy.
+  virtual size_t Write(const Transport::Header& header, Bytes payload) = 0;
+
+  // Whether part of a frame is kept, and a way to write more of it.
+  virtual bool busy() const = 0;
+  virtual void Resume() = 0;
+
+  // How many bytes the socket has been given; and will have been, at the end of
+  // the latest frame.
+  virtual uint64_t written() const = 0;
+  virtual uint64_t end_of_frame() const = 0;
+
+  // Hands over the next frame, if all of it has arrived. This is also where a
+  // broken connection shows, after the last frame that came through it.
+  virtual absl::Status Read(FrameHandler handler) = 0;
 };
-
-// Tells `observer` of the receives from this peer on `slots`. Null ends that,
-// and waits for a call in progress. Returns false, having done nothing, if this
-// Gloo's pairs cannot be reached into.
-bool Observe(::gloo::transport::Pair& pair, PairObserver* observer,
-             const std::vector<uint64_t>& slots = {});
 
 }  // namespace weft::gloo
 

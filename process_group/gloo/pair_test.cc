@@ -1,64 +1,117 @@
 #include "weft/process_group/gloo/pair.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
 
-#include <chrono>
-#include <exception>
-#include <memory>
-#include <mutex>
-
-#include "gloo/transport/tcp/device.h"
-#include "gloo/transport/tcp/pair.h"
-#include "gmock/gmock.h"
-#include "gtest/gtest.h"
+#include "weft/base/testing.h"
+#include "weft/base/wire.h"
+#include "weft/net/test_sockets.h"
 
 namespace weft::gloo {
 namespace {
 
-namespace tcp = ::gloo::transport::tcp;
+using ::weft::testing::FailsWith;
 
-// The I/O thread leaves a pair alone while its mutex is held.
-struct Insider : tcp::Pair {
-  static std::mutex& MutexOf(tcp::Pair& pair) { return pair.*&Insider::m_; }
-};
+constexpr size_t kMaxPayload = 256 << 10;
 
-// A pair that listens, and whose peer has dialled and then given up.
-class DesertedPair : public ::testing::Test {
+class PairTest : public ::testing::Test {
  protected:
-  void SetUp() override {
-    const auto device = tcp::CreateDevice(tcp::attr("127.0.0.1"));
-    context_ = device->createContext(0, 2);
-    context_->setTimeout(std::chrono::seconds(30));
-    CreatePair(*device, *context_, 1);
-    pair_ = static_cast<tcp::Pair*>(context_->getPair(1).get());
-    address_ = pair_->address().getSockaddr();
-
-    std::lock_guard lock(Insider::MutexOf(*pair_));
-    const int peer = socket(AF_INET, SOCK_STREAM, 0);
-    ASSERT_EQ(connect(peer, reinterpret_cast<const sockaddr*>(&address_),
-                      sizeof(sockaddr_in)),
-              0);
-    const linger reset = {.l_onoff = 1, .l_linger = 0};
-    ASSERT_EQ(setsockopt(peer, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset)),
-              0);
-    close(peer);
+  // Reads until the connection fails.
+  absl::Status ReadToTheEnd(int& frames) {
+    absl::Status status;
+    for (const Deadline end = testing::TestDeadline();
+         status.ok() && !HasPassed(end);) {
+      status = receiver_->Read([&](const auto&, Bytes) { ++frames; });
+    }
+    return status;
   }
 
-  std::shared_ptr<::gloo::transport::Context> context_;
-  tcp::Pair* pair_ = nullptr;
-  sockaddr_storage address_ = {};
+  const net::Socket listener_ = testing::ListenOnLoopback();
+  std::optional<net::Socket> near_ =
+      testing::ConnectTo(listener_.local_endpoint());
+  std::optional<net::Socket> far_ = testing::AwaitClient(listener_).value();
+  const std::unique_ptr<Pair> sender_ =
+      Pair::Create(near_->fd(), kMaxPayload).value();
+  const std::unique_ptr<Pair> receiver_ =
+      Pair::Create(far_->fd(), kMaxPayload).value();
 };
 
-TEST_F(DesertedPair, FailsToConnectAndTheProcessLives) {
-  // Of two pairs, that with the higher address dials.
-  reinterpret_cast<sockaddr_in&>(address_).sin_addr.s_addr =
-      htonl(INADDR_LOOPBACK + 1);
-  const auto connect = [&] { pair_->connect(tcp::Address(address_).bytes()); };
-  EXPECT_THAT(connect, ::testing::ThrowsMessage<std::exception>(
-                           ::testing::HasSubstr("not connected")));
+// The sender fills the socket before each read, so frames are cut at all sorts
+// of places, and its payload is overwritten as soon as Write returns.
+TEST_F(PairTest, KeepsFramesWholeAndInOrder) {
+  std::mt19937 random(7);
+  std::vector<std::byte> noise(2 * kMaxPayload);
+  std::ranges::generate(noise, [&] { return std::byte(random()); });
+  std::vector<std::byte> scratch(noise.size());
+  const size_t sizes[] = {0, 1, 4096, 65536, 65537, kMaxPayload, 300000};
+
+  std::deque<std::pair<Transport::Header, Bytes>> expected;
+  int kept = 0;
+  for (int sent = 0; sent < 400 || !expected.empty();) {
+    sender_->Resume();
+    for (; sent < 400 && !sender_->busy(); ++sent) {
+      const size_t size = sent % 2 == 0 ? sizes[random() % std::size(sizes)]
+                                        : random() % kMaxPayload;
+      const Bytes payload = Bytes(noise).subspan(random() % 1000, size);
+      Transport::Header header;
+      std::memcpy(header.data(), &noise[sent], header.size());
+      CopyBytes(payload, scratch.data());
+      const size_t taken = sender_->Write(header, {scratch.data(), size});
+      std::memset(scratch.data(), 0, size);
+      ASSERT_EQ(taken, std::min(size, kMaxPayload));
+      ASSERT_EQ(sender_->busy(), sender_->written() < sender_->end_of_frame());
+      expected.emplace_back(header, payload.first(taken));
+      kept += sender_->busy();
+    }
+    ASSERT_OK(receiver_->Read([&](const auto& header, Bytes payload) {
+      const auto [its_header, its_payload] = expected.front();
+      expected.pop_front();
+      EXPECT_TRUE(header == its_header);
+      ASSERT_EQ(payload.size(), its_payload.size());
+      EXPECT_EQ(std::memcmp(payload.data(), its_payload.data(), payload.size()),
+                0);
+    }));
+  }
+  EXPECT_GT(kept, 0);
 }
+
+TEST_F(PairTest, ABrokenConnectionShowsAfterItsLastFrameAndRaisesNoSignal) {
+  sender_->Write({}, {});
+  sender_->Write({}, {});
+  near_.reset();
+  for (int i = 0; i < 100 && !receiver_->busy(); ++i) receiver_->Write({}, {});
+  int frames = 0;
+  EXPECT_THAT(ReadToTheEnd(frames),
+              FailsWith(absl::StatusCode::kUnavailable, ""));
+  EXPECT_EQ(frames, 2);
+}
+
+// Gloo's preamble: total size, opcode, slot, offset, length, remote offset.
+class BadPreamble
+    : public PairTest,
+      public ::testing::WithParamInterface<std::vector<uint64_t>> {};
+
+TEST_P(BadPreamble, IsAnError) {
+  WireWriter message;
+  for (const uint64_t word : GetParam()) message.U64(word);
+  ASSERT_OK(near_->WriteAll(message.view(), testing::TestDeadline()));
+  int frames = 0;
+  EXPECT_THAT(ReadToTheEnd(frames),
+              FailsWith(absl::StatusCode::kDataLoss, "malformed"));
+  EXPECT_EQ(frames, 0);
+}
+
+using Words = std::vector<uint64_t>;
+INSTANTIATE_TEST_SUITE_P(
+    , BadPreamble,
+    ::testing::Values(Words{56, 0, 9, 0, 8, 0},              // No such slot.
+                      Words{56, 0, 0, 0, 1 << 30, 0},        // Past the buffer.
+                      Words{56, 0, 0, 0, 8, 56, 1 << 30}));  // A long payload.
 
 }  // namespace
 }  // namespace weft::gloo

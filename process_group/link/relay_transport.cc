@@ -85,9 +85,7 @@ class RelayTransport final : public Transport {
 
   // Enough for 1 Gbit/s over an 80 ms round trip. In a large job, the traffic
   // is spread over more pairs.
-  size_t window() const override {
-    return std::clamp<size_t>((160 << 20) / size_, 256 << 10, 10 << 20);
-  }
+  size_t window() const override { return LongLinkWindow(size_); }
 
   std::optional<size_t> Send(int peer, const Header& header,
                              Bytes payload) override {
@@ -288,8 +286,9 @@ absl::StatusOr<std::shared_ptr<Transport>> Connect(const Rendezvous& rendezvous,
                                                    std::string_view token) {
   // Rank 0's random name keeps this job apart from every other.
   WEFT_ASSIGN_OR_RETURN(const std::string proposal, NewToken());
-  WEFT_ASSIGN_OR_RETURN(const auto rooms,
-                        rendezvous.AllGather("room", proposal));
+  WEFT_ASSIGN_OR_RETURN(
+      const auto rooms,
+      rendezvous.AllGather("room", rendezvous.rank() == 0 ? proposal : ""));
 
   // The relay has just answered as the store, so if it is not there now, it is
   // gone rather than late.

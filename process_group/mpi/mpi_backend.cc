@@ -271,10 +271,12 @@ absl::StatusOr<MPI_Comm> CreateCommunicator(const Rendezvous& rendezvous,
                                             const std::vector<int>& ranks) {
   // MPI cannot be interrupted while it makes a communicator. This also shows
   // that every rank has come this far.
-  WEFT_ASSIGN_OR_RETURN(const auto tags,
-                        rendezvous.AllGather("tag", absl::StrCat(NextTag())));
+  WEFT_ASSIGN_OR_RETURN(const std::string chosen,
+                        rendezvous.Combine("tag", "", [](const auto&) {
+                          return absl::StrCat(NextTag());
+                        }));
   int tag = 0;
-  if (!absl::SimpleAtoi(tags[0], &tag)) {
+  if (!absl::SimpleAtoi(chosen, &tag)) {
     return absl::DataLossError("rank 0 sent a malformed MPI tag");
   }
 

@@ -70,7 +70,7 @@ inline bool PointToPoint::SendAtOnce(const Tensor& tensor, int rank, int tag) {
   Peer* const peer = peers_[rank].get();
   if (peer == nullptr || peer->credit < EagerCost(data.size()) ||
       !peer->offering.empty() || last_offers_[rank] >= 0 || leaving_ ||
-      group_.errors.failed()) {
+      LossOf(rank) != nullptr || group_.errors.failed()) {
     return false;
   }
   const std::optional<size_t> sent =
@@ -253,6 +253,7 @@ void PointToPoint::StartSend(Operation& send) {
     return;
   }
   if (last_offers_[send.peer] >= 0) return CheckPeerPresent(send);
+  if (const absl::Status* loss = LossOf(send.peer)) return OnError(*loss);
 
   ++peer.offers_sent;
   if (send.ready != nullptr) {
@@ -279,6 +280,7 @@ void PointToPoint::StartReceive(Operation& receive) {
   if (!found) {
     receives_.Push(receive.tag, receive.peer, &receive);
     if (!gone_.empty()) CheckPeerPresent(receive);
+    if (const absl::Status* loss = LossOf(receive.peer)) OnError(*loss);
     return;
   }
   const Operation& early = **found;
@@ -287,6 +289,20 @@ void PointToPoint::StartReceive(Operation& receive) {
   if (Match(receive, peer, early.offer) && (early.offer.flags & kEager) != 0) {
     Fill(peer, receive, {early.copy.get(), early.moved});
   }
+  if (LossOf(early.peer) != nullptr) OnLoss(early.peer);
+}
+
+bool PointToPoint::OnLoss(int rank) {
+  router_.mutex.AssertHeld();
+  for (const Batch* batch = batches_; batch != nullptr; batch = batch->older) {
+    for (const Operation& each : batch->operations) {
+      // One on a device may have all that it needs.
+      if (each.peer != rank || each.finished || each.on_device) continue;
+      OnError(*LossOf(rank));
+      return true;
+    }
+  }
+  return false;
 }
 
 void PointToPoint::Finish(Operation& operation, const absl::Status& status) {

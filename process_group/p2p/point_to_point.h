@@ -117,6 +117,7 @@ class PointToPoint final : public Port {
   absl::Status OnFrame(const Frame& frame, Bytes payload) override;
   bool Advance() override;
   void OnError(const absl::Status& error) override;
+  bool OnLoss(int rank) override;
   inline Peer& PeerOf(int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
   void Activate(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
   void Reply(Peer& peer, const Frame& frame)

@@ -65,8 +65,12 @@ bool Router::Poll() {
       mutex.AssertHeld();
       Deliver({link.transport, peer}, std::bit_cast<Frame>(header), payload);
     };
-    const absl::Status status =
-        CatchOutOfMemory([&] { return link.transport->Poll(deliver); });
+    const absl::Status status = CatchOutOfMemory([&] {
+      mutex.AssertHeld();
+      absl::Status polled = link.transport->Poll(deliver);
+      if (!link.transport->losses_.empty()) PassOnLosses(*link.transport);
+      return polled;
+    });
     if (status.ok()) continue;
     link.status = status;
     for (const auto& [id, port] : ports_) {
@@ -84,6 +88,29 @@ bool Router::Poll() {
   if (!scheduled_.empty()) AdvancePorts();
   changed_ |= moved_;
   return moved_;
+}
+
+void Router::PrepareToSleep() {
+  for (const Link& link : links_) {
+    if (link.status.ok()) link.transport->PrepareToSleep();
+  }
+}
+
+void Router::PassOnLosses(Transport& transport) {
+  moved_ = true;
+  for (const auto& [peer, why, lasting] :
+       std::exchange(transport.losses_, {})) {
+    for (const auto& [id, port] : ports_) {
+      const auto route =
+          std::ranges::find(port->routes_, Route{&transport, peer});
+      if (route == port->routes_.end()) continue;
+      const auto rank = static_cast<int>(route - port->routes_.begin());
+      const auto [loss, is_new] = port->losses_.try_emplace(
+          rank, why.code(),
+          absl::StrCat("no connection to rank ", rank, ": ", why.message()));
+      if (is_new && !port->OnLoss(rank) && !lasting) port->losses_.erase(loss);
+    }
+  }
 }
 
 void Router::AdvancePorts() {
@@ -114,7 +141,10 @@ void Router::Deliver(Route from, const Frame& frame, Bytes payload) {
       const bool known = frame.source >= 0 &&
                          frame.source < std::ssize(port->routes_) &&
                          port->routes_[frame.source] == from;
-      return known ? port->OnFrame(frame, payload) : Port::Malformed(frame);
+      if (!known) return Port::Malformed(frame);
+      // After a loss, it may come after frames that never did.
+      return port->LossOf(frame.source) ? absl::OkStatus()
+                                        : port->OnFrame(frame, payload);
     });
     if (!status.ok()) port->OnError(status);
   } else if (const auto early = early_.find(frame.port);
@@ -190,6 +220,7 @@ void Port::Close() {
 }
 
 bool Port::IsFlushed(int rank) {
+  if (LossOf(rank) != nullptr) return true;
   const auto [transport, peer] = routes_[rank];
   return transport->Flush(peer, [this](const Transport::Header& header) {
     return GroupOf(std::bit_cast<Frame>(header).port) == GroupOf(id_);

@@ -11,6 +11,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -84,6 +85,9 @@ class Router {
   // The same, unless another thread has the lock.
   bool TryPoll() ABSL_LOCKS_EXCLUDED(mutex);
 
+  // As Transport::PrepareToSleep, for each.
+  void PrepareToSleep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+
   // Has the next Poll advance every port. It takes no lock.
   void Alert();
 
@@ -119,6 +123,7 @@ class Router {
   void Close(Port& port) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void Deliver(Route from, const Frame& frame, Bytes payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void PassOnLosses(Transport& transport) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void AdvancePorts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   const std::shared_ptr<FutexEvent> event_;
@@ -163,9 +168,22 @@ class Port {
   // A transport has failed, a frame made no sense, or memory ran out.
   virtual void OnError(const absl::Status& error) = 0;
 
-  // As Transport::Send.
+  // The way to `rank` is gone, and `LossOf` says why. It fails the calls that
+  // wait for that rank, and returns whether there are any. With none it is no
+  // error, since the rank may have finished.
+  virtual bool OnLoss(int rank) = 0;
+
+  // Null unless the way to `rank` is gone.
+  const absl::Status* LossOf(int rank) const {
+    if (losses_.empty()) return nullptr;
+    const auto found = losses_.find(rank);
+    return found == losses_.end() ? nullptr : &found->second;
+  }
+
+  // As Transport::Send. What is sent to a rank that is lost is dropped.
   std::optional<size_t> Send(int rank, Frame frame, Bytes payload = {})
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex) {
+    if (LossOf(rank) != nullptr) return payload.size();
     frame.port = id_;
     frame.source = rank_;
     const std::optional<size_t> sent = routes_[rank].transport->Send(
@@ -192,6 +210,7 @@ class Port {
 
   const uint64_t id_;
   std::vector<Transport*> transports_;  // Those of the routes, each once.
+  std::map<int, absl::Status> losses_;  // By rank.
   bool scheduled_ = false;
 };
 

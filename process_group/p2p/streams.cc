@@ -101,6 +101,7 @@ absl::Status Streams::Post(absl::Span<const int> ranks,
                            std::atomic<size_t>& unfinished) {
   for (const auto& [peer, data] : sends) {
     if (data.empty()) continue;
+    if (const absl::Status* loss = LossOf(ranks[peer])) return *loss;
     Flow& flow = FlowOf(ranks[peer]);
     flow.unfinished = &unfinished;
     ++unfinished;
@@ -118,6 +119,8 @@ absl::Status Streams::Post(absl::Span<const int> ranks,
       const auto& [left, payload] = flow.arrived.front();
       WEFT_RETURN_IF_ERROR(Consume(flow, left, payload));
     }
+    const absl::Status* const loss = LossOf(flow.rank);
+    if (loss != nullptr && !flow.receives.empty()) return *loss;
   }
   return absl::OkStatus();
 }
@@ -203,6 +206,16 @@ bool Streams::Push(Flow& flow) {
     --*flow.unfinished;
   }
   return !flow.sends.empty();
+}
+
+bool Streams::OnLoss(int rank) {
+  router_.mutex.AssertHeld();
+  const Flow* const flow = flows_[rank].get();
+  if (flow == nullptr || (flow->sends.empty() && flow->receives.empty())) {
+    return false;
+  }
+  OnError(*LossOf(rank));
+  return true;
 }
 
 void Streams::OnError(const absl::Status& error) {

@@ -50,6 +50,7 @@ class Streams final : public Port {
   absl::Status OnFrame(const Frame& frame, Bytes payload) override;
   bool Advance() override;
   void OnError(const absl::Status& error) override;
+  bool OnLoss(int rank) override;
 
   absl::Status Post(absl::Span<const int> ranks,
                     absl::Span<const Outgoing> sends,

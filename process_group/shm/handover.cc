@@ -145,31 +145,36 @@ absl::StatusOr<SharedFile> ShareFile(const Rendezvous& rendezvous, size_t size,
 }
 
 absl::StatusOr<std::vector<int>> FindHosts(const Rendezvous& rendezvous,
-                                           std::string_view label) {
-  WEFT_ASSIGN_OR_RETURN(const std::string token, NewToken());
-  // This is a group's first step, and peers that have not reached it would miss
-  // the news of a failure. So a rank takes it even if it has no socket.
-  const absl::StatusOr<FileDescriptor> socket = Bind(SocketName(token));
-  WEFT_ASSIGN_OR_RETURN(
-      const auto probes,
-      rendezvous.AllGather("probe", absl::StrCat(token, label)));
-  WEFT_RETURN_IF_ERROR(socket.status());
-
-  WEFT_ASSIGN_OR_RETURN(const FileDescriptor dialer, NewSocket());
-  const auto is_neighbour = [&](std::string_view probe) {
-    const SocketName name(probe);
-    return probe.size() == kTokenSize + label.size() &&
-           probe.ends_with(label) &&
-           connect(dialer.get(), name.get(), name.size()) == 0;
-  };
-  int lowest = 0;
-  while (lowest < rendezvous.rank() && !is_neighbour(probes[lowest])) ++lowest;
-  WEFT_ASSIGN_OR_RETURN(const auto answers,
-                        rendezvous.AllGather("host", absl::StrCat(lowest)));
-
-  std::vector<int> hosts(answers.size());
+                                           std::vector<int> hosts) {
+  const int self = rendezvous.rank();
+  std::vector<int> candidates;
   for (int rank = 0; rank < rendezvous.size(); ++rank) {
-    if (!absl::SimpleAtoi(answers[rank], &hosts[rank]) || hosts[rank] < 0 ||
+    if (hosts[rank] == hosts[self]) candidates.push_back(rank);
+  }
+  int lowest = self;
+  FileDescriptor socket;  // Open until every rank has answered.
+  if (candidates.size() > 1) {
+    WEFT_ASSIGN_OR_RETURN(const std::string token, NewToken());
+    WEFT_ASSIGN_OR_RETURN(socket, Bind(SocketName(token)));
+    WEFT_ASSIGN_OR_RETURN(
+        const auto tokens,
+        rendezvous.Subset("candidates", candidates).AllGather("probe", token));
+    WEFT_ASSIGN_OR_RETURN(const FileDescriptor dialer, NewSocket());
+    for (size_t i = 0; candidates[i] < lowest; ++i) {
+      const SocketName name(tokens[i]);
+      if (connect(dialer.get(), name.get(), name.size()) == 0) {
+        lowest = candidates[i];
+      }
+    }
+  }
+
+  WEFT_ASSIGN_OR_RETURN(
+      const auto corrections,
+      rendezvous.AllGather("host",
+                           lowest == hosts[self] ? "" : absl::StrCat(lowest)));
+  for (int rank = 0; rank < rendezvous.size(); ++rank) {
+    if (corrections[rank].empty()) continue;
+    if (!absl::SimpleAtoi(corrections[rank], &hosts[rank]) || hosts[rank] < 0 ||
         hosts[rank] > rank) {
       return absl::DataLossError(absl::StrCat(
           "rank ", rendezvous.group_rank(rank), " sent a malformed host"));

@@ -19,10 +19,11 @@
 
 namespace weft::shm {
 
-// For each rank, the lowest rank that it can share memory with. Ranks with
-// equal labels find out by trying; others never share.
+// For each rank, the lowest rank that it can share memory with. `hosts` is a
+// guess at that, the same on every rank. Ranks that it puts together find out
+// by trying; others never share.
 absl::StatusOr<std::vector<int>> FindHosts(const Rendezvous& rendezvous,
-                                           std::string_view label);
+                                           std::vector<int> hosts);
 
 struct SharedFile {
   CloseOnForkDescriptor file;

@@ -35,10 +35,10 @@ absl::StatusOr<std::shared_ptr<Host>> Host::Connect(
   std::shared_ptr<Host> host(new Host(rendezvous.rank(), rendezvous.size()));
   cpu_set_t cores = {};
   sched_getaffinity(0, sizeof(cores), &cores);
-  WEFT_ASSIGN_OR_RETURN(
-      SharedFile shared,
-      ShareFile(rendezvous, host->blocks_offset_,
-                {reinterpret_cast<const char*>(&cores), sizeof(cores)}));
+  std::string_view note(reinterpret_cast<const char*>(&cores), sizeof(cores));
+  while (note.ends_with('\0')) note.remove_suffix(1);
+  WEFT_ASSIGN_OR_RETURN(SharedFile shared,
+                        ShareFile(rendezvous, host->blocks_offset_, note));
   host->file_ = std::move(shared.file);
   host->cores_ = std::move(shared.notes);
   WEFT_ASSIGN_OR_RETURN(host->mapping_, host->Map(0, host->rings_offset_));

@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "weft/base/status_macros.h"
-#include "weft/base/wire.h"
 #include "weft/process_group/core/copy.h"
 #include "weft/process_group/shm/cache_policy.h"
 #include "weft/process_group/shm/chain.h"
@@ -257,31 +256,27 @@ absl::StatusOr<Connection> Connection::Open(const Rendezvous& rendezvous) {
   return connection;
 }
 
-// Spinning would only hold up a rank that needs this core. Sleeping and waking
-// cost tens of microseconds, and more in a virtual machine, so yielding for
-// longer than that keeps them out of a run of calls.
+// Spinning would only hold up a rank that needs this core.
 EngineOptions Connection::engine_options() const {
   std::vector<int> all(host_->size());
   std::iota(all.begin(), all.end(), 0);
   return {.event = {host_, &host_->of(host_->rank()).event},
           .spin = !host_->AreCrowded(all),
-          .yield_time = std::chrono::microseconds(500)};
+          .yield_time = EngineOptions::kLongYield};
+}
+
+absl::StatusOr<uint64_t> Connection::AllocateBlock(int size) const {
+  return host_->Allocate(Rounds::BlockSize(size));
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> Connection::CreateBackend(
-    const Rendezvous& rendezvous, const std::vector<int>& peers) const {
-  const size_t size = Rounds::BlockSize(rendezvous.size());
-  WEFT_ASSIGN_OR_RETURN(const uint64_t own, rendezvous.rank() == 0
-                                                ? host_->Allocate(size)
-                                                : absl::StatusOr<uint64_t>(0));
+    int rank, const std::vector<int>& peers, uint64_t block) const {
   WEFT_ASSIGN_OR_RETURN(
-      const auto offsets,
-      rendezvous.AllGather("block", WireWriter().U64(own).view()));
-  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<void> block,
-                        host_->Map(WireReader(offsets[0]).U64(), size));
+      std::shared_ptr<void> memory,
+      host_->Map(block, Rounds::BlockSize(static_cast<int>(peers.size()))));
   return std::make_unique<ShmBackend>(transport_, host_, pool_,
-                                      std::move(block), rendezvous.rank(),
-                                      peers, host_->AreCrowded(peers));
+                                      std::move(memory), rank, peers,
+                                      host_->AreCrowded(peers));
 }
 
 }  // namespace weft::shm

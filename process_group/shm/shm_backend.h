@@ -4,6 +4,7 @@
 #ifndef WEFT_PROCESS_GROUP_SHM_SHM_BACKEND_H_
 #define WEFT_PROCESS_GROUP_SHM_SHM_BACKEND_H_
 
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -26,9 +27,13 @@ class Connection {
   // For the engine that its backends are bound to.
   EngineOptions engine_options() const;
 
+  // Sets memory aside for a group of `size`. One of its ranks calls this, and
+  // tells the others the result.
+  absl::StatusOr<uint64_t> AllocateBlock(int size) const;
+
   // `peers` has each rank's number in the rendezvous that Open was given.
   absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
-      const Rendezvous& rendezvous, const std::vector<int>& peers) const;
+      int rank, const std::vector<int>& peers, uint64_t block) const;
 
  private:
   std::shared_ptr<Host> host_;

@@ -75,8 +75,12 @@ TEST_P(ShmBackendTest, RanksMayCutAReductionDifferently) {
     std::vector<int> ranks(size);
     std::iota(ranks.begin(), ranks.end(), 0);
     ASSERT_OK_AND_ASSIGN(
+        const std::string block, rendezvous.Combine("block", "", [&](auto) {
+          return std::to_string(connection.AllocateBlock(size).value());
+        }));
+    ASSERT_OK_AND_ASSIGN(
         const auto backend,
-        connection.CreateBackend(rendezvous.Subset("group", ranks), ranks));
+        connection.CreateBackend(rendezvous.rank(), ranks, std::stoull(block)));
     backend->Bind({engine.get()}, ranks);
     uint32_t seed = 0;
     for (const size_t count : {0, 1, 1000, 65536, 140001}) {

@@ -30,8 +30,9 @@ class MemoryLimit {
 };
 
 // Rank 0 makes calls that rank 1 never answers, until one is an error.
-void Exhaust(const std::function<Work(ProcessGroup&, const Tensor&)>& call) {
-  RunJob({"Shm", AsProcesses, "aa"}, [&](Job& job) {
+void Exhaust(const Layout& layout,
+             const std::function<Work(ProcessGroup&, const Tensor&)>& call) {
+  RunJob(layout, [&](Job& job) {
     ProcessGroup& world = job.world();
     const Tensor tensor = Zeros(1 << 16);
     if (world.rank() == 0) {
@@ -57,20 +58,24 @@ void Exhaust(const std::function<Work(ProcessGroup&, const Tensor&)>& call) {
   });
 }
 
-TEST(OutOfMemory, InSends) {
-  Exhaust([](ProcessGroup& group, const Tensor& tensor) {
+class OutOfMemoryWithAPeer : public Conformance {};
+WEFT_CONFORMANCE_SUITE(OutOfMemoryWithAPeer, Layout{"Shm", AsProcesses, "aa"},
+                       Layout{"Gloo", AsProcesses, "ab"});
+
+TEST_P(OutOfMemoryWithAPeer, InSends) {
+  Exhaust(GetParam(), [](ProcessGroup& group, const Tensor& tensor) {
     return group.Send(tensor, 1, {.async = true});
   });
 }
 
-TEST(OutOfMemory, InReceives) {
-  Exhaust([](ProcessGroup& group, const Tensor& tensor) {
+TEST_P(OutOfMemoryWithAPeer, InReceives) {
+  Exhaust(GetParam(), [](ProcessGroup& group, const Tensor& tensor) {
     return group.Recv(tensor, 1, {.async = true});
   });
 }
 
-TEST(OutOfMemory, InCollectives) {
-  Exhaust([](ProcessGroup& group, const Tensor& tensor) {
+TEST_P(OutOfMemoryWithAPeer, InCollectives) {
+  Exhaust(GetParam(), [](ProcessGroup& group, const Tensor& tensor) {
     return group.AllReduce(tensor, tensor, ReduceOp::kSum, {.async = true});
   });
 }

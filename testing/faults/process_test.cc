@@ -124,41 +124,48 @@ TEST_P(InAProcess, AbortEndsCallsThoughEveryPeerIsStopped) {
   });
 }
 
-// Only on Gloo does a group take descriptors and threads of its own.
-bool UsesGloo(const ProcessGroup& group) {
-  return absl::StrContains(group.backend_name(), "gloo");
-}
-
-// Each descriptor that making a group takes is the one too many in turn.
+// A group takes no descriptor, but on Gloo the first call to each of the three
+// peers does.
 TEST_P(InAProcess, RunningOutOfDescriptorsIsAnErrorOnEveryRankAndLeaksNone) {
   for (const int poor : {0, 3}) {
     Run([poor](Job& job) {
       ProcessGroup& world = job.world();
-      // The job connects some ranks on their first use.
-      ASSERT_OK(job.Split(world, "first", 0));
-      const auto held = [] {
-        return std::pair(CountDescriptors(), SegmentSizes().size());
-      };
-      const auto before = held();
+      const bool uses_gloo = absl::StrContains(world.backend_name(), "gloo");
+      const int64_t descriptors = CountDescriptors();
+      Meet(job, "start");
       int failures = 0;
       for (int room = 0;; ++room) {
         ASSERT_LT(room, 40);
         std::optional<DescriptorLimit> few;
         if (world.rank() == poor)
           few.emplace(DescriptorLimit::WithRoomFor(room));
-        const auto group = job.Split(world, "tight", 0);
+        ASSERT_OK_AND_ASSIGN(const auto group,
+                             job.NewGroup("tight", {0, 1, 2, 3}));
+        const Tensor values = Zeros(70000);
+        absl::Status status =
+            group->AllReduce(values, values, ReduceOp::kSum).Wait();
+        status.Update(group->Barrier().Wait());
         few.reset();
-        if (group.ok()) {
-          Trial(**group, GetParam(), {.count = 70000}).Verify();
-          EXPECT_OK((*group)->Barrier().Wait());  // Nobody reads its slab now.
-          break;
-        }
+        Meet(job, absl::StrCat("tried ", room));
+        if (status.ok()) break;
         ++failures;
-        EXPECT_THAT(group.status().message(), HasSubstr("ulimit -n")) << room;
+        EXPECT_THAT(status.message(), HasSubstr("ulimit -n")) << room;
       }
-      EXPECT_EQ(failures > 0, UsesGloo(world));
-      EXPECT_TRUE(Eventually([&] { return held() == before; }));
-      Meet(job, "counted");  // A peer that leaves closes connections.
+      EXPECT_EQ(failures > 0, uses_gloo);
+      EXPECT_TRUE(Eventually([&] {
+        return CountDescriptors() <= descriptors + (uses_gloo ? 3 : 0);
+      }));
+
+      const auto use_a_group = [&] {
+        ASSERT_OK_AND_ASSIGN(const auto group, job.Split(world, "more", 0));
+        Trial(*group, GetParam(), {.count = 70000}).Verify();
+        EXPECT_OK(group->Barrier().Wait());  // Nobody reads its slab now.
+      };
+      use_a_group();
+      const size_t segments = SegmentSizes().size();
+      use_a_group();
+      EXPECT_TRUE(
+          Eventually([&] { return SegmentSizes().size() <= segments; }));
     });
   }
 }
@@ -185,18 +192,12 @@ TEST_P(InAProcess, RunningOutOfDescriptorsWhileJoiningIsAnErrorOnEveryRank) {
   EXPECT_EQ(*joined, GetParam().size());
 }
 
-TEST_P(InAProcess, RunningOutOfThreadsIsAnErrorOnEveryRank) {
+TEST_P(InAProcess, ANewGroupNeedsNoThread) {
   Run([](Job& job) {
     std::optional<NoNewThreads> none;
     if (job.world().rank() == 1) none.emplace();
-    const auto group = job.NewGroup("tight", {0, 1, 2, 3});
-    const absl::Status status =
-        group.ok() ? (*group)->Barrier().Wait() : group.status();
-    if (UsesGloo(job.world())) {
-      EXPECT_THAT(status, FailsWith(kResourceExhausted, "ulimit -u"));
-    } else {
-      EXPECT_OK(status);
-    }
+    ASSERT_OK_AND_ASSIGN(const auto group, job.NewGroup("tight", {0, 1, 2, 3}));
+    EXPECT_OK(group->Barrier().Wait());
     EXPECT_OK(job.world().Barrier().Wait());
   });
 }

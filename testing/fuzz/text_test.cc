@@ -30,7 +30,6 @@
 #include "weft/job/options.h"
 #include "weft/net/endpoint.h"
 #include "weft/net/test_sockets.h"
-#include "weft/process_group/gloo/addresses.h"
 #include "weft/store/tcp_store.h"
 #include "weft/store/tcp_store_server.h"
 #include "weft/tensor/dtype.h"
@@ -170,22 +169,28 @@ TEST(Fuzz, RankInfos) {
   });
 }
 
-TEST(Fuzz, GloosAddresses) {
-  Fuzz(10000,
-       {gloo::EncodeAddresses("127.0.0.1", {"", "a b", std::string(128, '\0')}),
-        gloo::EncodeAddresses("::1", {"\xff", "end", ""})},
-       [](const std::string& input, Random&) {
-         EXPECT_FALSE(gloo::DecodeAddress(input, 1, 2) &&
-                      gloo::DecodeAddress(input, 1, 3));
-         const auto entry = gloo::DecodeAddress(input, 1, 3);
-         if (!entry) return false;
-         EXPECT_NE(entry->end, "");
-         const auto again = gloo::DecodeAddress(
-             gloo::EncodeAddresses(entry->address, {"", entry->end}), 1, 2);
-         EXPECT_TRUE(again && again->address == entry->address &&
-                     again->end == entry->end);
-         return true;
-       });
+TEST(Fuzz, Rosters) {
+  std::vector<RankInfo> example;
+  for (const char* host : {"a", "a", "b\xff", "a"}) {
+    const auto rank = static_cast<int>(example.size());
+    example.push_back(
+        {.member = {rank, 70 + rank, host, "east"}, .world_size = 4});
+  }
+  const auto describe = [](const std::vector<RankInfo>& infos) {
+    std::vector<std::string> all;
+    for (const RankInfo& info : infos)
+      all.push_back(info.Describe() + info.Encode());
+    return all;
+  };
+  EXPECT_EQ(describe(DecodeRoster(EncodeRoster(example)).value()),
+            describe(example));
+  Fuzz(10000, {EncodeRoster(example)}, [&](const std::string& input, Random&) {
+    const auto infos = DecodeRoster(input);
+    if (!infos.ok()) return false;
+    const auto again = DecodeRoster(EncodeRoster(*infos));
+    EXPECT_TRUE(again.ok() && describe(*again) == describe(*infos));
+    return true;
+  });
 }
 
 // Writes each "key=value" of `input` under the prefix for its first word.
@@ -214,7 +219,7 @@ TEST(Fuzz, ARunningJobsKeys) {
         "notices/farewell=" + WireEncode(1, 5 * one, 1, 0, 2 * one),
         "notices/come=" + WireEncode(0, 0 * one, true) + "|notices/close=" +
             WireEncode(1, 0 * one, true) + "|notices/quit=" + WireEncode(0),
-        "ranks/1=left\tbored", "ranks/2=" + info, "lobby/turn= " + info,
+        "news/left/1=bored", "ranks/2=" + info, "lobby/turn= " + info,
         "lobby/conflict=twins",
         "lobby/inquiry=name " + WireEncode(std::vector{0, 1})},
        [](const std::string& input, Random&) {
@@ -251,6 +256,7 @@ TEST(Fuzz, ARunningJobsKeys) {
          Meddle(*store,
                 {{"lobby", key.substr(0, key.find('/') + 1)},
                  {"ranks", key.substr(0, key.find("groups/"))},
+                 {"news", key.substr(0, key.find("groups/"))},
                  {"notices", key.substr(0, key.find("setup/"))}},
                 input);
          // It also makes sure that they have heard all of that.

@@ -19,6 +19,7 @@ INSTANTIATE_TEST_SUITE_P(
                              .clusters = "aa",
                              .rank_zero_serves = true},
                       Layout{"Shm8", AsProcesses, "aaaaaaaa"},
+                      Layout{"Gloo", AsProcesses, "abc"},
                       Layout{.name = "Relay",
                              .launch = AsProcesses,
                              .clusters = "ab",

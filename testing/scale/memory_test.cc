@@ -28,8 +28,12 @@ int64_t SharedBytes(int ranks) {
                          shm::Connection::Open(rendezvous));
     std::vector<int> all(ranks);
     std::iota(all.begin(), all.end(), 0);
+    ASSERT_OK_AND_ASSIGN(
+        const std::string block, rendezvous.Combine("block", "", [&](auto) {
+          return std::to_string(connection.AllocateBlock(ranks).value());
+        }));
     const auto backend =
-        connection.CreateBackend(rendezvous.Subset("group", all), all);
+        connection.CreateBackend(rendezvous.rank(), all, std::stoull(block));
     EXPECT_OK(backend);
     EXPECT_OK(rendezvous.AllGather("mapped", ""));
     if (rendezvous.rank() == 0) bytes = SegmentSize() / ranks;

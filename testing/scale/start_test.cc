@@ -1,10 +1,8 @@
 // Counts what real jobs ask of the store, and hear from it, while they start.
 
-#include <algorithm>
 #include <barrier>
 #include <cstdint>
 #include <iostream>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -28,19 +26,12 @@ struct Counts {
   int64_t bytes_heard = 0;
 };
 
-// The store's own service, with a count for each connection.
+// The store's own service, with counts.
 class CountingStore final : public net::Service, private net::Peers {
  public:
-  // The highest of any rank.
-  Counts Most() {
+  Counts Total() {
     const std::lock_guard lock(mutex_);
-    Counts most;
-    for (const auto& [peer, counts] : counts_) {
-      most = {std::max(most.round_trips, counts.round_trips),
-              std::max(most.reports, counts.reports),
-              std::max(most.bytes_heard, counts.bytes_heard)};
-    }
-    return most;
+    return counts_;
   }
 
  private:
@@ -58,27 +49,26 @@ class CountingStore final : public net::Service, private net::Peers {
     using store_internal::Kind;
     const auto kind = static_cast<Kind>(message[0]);
     const std::lock_guard lock(mutex_);
-    Counts& counts = counts_[peer];
-    ++(kind == Kind::kResult || kind == Kind::kError ? counts.round_trips
-                                                     : counts.reports);
-    counts.bytes_heard += std::ssize(message);
+    ++(kind == Kind::kResult || kind == Kind::kError ? counts_.round_trips
+                                                     : counts_.reports);
+    counts_.bytes_heard += std::ssize(message);
     peers_->Send(peer, message);
   }
 
   const std::unique_ptr<net::Service> service_ = store_internal::NewService({});
   net::Peers* peers_ = nullptr;
   std::mutex mutex_;
-  std::map<net::PeerId, Counts> counts_;
+  Counts counts_;
 };
 
 // Up to the moment at which the last rank has its Job.
-Counts CountStart(int size, int ranks_on_a_host, int clusters) {
+Counts CountStart(int size, int ranks_on_a_host, int ranks_in_a_cluster) {
   const auto store = std::make_shared<CountingStore>();
   const auto server = net::Server::Start({.endpoint = {"127.0.0.1", 0}},
                                          {{store_internal::kProtocol, store}})
                           .value();
   Counts counts;
-  std::barrier started(size, [&]() noexcept { counts = store->Most(); });
+  std::barrier started(size, [&]() noexcept { counts = store->Total(); });
   testing::OnThreads(size, [&](int rank) {
     JobOptions options;
     options.rank = rank;
@@ -86,7 +76,7 @@ Counts CountStart(int size, int ranks_on_a_host, int clusters) {
     options.store = server->endpoint();
     options.store_is_external = true;
     options.host = absl::StrCat(rank / ranks_on_a_host);
-    options.cluster = absl::StrCat(rank * clusters / size);
+    options.cluster = absl::StrCat(rank / ranks_in_a_cluster);
     options.device.kind = "host";
     const auto job = Job::Create(options);
     EXPECT_OK(job);
@@ -95,28 +85,31 @@ Counts CountStart(int size, int ranks_on_a_host, int clusters) {
   return counts;
 }
 
-void ExpectConstant(const std::vector<int>& sizes, int ranks_on_a_host,
-                    int clusters, int round_trips) {
+// A rank asks for and hears the same number of things in a job of any size, but
+// for the few ranks that gather for the others.
+void ExpectLinear(const std::vector<int>& sizes, int ranks_on_a_host,
+                  int ranks_in_a_cluster, int bytes_for_each_rank) {
   for (const int size : sizes) {
-    const Counts counts = CountStart(size, ranks_on_a_host, clusters);
-    std::cout << size << " ranks: " << counts.round_trips << " round trips, "
-              << counts.reports << " reports, " << counts.bytes_heard
-              << " bytes heard\n";
-    EXPECT_EQ(counts.round_trips, round_trips) << size << " ranks";
-    // Each rank hears of every key that a rank sets, and of its deletion.
-    EXPECT_GE(counts.reports, size);
-    EXPECT_LE(counts.reports, 2 * round_trips * size);
+    const Counts counts = CountStart(size, ranks_on_a_host, ranks_in_a_cluster);
+    std::cout << size << " ranks, each: " << counts.round_trips / size
+              << " round trips, " << counts.reports / size << " reports, "
+              << counts.bytes_heard / size << " bytes heard\n";
+    EXPECT_GE(counts.round_trips, size);
+    EXPECT_LE(counts.round_trips, 24 * size);
+    EXPECT_LE(counts.reports, 20 * size);
+    // Every rank learns who the others are.
+    EXPECT_LE(counts.bytes_heard / size, 2500 + bytes_for_each_rank * size);
   }
 }
 
-TEST(RoundTripsAtTheStart, OnOneHost) {
-  ExpectConstant({4, 16, 64, 256}, 256, 1, 15);
+TEST(TheStoresWorkAtTheStart, OnOneHost) {
+  ExpectLinear({4, 16, 64, 256}, 256, 256, 100);
 }
-TEST(RoundTripsAtTheStart, OneRankOnEachHost) {
-  ExpectConstant({4, 8, 16}, 1, 1, 13);
+TEST(TheStoresWorkAtTheStart, OneRankOnEachHost) {
+  ExpectLinear({4, 16, 64, 256}, 1, 256, 64);
 }
-TEST(RoundTripsAtTheStart, TwoClustersOfHosts) {
-  ExpectConstant({8, 16, 32}, 2, 2, 19);
+TEST(TheStoresWorkAtTheStart, ClustersOfTwoHostsOfEight) {
+  ExpectLinear({32, 64, 256}, 8, 16, 16);
 }
 
 }  // namespace

@@ -93,9 +93,9 @@ constexpr Case kCases[] = {
     {"send_recv", "send and receive", "send_recv", 2, kShm, {1.0, 0.7}, kMessageSizes},
     {"all_reduce_4", "all-reduce", "all_reduce", 4, kShm, {2.0, 1.0}},
     {"all_reduce_8", "all-reduce", "all_reduce", 8, kShm, {2.0, 1.0}},
-    {"gloo_2", "all-reduce on Gloo", "all_reduce", 2, kOnGloo, {1.5, 0.9}},
+    {"gloo_2", "all-reduce on Gloo", "all_reduce", 2, kOnGloo, {2.0, 1.0}},
     {"gloo_in_place", "all-reduce in place on Gloo", "in_place", 2, kOnGloo, {}},
-    {"gloo_4", "all-reduce on Gloo", "all_reduce", 4, kOnGloo, {1.5, 0.9}},
+    {"gloo_4", "all-reduce on Gloo", "all_reduce", 4, kOnGloo, {2.0, 1.0}},
     {"mpi", "all-reduce on MPI", "all_reduce", 2, kOnMpi, {1.0, 0.8}, kUsualSizes, 64 << 10},
 };
 // clang-format on
@@ -269,7 +269,8 @@ absl::StatusOr<Tables> RunExtras(const Settings& settings) {
   if (settings.Wants("waiting")) AddWaiting(contest);
   if (settings.Wants("start"))
     AddStart("start", "job", {.ceiling = 50}, contest);
-  if (settings.Wants("new_group")) AddStart("new_group", "group", {}, contest);
+  if (settings.Wants("new_group"))
+    AddStart("new_group", "group", {.ceiling = 2}, contest);
   return contest.Run(settings.RoundsOr(9));
 }
 
