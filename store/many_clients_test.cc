@@ -43,8 +43,9 @@ WireWriter Begin(auto op_or_kind, uint64_t id = 1) {
   return WireWriter().Write(op_or_kind, id);
 }
 
+// Ties the key to its sender.
 WireWriter SetRequest(std::string_view key, std::string_view value) {
-  return Begin(Op::kSet).U8(/*tied=*/1).U32(1).Bytes(key).Bytes(value);
+  return Begin(Op::kSet).U8(1).U32(1).Bytes(key).Bytes(value);
 }
 
 std::string Frame(std::string_view message) {
