@@ -94,6 +94,26 @@ class Lifecycle(unittest.TestCase):
         for name, newest in [(rb"GLIBCXX_3\.4\.(\d+)", 30), (rb"CXXABI_1\.3\.(\d+)", 13)]:
             self.assertLessEqual(max(map(int, re.findall(name, contents))), newest)
 
+    def test_gloo_works_beside_a_pytorch_whose_symbols_are_global(self):
+        script = """
+import ctypes, torch, torch.distributed as dist, weft
+# gloo::transport::tcp::Pair::close(), of PyTorch's own Gloo.
+assert ctypes.CDLL(None)._ZN4gloo9transport3tcp4Pair5closeEv
+dist.init_process_group("weft")
+assert weft.backend_name() == "gloo"
+for group in [None, dist.new_group(backend="gloo")]:
+    tensor = torch.arange(100_000) * (dist.get_rank() + 1)
+    dist.all_reduce(tensor, group=group)
+    assert tensor.equal(torch.arange(100_000) * 3)
+dist.destroy_process_group()
+"""
+        subprocess.run(
+            [os.environ["WEFT_RUN"], "-n", "2", "--", sys.executable, "-c", script],
+            env=os.environ | {"TORCH_USE_RTLD_GLOBAL": "1", "WEFT_BACKEND": "gloo"},
+            timeout=120,
+            check=True,
+        )
+
     def test_a_wheel_for_another_pytorch_says_so(self):
         folder = tempfile.mkdtemp()
         copied = shutil.copytree(Path(weft.__file__).parent, Path(folder, "weft"))
