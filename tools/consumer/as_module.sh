@@ -13,13 +13,10 @@ PATH=$scratch/bin:$PATH
 
 enter consumer
 use_registry
+compile_less
 cat >>.bazelrc <<EOF
 # The default of rules_cc's toolchain, which the registry's copy is too old to have.
 common --repo_env=BAZEL_CXXOPTS=-std=c++17
-# It only takes declarations away: see tools/build/precompiled_header.bzl.
-build --cxxopt=-D_GLIBCXX_CHRONO_IO_H
-# Kernels for one instruction set. from_archive.sh compiles them for all.
-build --copt=-DHWY_COMPILE_ONLY_STATIC
 common ${*:2}
 EOF
 

@@ -63,6 +63,16 @@ EOF
 # The checks that call this share their objects through the disk cache.
 precompile_headers() { echo "build --cxxopt=-std=c++20 --@weft//tools/build:precompiled_headers" >>.bazelrc; }
 
+# Saves time without precompiled headers.
+compile_less() {
+  cat >>.bazelrc <<'END'
+# It only takes declarations away: see tools/build/precompiled_header.bzl.
+build --copt=-D_GLIBCXX_CHRONO_IO_H
+# Kernels for one instruction set. from_archive.sh compiles them for all.
+build --copt=-DHWY_COMPILE_ONLY_STATIC
+END
+}
+
 # Usage: passes ARGUMENT...
 # `bazel test` must pass, and nothing may warn on the way.
 passes() {

@@ -33,7 +33,8 @@ publish_modules_of() {
         publish "$name" "$version" "$1/platforms" \
           'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")'
         ;;
-      rules_python | rules_shell) publish "$name" "$version" "$scratch/$name" "$uses_platforms" ;;
+      rules_python | rules_shell) publish "$name" "$version" "$scratch/$name" ;;
+      abseil-cpp) publish "$name" "$version" "$registry/sources/abseil-cpp-20260526.0" "$uses_rules_cc" ;;
       *) publish "$name" "$version" ;;
     esac
   done < <(sed -nE 's/^bazel_dep\(name = "([^"]+)", version = "([^"]+)".*/\1 \2/p' "$1/embedded_tools/MODULE.bazel")
