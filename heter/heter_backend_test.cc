@@ -52,7 +52,8 @@ std::vector<size_t> Crossings(
   });
   std::vector<size_t> sent(parts.size());
   for (int rank = 0; rank < topology.size(); ++rank) {
-    for (const int other : topology.Outsiders(topology.part_of(rank))) {
+    for (int other = 0; other < topology.size(); ++other) {
+      if (topology.part_of(other) == topology.part_of(rank)) continue;
       sent[rank] += network.sent(rank, other);
     }
   }

@@ -42,14 +42,6 @@ Topology::Topology(absl::Span<const int> parts, absl::Span<const int> blocks)
   }
 }
 
-std::vector<int> Topology::Outsiders(int part) const {
-  std::vector<int> outsiders;
-  for (int rank = 0; rank < size(); ++rank) {
-    if (part_of(rank) != part) outsiders.push_back(rank);
-  }
-  return outsiders;
-}
-
 int Topology::Deputy(int outsider, int part) const {
   const int width = static_cast<int>(ranks_[part].size());
   // Skipping the part's own ranks would not change the remainder.

@@ -34,9 +34,6 @@ class Topology {
   // For each part, the number of ranks in earlier ones.
   const std::vector<int>& first_positions() const { return first_position_; }
 
-  // The ranks that are not in `part`, in order.
-  std::vector<int> Outsiders(int part) const;
-
   // The rank of `part` that carries its traffic to and from an outsider in a
   // collective. Outsiders are dealt out in turn, so all ranks carry a share.
   int Deputy(int outsider, int part) const;

@@ -34,6 +34,9 @@ class Transport {
   // call the transport, and throws nothing.
   using Handler =
       absl::FunctionRef<void(int peer, const Header& header, Bytes payload)>;
+  // Where a payload of `size` is wanted, or null. It holds for one poll, and if
+  // it has changed by the next, nobody wants that frame any more.
+  using Placer = absl::FunctionRef<std::byte*(int peer, const Header& header, size_t size)>;
   using Filter = absl::FunctionRef<bool(const Header& header)>;
 
   // A payload of up to this size goes whole, in one frame.
@@ -60,6 +63,12 @@ class Transport {
   // no more than one for each peer, since a frame that nobody expects yet has
   // to be copied. An error is final, and fails every group on this transport.
   virtual absl::Status Poll(Handler handler) = 0;
+
+  // The same, for a transport that can save a copy by putting a payload where
+  // it is wanted before it hands the frame over.
+  virtual absl::Status PollInPlace(Handler handler, Placer /*placer*/) {
+    return Poll(handler);
+  }
 
   // Whether what was sent to `peer` will arrive even if this process ends. A
   // group that leaves asks until it is so. Only the frames that `matters` picks

@@ -124,6 +124,10 @@ class GlooTransport final : public Transport {
   }
 
   absl::Status Poll(Handler handler) override {
+    return PollInPlace(handler, [](auto&&...) { return nullptr; });
+  }
+
+  absl::Status PollInPlace(Handler handler, Placer placer) override {
     polled_.store(true, std::memory_order_relaxed);
     const MutexLock lock(mutex_);
     for (; !unreachable_.empty(); unreachable_.pop_back()) {
@@ -147,10 +151,9 @@ class GlooTransport final : public Transport {
         }
       }
       if (events[i].events == EPOLLOUT) continue;
-      const absl::Status status =
-          pair.Read([&](const Header& header, Bytes data) {
-            handler(peer, header, data);
-          });
+      const absl::Status status = pair.Read(
+          [&](const Header& header, Bytes data) { handler(peer, header, data); },
+          [&](const Header& header, size_t size) { return placer(peer, header, size); });
       if (!status.ok()) Disconnect(peer, status);
     }
     return status_;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <exception>
 #include <mutex>
 #include <new>
+#include <stdexcept>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -26,8 +28,14 @@ namespace tcp = ::gloo::transport::tcp;
 // Gloo message. A longer one is a second message, sent from where it lies.
 constexpr size_t kMostCopied = 64 << 10;
 
-constexpr int kReceiveSlot = 0;
-constexpr int kSendSlot = 1;
+// The receiver's buffers for those two messages, and any buffer of a sender.
+constexpr int kPrefixSlot = 0;
+constexpr int kBodySlot = 1;
+constexpr int kSendSlot = 2;
+
+// Gloo's timeout. It is asked to wait only for what is done, unless the other
+// end has mixed up the slots.
+constexpr std::chrono::milliseconds kNoWait(1);
 
 struct Prefix {
   Transport::Header header;
@@ -91,11 +99,11 @@ absl::Status Malformed() {
 class TcpPair final : public Pair, private tcp::Pair {
  public:
   TcpPair(int socket, size_t max_payload)
-      : tcp::Pair(nullptr, UnusedDevice(), 0, ::gloo::kNoTimeout),
+      : tcp::Pair(nullptr, UnusedDevice(), 0, kNoWait),
         max_payload_(max_payload),
         in_(in_memory_.Get(kPayloadOffset + max_payload)),
         out_(out_memory_.Get(kPayloadOffset + max_payload)),
-        in_buffer_(createRecvBuffer(kReceiveSlot, in_.data(), in_.size())),
+        in_buffer_(createRecvBuffer(kPrefixSlot, in_.data(), in_.size())),
         out_buffer_(createSendBuffer(kSendSlot, out_.data(), out_.size())) {
     fd_ = socket;
   }
@@ -108,16 +116,15 @@ class TcpPair final : public Pair, private tcp::Pair {
     next_ = count_ = 0;
     if (payload.size() <= kMostCopied) {
       CopyBytes(payload, copy);
-      Queue(*out_buffer_, kPrefixOffset, sizeof(prefix) + payload.size(),
-            kPrefixOffset);
+      Queue(*out_buffer_, kPrefixSlot, kPrefixOffset, sizeof(prefix) + payload.size());
       Resume();
       return payload.size();
     }
 
     const std::unique_ptr<Buffer> borrowed = createSendBuffer(
         kSendSlot, const_cast<std::byte*>(payload.data()), payload.size());
-    Queue(*out_buffer_, kPrefixOffset, sizeof(prefix), kPrefixOffset);
-    tcp::Op& body = Queue(*borrowed, 0, payload.size(), kPayloadOffset);
+    Queue(*out_buffer_, kPrefixSlot, kPrefixOffset, sizeof(prefix));
+    tcp::Op& body = Queue(*borrowed, kBodySlot, 0, payload.size());
     Resume();
     if (busy()) {
       const size_t sent =
@@ -150,21 +157,9 @@ class TcpPair final : public Pair, private tcp::Pair {
 
   uint64_t end_of_frame() const override { return end_of_frame_; }
 
-  absl::Status Read(FrameHandler handler) override {
-    Prefix prefix;
+  absl::Status Read(FrameHandler handler, Placer placer) override {
     try {
-      do {
-        if (!WithLock([&] { return read(); })) {
-          if (ex_ != nullptr) std::rethrow_exception(ex_);
-          const bool lacks_buffer =
-              rx_.nread >= sizeof(rx_.preamble) && rx_.buf == nullptr;
-          return lacks_buffer ? Malformed() : absl::OkStatus();
-        }
-        in_buffer_->waitRecv();  // It only takes back the count.
-        std::memcpy(&prefix, &in_[kPrefixOffset], sizeof(prefix));
-        if (prefix.size > max_payload_) return Malformed();
-        awaits_body_ = !awaits_body_ && prefix.size > kMostCopied;
-      } while (awaits_body_);
+      return ReadFrame(handler, placer);
     } catch (const std::bad_alloc&) {
       return OutOfMemory();
     } catch (const ::gloo::IoException& error) {
@@ -172,23 +167,62 @@ class TcpPair final : public Pair, private tcp::Pair {
     } catch (const std::exception&) {
       return Malformed();
     }
-    handler(prefix.header, in_.subspan(kPayloadOffset, prefix.size));
-    return absl::OkStatus();
   }
 
  private:
   using Buffer = ::gloo::transport::Buffer;
 
-  // Adds a message that puts part of `source` at `target` in the other end's
-  // buffer.
-  tcp::Op& Queue(Buffer& source, size_t offset, size_t size, size_t target) {
+  absl::Status ReadFrame(FrameHandler handler, Placer placer) {
+    std::byte* const own = &in_[kPayloadOffset];
+    if (!in_body_ && !ReadMessage(*in_buffer_)) return absl::OkStatus();
+    Prefix prefix;
+    std::memcpy(&prefix, &in_[kPrefixOffset], sizeof(prefix));
+    if (prefix.size > max_payload_) return Malformed();
+    if (prefix.size <= kMostCopied) {
+      handler(prefix.header, {own, prefix.size});
+      return absl::OkStatus();
+    }
+
+    std::byte* const wanted = placer(prefix.header, prefix.size);
+    if (!in_body_ || rx_.nread <= sizeof(rx_.preamble)) {
+      in_body_ = true;
+      place_ = wanted;
+    }
+    // Where the front of the payload went may have been freed since.
+    const bool abandoned = place_ != nullptr && place_ != wanted;
+    std::byte* const place = place_ == nullptr || abandoned ? own : place_;
+    const std::unique_ptr<Buffer> body =
+        createRecvBuffer(kBodySlot, place, prefix.size);
+    rx_.buf = nullptr;  // So that Gloo looks it up again.
+    if (!ReadMessage(*body)) return absl::OkStatus();
+    in_body_ = false;
+    if (!abandoned) handler(prefix.header, {place, prefix.size});
+    return absl::OkStatus();
+  }
+
+  // Returns whether all of a message has come.
+  bool ReadMessage(Buffer& buffer) {
+    if (WithLock([&] { return read(); })) {
+      buffer.waitRecv();  // It only takes back the count.
+      return true;
+    }
+    if (ex_ != nullptr) std::rethrow_exception(ex_);
+    if (rx_.nread >= sizeof(rx_.preamble) && rx_.buf == nullptr) {
+      throw std::out_of_range("no such slot");
+    }
+    return false;
+  }
+
+  // Adds a message that copies part of `source` to the same part of a buffer at
+  // the other end.
+  tcp::Op& Queue(Buffer& source, int slot, size_t offset, size_t size) {
     tcp::Op& message = messages_[count_++] = {};
     message.preamble = {.nbytes = sizeof(message.preamble) + size,
                         .opcode = tcp::Op::SEND_BUFFER,
-                        .slot = kReceiveSlot,
+                        .slot = static_cast<size_t>(slot),
                         .offset = offset,
                         .length = size,
-                        .roffset = target};
+                        .roffset = offset};
     message.buf = static_cast<tcp::Buffer*>(&source);
     end_of_frame_ += message.preamble.nbytes;
     return message;
@@ -213,7 +247,9 @@ class TcpPair final : public Pair, private tcp::Pair {
   size_t count_ = 0;
   size_t next_ = 0;  // The first that is not all written.
   uint64_t end_of_frame_ = 0;
-  bool awaits_body_ = false;
+
+  bool in_body_ = false;  // Whether a prefix has come, and its body has not.
+  std::byte* place_ = nullptr;  // Of that body, unless it is this pair's buffer.
 };
 
 }  // namespace

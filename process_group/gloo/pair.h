@@ -1,10 +1,10 @@
 // Gloo's TCP pair, carrying a transport's frames over a socket that is already
 // connected. This is the only part of Weft that sees Gloo.
 //
-// Gloo would give the socket to a thread of its own, and announce each message
-// before sending it. Here the caller runs the pair's reads and writes, and each
-// frame goes straight into a buffer that the other end has registered once. So
-// a message takes one trip, and wakes no thread.
+// Gloo would give the socket to a thread of its own, and send a message only
+// once its receive had been announced. Here the caller runs the pair's reads and
+// writes, and the receiver finds room for whatever comes. So a message takes one
+// trip, and wakes no thread.
 
 #ifndef WEFT_PROCESS_GROUP_GLOO_PAIR_H_
 #define WEFT_PROCESS_GROUP_GLOO_PAIR_H_
@@ -26,6 +26,7 @@ class Pair {
  public:
   using FrameHandler =
       absl::FunctionRef<void(const Transport::Header& header, Bytes payload)>;
+  using Placer = absl::FunctionRef<std::byte*(const Transport::Header& header, size_t size)>;
 
   // `socket` must be non-blocking, and outlive the pair. Both ends have the
   // same `max_payload`.
@@ -47,8 +48,9 @@ class Pair {
   virtual uint64_t end_of_frame() const = 0;
 
   // Hands over the next frame, if all of it has arrived. This is also where a
-  // broken connection shows, after the last frame that came through it.
-  virtual absl::Status Read(FrameHandler handler) = 0;
+  // broken connection shows, after the last frame that came through it. A long
+  // payload is read to where `placer` says: see Transport::Placer.
+  virtual absl::Status Read(FrameHandler handler, Placer placer) = 0;
 };
 
 }  // namespace weft::gloo

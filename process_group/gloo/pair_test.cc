@@ -19,6 +19,14 @@ using ::weft::testing::FailsWith;
 
 constexpr size_t kMaxPayload = 256 << 10;
 
+std::byte* Nowhere(const Transport::Header&, size_t) { return nullptr; }
+
+std::string Encode(const std::vector<uint64_t>& words) {
+  WireWriter message;
+  for (const uint64_t word : words) message.U64(word);
+  return message.Take();
+}
+
 class PairTest : public ::testing::Test {
  protected:
   // Reads until the connection fails.
@@ -26,7 +34,7 @@ class PairTest : public ::testing::Test {
     absl::Status status;
     for (const Deadline end = testing::TestDeadline();
          status.ok() && !HasPassed(end);) {
-      status = receiver_->Read([&](const auto&, Bytes) { ++frames; });
+      status = receiver_->Read([&](const auto&, Bytes) { ++frames; }, Nowhere);
     }
     return status;
   }
@@ -51,7 +59,9 @@ TEST_F(PairTest, KeepsFramesWholeAndInOrder) {
   const size_t sizes[] = {0, 1, 4096, 65536, 65537, kMaxPayload, 300000};
 
   std::deque<std::pair<Transport::Header, Bytes>> expected;
+  std::vector<std::byte> room(kMaxPayload);
   int kept = 0;
+  int placed = 0;
   for (int sent = 0; sent < 400 || !expected.empty();) {
     sender_->Resume();
     for (; sent < 400 && !sender_->busy(); ++sent) {
@@ -75,9 +85,36 @@ TEST_F(PairTest, KeepsFramesWholeAndInOrder) {
       ASSERT_EQ(payload.size(), its_payload.size());
       EXPECT_EQ(std::memcmp(payload.data(), its_payload.data(), payload.size()),
                 0);
+      placed += payload.data() == room.data();
+    },
+    [&](const auto& header, size_t) {
+      return header[0] < std::byte{128} ? room.data() : nullptr;
     }));
   }
   EXPECT_GT(kept, 0);
+  EXPECT_GT(placed, 0);
+}
+
+TEST_F(PairTest, AFrameWhosePlaceIsTakenBackIsDroppedAndTouchesItNoMore) {
+  constexpr uint64_t kSize = 70000;
+  const auto send = [&](const std::string& bytes) {
+    ASSERT_OK(near_->WriteAll(bytes, testing::TestDeadline()));
+  };
+  // Gloo's preamble for a prefix, that prefix, and its preamble for the body.
+  send(Encode({88, 0, 0, 24, 40, 24, 0, 0, 0, 0, kSize}) +
+       Encode({48 + kSize, 0, 1, 0, kSize, 0}) + "front");
+  std::vector<size_t> sizes;
+  const auto note = [&](const auto&, Bytes got) { sizes.push_back(got.size()); };
+  std::vector<std::byte> room(kSize);
+  while (room[4] != std::byte{'t'}) {
+    ASSERT_OK(receiver_->Read(note, [&](const auto&, size_t) { return room.data(); }));
+  }
+
+  send(std::string(kSize - 5, 'x'));
+  sender_->Write({}, Bytes(room).first(3));
+  while (sizes.empty()) ASSERT_OK(receiver_->Read(note, Nowhere));
+  EXPECT_EQ(sizes, std::vector<size_t>{3});
+  EXPECT_EQ(std::ranges::count(room, std::byte{0}), kSize - 5);
 }
 
 TEST_F(PairTest, ABrokenConnectionShowsAfterItsLastFrameAndRaisesNoSignal) {
@@ -97,9 +134,7 @@ class BadPreamble
       public ::testing::WithParamInterface<std::vector<uint64_t>> {};
 
 TEST_P(BadPreamble, IsAnError) {
-  WireWriter message;
-  for (const uint64_t word : GetParam()) message.U64(word);
-  ASSERT_OK(near_->WriteAll(message.view(), testing::TestDeadline()));
+  ASSERT_OK(near_->WriteAll(Encode(GetParam()), testing::TestDeadline()));
   int frames = 0;
   EXPECT_THAT(ReadToTheEnd(frames),
               FailsWith(absl::StatusCode::kDataLoss, "malformed"));

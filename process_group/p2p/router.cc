@@ -65,9 +65,13 @@ bool Router::Poll() {
       mutex.AssertHeld();
       Deliver({link.transport, peer}, std::bit_cast<Frame>(header), payload);
     };
+    const auto place = [&](int peer, const Transport::Header& header, size_t size) {
+      mutex.AssertHeld();
+      return PlaceFor({link.transport, peer}, std::bit_cast<Frame>(header), size);
+    };
     const absl::Status status = CatchOutOfMemory([&] {
       mutex.AssertHeld();
-      absl::Status polled = link.transport->Poll(deliver);
+      absl::Status polled = link.transport->PollInPlace(deliver, place);
       if (!link.transport->losses_.empty()) PassOnLosses(*link.transport);
       return polled;
     });
@@ -130,6 +134,15 @@ void Router::AdvancePorts() {
   }
 }
 
+std::byte* Router::PlaceFor(Route from, const Frame& frame, size_t size) {
+  const auto found = ports_.find(frame.port);
+  if (found == ports_.end()) return nullptr;
+  Port& port = *found->second;
+  return port.ComesFrom(from, frame) && port.LossOf(frame.source) == nullptr
+             ? port.PlaceFor(frame, size)
+             : nullptr;
+}
+
 void Router::Deliver(Route from, const Frame& frame, Bytes payload) {
   moved_ = true;
   if (last_port_ == nullptr || last_port_->id_ != frame.port) {
@@ -138,10 +151,7 @@ void Router::Deliver(Route from, const Frame& frame, Bytes payload) {
   }
   if (Port* const port = last_port_) {
     const absl::Status status = CatchOutOfMemory([&] {
-      const bool known = frame.source >= 0 &&
-                         frame.source < std::ssize(port->routes_) &&
-                         port->routes_[frame.source] == from;
-      if (!known) return Port::Malformed(frame);
+      if (!port->ComesFrom(from, frame)) return Port::Malformed(frame);
       // After a loss, it may come after frames that never did.
       return port->LossOf(frame.source) ? absl::OkStatus()
                                         : port->OnFrame(frame, payload);

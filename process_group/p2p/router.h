@@ -123,6 +123,8 @@ class Router {
   void Close(Port& port) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void Deliver(Route from, const Frame& frame, Bytes payload)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  std::byte* PlaceFor(Route from, const Frame& frame, size_t size)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void PassOnLosses(Transport& transport) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void AdvancePorts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
@@ -163,6 +165,10 @@ class Port {
 
   // It must not send: Schedule gives it the chance.
   virtual absl::Status OnFrame(const Frame& frame, Bytes payload) = 0;
+  // As Transport::Placer. OnFrame may then find the payload there already.
+  virtual std::byte* PlaceFor(const Frame& /*frame*/, size_t /*size*/) {
+    return nullptr;
+  }
   // Sends what it can. Returns whether some is left that only lacks room.
   virtual bool Advance() = 0;
   // A transport has failed, a frame made no sense, or memory ran out.
@@ -207,6 +213,11 @@ class Port {
 
  private:
   friend class Router;
+
+  bool ComesFrom(Route from, const Frame& frame) const {
+    return frame.source >= 0 && frame.source < std::ssize(routes_) &&
+           routes_[frame.source] == from;
+  }
 
   const uint64_t id_;
   std::vector<Transport*> transports_;  // Those of the routes, each once.

@@ -160,12 +160,22 @@ absl::Status Streams::OnFrame(const Frame& frame, Bytes payload) {
   return absl::OkStatus();
 }
 
+std::byte* Streams::PlaceFor(const Frame& frame, size_t size) {
+  router_.mutex.AssertHeld();
+  Flow* const flow = flows_[frame.source].get();
+  if (stopped_ || frame.kind != kData || flow == nullptr ||
+      flow->receives.empty() || size > flow->receives.front().size()) {
+    return nullptr;
+  }
+  return flow->receives.front().data();
+}
+
 absl::Status Streams::Consume(Flow& flow, uint64_t left, Bytes payload) {
   MutableBytes& room = flow.receives.front();
   if (left > room.size()) {
     return absl::DataLossError("a peer's message overran its receive");
   }
-  CopyInVectors(payload, room.data());
+  if (payload.data() != room.data()) CopyInVectors(payload, room.data());
   room.remove_prefix(payload.size());
   flow.consumed += Cost(payload.size());
   if (flow.consumed >= kLot) Activate(flow);

@@ -48,6 +48,7 @@ class Streams final : public Port {
   struct Piece;
 
   absl::Status OnFrame(const Frame& frame, Bytes payload) override;
+  std::byte* PlaceFor(const Frame& frame, size_t size) override;
   bool Advance() override;
   void OnError(const absl::Status& error) override;
   bool OnLoss(int rank) override;
