@@ -116,9 +116,10 @@ absl::Span<T> Pipeline::Owned(absl::Span<T> chunk, int part, int rank) const {
 
 absl::Status Pipeline::Run(Plan& plan) {
   if (plan.chunks == 0) return absl::OkStatus();
-  // A step sends a peer at most two pieces.
-  const auto window =
-      static_cast<int64_t>(cross_.send_window() / (2 * PieceSize(nullptr)));
+  // A step sends a peer at most two pieces. All links between parts are alike.
+  const int outsider = topology_.ranks((part_ + 1) % topology_.parts())[0];
+  const auto window = static_cast<int64_t>(cross_.send_window(outsider) /
+                                           (2 * PieceSize(nullptr)));
   plan.lead = std::max<int64_t>(
       0, std::min({window - 1, kLongestLead, plan.chunks - 1}));
   WEFT_RETURN_IF_ERROR(Reserve(plan));

@@ -65,7 +65,7 @@ std::vector<int> HostsByName(absl::Span<const RankInfo> infos) {
 
 absl::StatusOr<std::shared_ptr<Transport>> OpenGloo(
     const JobOptions& options, const std::shared_ptr<Membership>& membership,
-    std::shared_ptr<Engine> engine) {
+    const Connections& connections) {
   if (&LinkedGlooFactory == nullptr) {
     return absl::FailedPreconditionError(
         "the ranks need Gloo to reach each other, but this program was built "
@@ -76,10 +76,11 @@ absl::StatusOr<std::shared_ptr<Transport>> OpenGloo(
   return LinkedGlooFactory()(
       {.rank = options.rank,
        .size = options.world_size,
+       .cluster = connections.cluster.ranks,
        .address = membership->link().address,
        .ports = options.ports,
        .timeout = options.timeout,
-       .engine = std::move(engine),
+       .engine = connections.engine,
        .store = std::make_shared<PrefixStore>(membership->store(), "gloo/"),
        .background = std::bind_front(&Membership::InBackground, membership)});
 }
@@ -167,7 +168,7 @@ absl::StatusOr<Connections> Connections::Open(
   WEFT_ASSIGN_OR_RETURN(made.engine, Engine::Create(std::move(waiting)));
   if (needs_gloo) {
     WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Transport> gloo,
-                          OpenGloo(options, membership, made.engine));
+                          OpenGloo(options, membership, made));
     made.gloo = {BackendsOn(std::move(gloo)), all};
   }
   return made;

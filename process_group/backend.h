@@ -98,9 +98,12 @@ class Backend : public Collectives {
   // block, and may be called from any thread.
   virtual void OnPeerLeft(int /*peer*/) {}
 
-  // How many bytes to one peer can be sent before their receives are posted.
+  // How many bytes to `peer` can be sent before their receives are posted.
   // Algorithms run this far ahead to hide a long round trip.
-  size_t send_window() const { return transport_ ? transport_->window() : 0; }
+  size_t send_window(int peer) const {
+    return transport_ ? transport_->window(peers_[static_cast<size_t>(peer)])
+                      : 0;
+  }
 
   // The most data that goes inline with a call's header. It is the same on
   // every rank.

@@ -36,7 +36,8 @@ class Transport {
       absl::FunctionRef<void(int peer, const Header& header, Bytes payload)>;
   // Where a payload of `size` is wanted, or null. It holds for one poll, and if
   // it has changed by the next, nobody wants that frame any more.
-  using Placer = absl::FunctionRef<std::byte*(int peer, const Header& header, size_t size)>;
+  using Placer = absl::FunctionRef<std::byte*(int peer, const Header& header,
+                                              size_t size)>;
   using Filter = absl::FunctionRef<bool(const Header& header)>;
 
   // A payload of up to this size goes whole, in one frame.
@@ -87,9 +88,9 @@ class Transport {
   // not be ready to call Wake while somebody is polling.
   virtual void PrepareToSleep() {}
 
-  // How many bytes it is worth sending ahead of the receiver, to fill a long
-  // link. It is the same on every rank.
-  virtual size_t window() const { return 0; }
+  // How many bytes it is worth sending ahead of `peer`, to fill a long link. It
+  // is the same at both ends.
+  virtual size_t window(int /*peer*/) const { return 0; }
 
  protected:
   // Says that Poll, Send or Flush may have more to do. From any thread.

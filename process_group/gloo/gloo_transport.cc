@@ -34,7 +34,7 @@ constexpr absl::Duration kFlushInterval = absl::Milliseconds(1);
 // A connection has two buffers of this size, so it is less in a large job.
 size_t MaxPayload(size_t ranks) {
   return std::clamp<size_t>(std::bit_floor((32 << 20) / ranks), 16 << 10,
-                            256 << 10);
+                            512 << 10);
 }
 
 void Control(const CloseOnForkDescriptor& epoll, int fd, uint32_t events,
@@ -66,6 +66,7 @@ class GlooTransport final : public Transport {
       : engine_(options.engine),
         timeout_(options.timeout),
         size_(options.size),
+        cluster_(options.cluster),
         peers_(options.size) {}
 
   ~GlooTransport() override {
@@ -104,7 +105,12 @@ class GlooTransport final : public Transport {
   std::string name() const override { return "gloo"; }
   bool wakes() const override { return true; }
   bool needs_polling() const override { return busy_pairs_ > 0; }
-  size_t window() const override { return LongLinkWindow(size_); }
+
+  // On a short link, running ahead only pushes the data out of the cache.
+  size_t window(int peer) const override {
+    return std::ranges::binary_search(cluster_, peer) ? 0
+                                                      : LongLinkWindow(size_);
+  }
 
   std::optional<size_t> Send(int peer, const Header& header,
                              Bytes payload) override {
@@ -151,9 +157,12 @@ class GlooTransport final : public Transport {
         }
       }
       if (events[i].events == EPOLLOUT) continue;
-      const absl::Status status = pair.Read(
-          [&](const Header& header, Bytes data) { handler(peer, header, data); },
-          [&](const Header& header, size_t size) { return placer(peer, header, size); });
+      const absl::Status status =
+          pair.Read([&](const Header& header,
+                        Bytes data) { handler(peer, header, data); },
+                    [&](const Header& header, size_t size) {
+                      return placer(peer, header, size);
+                    });
       if (!status.ok()) Disconnect(peer, status);
     }
     return status_;
@@ -278,6 +287,7 @@ class GlooTransport final : public Transport {
   const std::shared_ptr<Engine> engine_;
   const absl::Duration timeout_;
   const size_t size_;
+  const std::vector<int> cluster_;
 
   // The connections; and an alarm for the thread, which rings once if any of
   // them is ready, and must then be armed again.

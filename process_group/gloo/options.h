@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
@@ -25,7 +26,8 @@ using Background = std::function<void(absl::AnyInvocable<void()> task)>;
 struct Options {
   int rank = 0;
   int size = 0;
-  std::string address;  // Numeric, and of this host: see net/address.h.
+  std::vector<int> cluster;  // The ranks of this one's, ascending.
+  std::string address;       // Numeric, and of this host: see net/address.h.
   std::optional<PortRange> ports;
   absl::Duration timeout;          // How long a host may be out of reach.
   std::shared_ptr<Engine> engine;  // That of the groups which use it.

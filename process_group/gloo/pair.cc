@@ -116,7 +116,8 @@ class TcpPair final : public Pair, private tcp::Pair {
     next_ = count_ = 0;
     if (payload.size() <= kMostCopied) {
       CopyBytes(payload, copy);
-      Queue(*out_buffer_, kPrefixSlot, kPrefixOffset, sizeof(prefix) + payload.size());
+      Queue(*out_buffer_, kPrefixSlot, kPrefixOffset,
+            sizeof(prefix) + payload.size());
       Resume();
       return payload.size();
     }
@@ -249,7 +250,8 @@ class TcpPair final : public Pair, private tcp::Pair {
   uint64_t end_of_frame_ = 0;
 
   bool in_body_ = false;  // Whether a prefix has come, and its body has not.
-  std::byte* place_ = nullptr;  // Of that body, unless it is this pair's buffer.
+  std::byte* place_ =
+      nullptr;  // Of that body, unless it is this pair's buffer.
 };
 
 }  // namespace

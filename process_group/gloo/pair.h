@@ -2,9 +2,9 @@
 // connected. This is the only part of Weft that sees Gloo.
 //
 // Gloo would give the socket to a thread of its own, and send a message only
-// once its receive had been announced. Here the caller runs the pair's reads and
-// writes, and the receiver finds room for whatever comes. So a message takes one
-// trip, and wakes no thread.
+// once its receive had been announced. Here the caller runs the pair's reads
+// and writes, and the receiver finds room for whatever comes. So a message
+// takes one trip, and wakes no thread.
 
 #ifndef WEFT_PROCESS_GROUP_GLOO_PAIR_H_
 #define WEFT_PROCESS_GROUP_GLOO_PAIR_H_
@@ -26,7 +26,8 @@ class Pair {
  public:
   using FrameHandler =
       absl::FunctionRef<void(const Transport::Header& header, Bytes payload)>;
-  using Placer = absl::FunctionRef<std::byte*(const Transport::Header& header, size_t size)>;
+  using Placer = absl::FunctionRef<std::byte*(const Transport::Header& header,
+                                              size_t size)>;
 
   // `socket` must be non-blocking, and outlive the pair. Both ends have the
   // same `max_payload`.

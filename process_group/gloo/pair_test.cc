@@ -78,18 +78,20 @@ TEST_F(PairTest, KeepsFramesWholeAndInOrder) {
       expected.emplace_back(header, payload.first(taken));
       kept += sender_->busy();
     }
-    ASSERT_OK(receiver_->Read([&](const auto& header, Bytes payload) {
-      const auto [its_header, its_payload] = expected.front();
-      expected.pop_front();
-      EXPECT_TRUE(header == its_header);
-      ASSERT_EQ(payload.size(), its_payload.size());
-      EXPECT_EQ(std::memcmp(payload.data(), its_payload.data(), payload.size()),
-                0);
-      placed += payload.data() == room.data();
-    },
-    [&](const auto& header, size_t) {
-      return header[0] < std::byte{128} ? room.data() : nullptr;
-    }));
+    ASSERT_OK(receiver_->Read(
+        [&](const auto& header, Bytes payload) {
+          const auto [its_header, its_payload] = expected.front();
+          expected.pop_front();
+          EXPECT_TRUE(header == its_header);
+          ASSERT_EQ(payload.size(), its_payload.size());
+          EXPECT_EQ(
+              std::memcmp(payload.data(), its_payload.data(), payload.size()),
+              0);
+          placed += payload.data() == room.data();
+        },
+        [&](const auto& header, size_t) {
+          return header[0] < std::byte{128} ? room.data() : nullptr;
+        }));
   }
   EXPECT_GT(kept, 0);
   EXPECT_GT(placed, 0);
@@ -104,10 +106,13 @@ TEST_F(PairTest, AFrameWhosePlaceIsTakenBackIsDroppedAndTouchesItNoMore) {
   send(Encode({88, 0, 0, 24, 40, 24, 0, 0, 0, 0, kSize}) +
        Encode({48 + kSize, 0, 1, 0, kSize, 0}) + "front");
   std::vector<size_t> sizes;
-  const auto note = [&](const auto&, Bytes got) { sizes.push_back(got.size()); };
+  const auto note = [&](const auto&, Bytes got) {
+    sizes.push_back(got.size());
+  };
   std::vector<std::byte> room(kSize);
   while (room[4] != std::byte{'t'}) {
-    ASSERT_OK(receiver_->Read(note, [&](const auto&, size_t) { return room.data(); }));
+    ASSERT_OK(receiver_->Read(
+        note, [&](const auto&, size_t) { return room.data(); }));
   }
 
   send(std::string(kSize - 5, 'x'));

@@ -85,7 +85,7 @@ class RelayTransport final : public Transport {
 
   // Enough for 1 Gbit/s over an 80 ms round trip. In a large job, the traffic
   // is spread over more pairs.
-  size_t window() const override { return LongLinkWindow(size_); }
+  size_t window(int /*peer*/) const override { return LongLinkWindow(size_); }
 
   std::optional<size_t> Send(int peer, const Header& header,
                              Bytes payload) override {

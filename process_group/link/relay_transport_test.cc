@@ -66,7 +66,7 @@ class RelayTransportTest : public ::testing::Test {
 
 TEST_F(RelayTransportTest, APeerThatDoesNotPollTakesOnlyItsOwnRoom) {
   const size_t held = Fill(1);
-  EXPECT_GE(held, ranks_[0]->window());
+  EXPECT_GE(held, ranks_[0]->window(1));
   EXPECT_LE(held, kMaxPairWindow);
   EXPECT_EQ(Fill(2), held);
   EXPECT_TRUE(Receives(2, held));
@@ -86,7 +86,7 @@ TEST_F(RelayTransportTest, ADeadPeerDisturbsNobody) {
   Fill(1);
   ranks_[1].reset();
   const size_t sent = Fill(2);
-  EXPECT_GE(sent, ranks_[0]->window());
+  EXPECT_GE(sent, ranks_[0]->window(1));
   EXPECT_TRUE(Receives(2, sent));
   EXPECT_TRUE(Receives(0, 0));
 }

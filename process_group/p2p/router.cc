@@ -65,9 +65,11 @@ bool Router::Poll() {
       mutex.AssertHeld();
       Deliver({link.transport, peer}, std::bit_cast<Frame>(header), payload);
     };
-    const auto place = [&](int peer, const Transport::Header& header, size_t size) {
+    const auto place = [&](int peer, const Transport::Header& header,
+                           size_t size) {
       mutex.AssertHeld();
-      return PlaceFor({link.transport, peer}, std::bit_cast<Frame>(header), size);
+      return PlaceFor({link.transport, peer}, std::bit_cast<Frame>(header),
+                      size);
     };
     const absl::Status status = CatchOutOfMemory([&] {
       mutex.AssertHeld();

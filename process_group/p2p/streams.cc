@@ -128,7 +128,7 @@ absl::Status Streams::Post(absl::Span<const int> ranks,
 Streams::Flow& Streams::FlowOf(int rank) {
   if (flows_[rank] == nullptr) {
     // On top of the promised window: credit not yet returned, and costs.
-    const size_t window = routes_[rank].transport->window();
+    const size_t window = routes_[rank].transport->window(routes_[rank].peer);
     flows_[rank] = std::make_unique<Flow>(
         Flow{.rank = rank, .window = window + window / 64 + 4 * kLot});
   }

@@ -16,7 +16,9 @@ class FakeNetwork::End final : public Transport {
 
   std::string name() const override { return "fake"; }
   bool wakes() const override { return network_.options_.wakes; }
-  size_t window() const override { return network_.options_.window; }
+  size_t window(int /*peer*/) const override {
+    return network_.options_.window;
+  }
 
   std::optional<size_t> Send(int peer, const Header& header,
                              Bytes payload) override {
