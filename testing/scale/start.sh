@@ -31,7 +31,14 @@ ip link set lo up
 log=$(mktemp)
 trap 'rm "$log"' EXIT
 begun=$(date +%s%N)
-tools/weft_run -n "$ranks" --keep-going -- testing/scale/start_rank "$kind" "$per_host" >"$log" || true
+# A launcher starts at most 1,024.
+nodes=$(((ranks + 1023) / 1024))
+for ((node = 0; node < nodes; ++node)); do
+  WEFT_TOKEN=$log tools/weft_run -n $((ranks / nodes + (node < ranks % nodes))) --keep-going \
+    --nodes "$nodes" --node-rank "$node" --store 127.0.0.1:29500 \
+    -- testing/scale/start_rank "$kind" "$per_host" >>"$log" &
+done
+wait
 ended=$(date +%s%N)
 bytes=$(awk -F '[: ]+' '$2 == "lo" { print $3 }' /proc/net/dev)
 

@@ -75,8 +75,8 @@ absl::Status MakeGroups(Job& job, int count) {
     times.push_back(-Now());
     WEFT_ASSIGN_OR_RETURN(group, job.NewGroup("new", ranks));
     times.push_back(Now());
-    WEFT_RETURN_IF_ERROR(Sum4KiB(*group));
   }
+  for (const auto& group : groups) WEFT_RETURN_IF_ERROR(Sum4KiB(*group));
   const int64_t made = CountConnections() - connections;
   const Tensor tensor = Tensor::Borrow(absl::MakeSpan(times));
   WEFT_RETURN_IF_ERROR(world.AllReduce(tensor, tensor, ReduceOp::kMax).Wait());
