@@ -282,6 +282,11 @@ TEST(Job, EveryRankSaysSoWhenTheRelayGoes) {
   });
 }
 
+TEST(Job, RefusesMoreRanksThanTheLimit) {
+  EXPECT_THAT(Job::Create({.world_size = 4097}),
+              FailsWith(kInvalidArgument, "a job has 1 to 4096 ranks"));
+}
+
 TEST(Job, NewGroupChecksItsRanks) {
   const auto job = Job::Create({}).value();
   EXPECT_THAT(job->NewGroup("g", {0, 0}),

@@ -61,7 +61,8 @@ struct DeviceChoice {
   std::optional<int> index;
 };
 
-inline constexpr int kMaxWorldSize = 1 << 16;
+// The largest job that has been run: see docs/performance.md.
+inline constexpr int kMaxWorldSize = 4096;
 
 struct JobOptions {
   // Reads the variables below, or those of torchrun, Open MPI, MPICH or Slurm.

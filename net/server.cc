@@ -52,8 +52,6 @@ constexpr absl::Duration kAcceptPause = absl::Milliseconds(20);
 // How many clients are accepted before the others have their turn.
 constexpr size_t kAcceptBatch = 64;
 
-// The soft descriptor limit rises by this much at a time.
-constexpr size_t kDescriptorStep = 256;
 
 // What an idle connection holds: its first buffer, and about as much again here
 // and in Asio.
@@ -286,11 +284,7 @@ class Server::Loop final : public Peers {
     peer->id = ++last_id_;
     peers_.emplace(peer->id, peer);
     strangers_.insert(peer->id);
-    // The rest of the process keeps the descriptors that it was allowed.
-    if (peers_.size() >= descriptors_added_ + kDescriptorStep / 2) {
-      RaiseDescriptorLimit(kDescriptorStep);
-      descriptors_added_ += kDescriptorStep;
-    }
+    allowance_.Cover(peers_.size());
     peer->timer.expires_at(DeadlineAfter(options_.handshake_timeout));
     peer->timer.async_wait([this, peer](asio::error_code) {
       if (!peer->admitted) Drop(*peer);
@@ -319,6 +313,7 @@ class Server::Loop final : public Peers {
   bool CheckUp(Peer& peer) const {
     const absl::Duration liveness_timeout = peer.hello.liveness_timeout;
     const absl::Duration interval = ProbeInterval(liveness_timeout);
+    if (peer.paused && peer.socket.HasEnded()) return false;  // No read tells.
     if (!peer.inbox.empty() && !peer.paused) peer.slow_to_write += interval;
     if (peer.congested) peer.slow_to_read += interval;
     // Most of the first interval may have passed before the stall began.
@@ -543,7 +538,7 @@ class Server::Loop final : public Peers {
   CloseOnForkDescriptor spare_;
   std::vector<PeerPtr> scheduled_;
   PeerId last_id_ = 0;
-  size_t descriptors_added_ = 0;  // To the soft limit.
+  DescriptorAllowance allowance_;
   std::jthread thread_;
 };
 

@@ -260,6 +260,11 @@ bool Socket::IsCutOff(absl::Duration liveness_timeout) const {
                         liveness_timeout + ProbeInterval(liveness_timeout);
 }
 
+bool Socket::HasEnded() const {
+  pollfd ended = {.fd = fd(), .events = POLLRDHUP};
+  return poll(&ended, 1, 0) > 0;
+}
+
 size_t Socket::Unacknowledged() const {
   int bytes = 0;
   ioctl(fd(), SIOCOUTQ, &bytes);

@@ -80,6 +80,9 @@ class Socket {
   // does not probe and would keep for a quarter of an hour.
   bool IsCutOff(absl::Duration liveness_timeout) const;
 
+  // Whether the peer has closed or reset it, though there may be bytes to read.
+  bool HasEnded() const;
+
   // How many of the bytes written the peer's kernel has yet to acknowledge.
   size_t Unacknowledged() const;
   bool Delivered() const { return Unacknowledged() == 0; }

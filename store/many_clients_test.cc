@@ -249,5 +249,24 @@ TEST_F(ManyClients, LargeRequestsTakeTurnsAndSmallOnesPass) {
   EXPECT_OK(store_->Set("key", std::string(2 * kMiB, 'v')));
 }
 
+TEST_F(ManyClients, OneThatDiesWhileItWaitsItsTurnLosesItsKeys) {
+  Start({.max_memory_bytes = 8 * kMiB});
+  const std::string head =
+      Frame(SetRequest("key", std::string(2 * kMiB, 'v')).view())
+          .substr(0, 2000);
+  std::vector<Socket> clients = ConnectAll(server_->endpoint(), 2);
+  Send(clients[1], SetRequest("alive/1", ""));
+  ASSERT_TRUE(Receives(clients[1], Begin(Kind::kResult).view()));
+  for (const Socket& client : clients) {
+    ASSERT_OK(client.WriteAll(head, TestDeadline()));
+    ASSERT_EQ(store_->Count("alive/").value(), 1);
+  }
+  clients.pop_back();
+  for (const Deadline end = TestDeadline(); store_->Count("alive/").value() > 0;
+       absl::SleepFor(absl::Milliseconds(10))) {
+    ASSERT_FALSE(HasPassed(end));
+  }
+}
+
 }  // namespace
 }  // namespace weft

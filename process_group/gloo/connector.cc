@@ -97,6 +97,7 @@ absl::StatusOr<Connector::Outcomes> Connector::Advance() {
   Directory::News news = directory_->TakeNews();
   if (news.incomplete) return OutOfMemory();
   for (auto& [peer, ticket] : news.tickets) tickets_[peer] = std::move(ticket);
+  allowance_.Cover(connected_.size() + outgoing_.size() + tickets_.size());
 
   if (std::exchange(listener_ready_, false)) AcceptAll(outcomes);
   incoming_.remove_if(

@@ -30,6 +30,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "weft/base/deadline.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/net/socket.h"
 #include "weft/process_group/gloo/directory.h"
 
@@ -98,6 +99,7 @@ class Connector {
   std::map<int, Outgoing> outgoing_;
   std::list<Incoming> incoming_;   // Oldest first.
   std::map<int, Ticket> tickets_;  // The latest from each peer, until used.
+  DescriptorAllowance allowance_;
   bool listener_ready_ = false;
   Deadline listen_again_ = Deadline::min();
 };

@@ -9,6 +9,7 @@
 #include "weft/base/wire.h"
 #include "weft/net/test_sockets.h"
 #include "weft/store/memory_store.h"
+#include "weft/testing/harness/resources.h"
 
 namespace weft::gloo {
 namespace {
@@ -160,6 +161,21 @@ TEST_F(ConnectorTest, AHelloIsGoodOnlyOnce) {
   ASSERT_OK(dialer->WriteAll(hello.substr(4), TestDeadline()));
   EXPECT_THAT(one.Await(0),
               FailsWith(kUnavailable, "what answers there is not that rank"));
+}
+
+TEST_F(ConnectorTest, DialsMorePeersThanTheSoftLimitOnDescriptors) {
+  constexpr int kPeers = 400;
+  const testing::DescriptorLimit limit(256);
+  const net::Socket silent = testing::ListenOnLoopback();
+  Rank zero(store_, 0);
+  for (int peer = 1; peer <= kPeers; ++peer) {
+    ASSERT_OK(store_->Set("address/" + std::to_string(peer),
+                          silent.local_endpoint().ToString()));
+    zero.connector.Dial(peer);
+  }
+  for (int step = 0; step < 10; ++step) zero.Step();
+  EXPECT_TRUE(zero.outcomes.empty());
+  EXPECT_GT(testing::CountDescriptors(), kPeers);
 }
 
 TEST_F(ConnectorTest, AnErrorNamesBothEnds) {

@@ -13,6 +13,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "weft/base/descriptor_limit.h"
 #include "weft/base/file_descriptor.h"
 #include "weft/base/status_macros.h"
 #include "weft/net/token.h"
@@ -76,12 +77,22 @@ absl::Status Hand(int memory, std::string_view secret, const SocketName& to,
   std::memcpy(CMSG_DATA(rights), &memory, sizeof(int));
 
   WEFT_ASSIGN_OR_RETURN(const FileDescriptor socket, NewSocket());
-  if (connect(socket.get(), to.get(), to.size()) == 0 &&
-      sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) >= 0) {
-    return absl::OkStatus();
+  const std::string doing = absl::StrCat("sharing memory with rank ", rank);
+  if (connect(socket.get(), to.get(), to.size()) != 0) {
+    return absl::ErrnoToStatus(errno, doing);
   }
-  return absl::ErrnoToStatus(errno,
-                             absl::StrCat("sharing memory with rank ", rank));
+  // The kernel counts what all of a user's processes have sent and nobody has
+  // taken yet, and holds that against the sender's limit on descriptors.
+  while (sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) < 0) {
+    if (errno != ETOOMANYREFS) return absl::ErrnoToStatus(errno, doing);
+    if (!RaiseDescriptorLimit(GetDescriptorLimits().soft)) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          doing, ": this user has more descriptors on their way between ",
+          "processes than its limit of ", GetDescriptorLimits().soft,
+          "; raise ulimit -n"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Anyone on the host can write to the socket, so this skips whatever does not

@@ -19,7 +19,12 @@ MODEL_COPTS = ["-O2", "-fno-sanitize=all"]
 
 # So that a consumer needs no flag: the public headers take C++17, but the sources
 # do not. Weft's own .bazelrc sets it for all code.
-_STANDARD = ["-std=c++20"] if Label(":defs.bzl").repo_name else []
+_IN_CONSUMER = Label(":defs.bzl").repo_name != ""
+_STANDARD = ["-std=c++20"] if _IN_CONSUMER else []
+
+# With it, those sources still link with an Abseil that was compiled as C++17.
+_ABSEIL_OPTIONS = ["-include", "weft/tools/build/abseil_options.h"] if _IN_CONSUMER else []
+_ABSEIL_OPTIONS_DEPS = [Label(":abseil_options")] if _IN_CONSUMER else []
 
 def _tagged(kwargs):
     tags = kwargs.get("tags", [])
@@ -49,7 +54,10 @@ def _compiled(copts, kwargs, deps_attribute = "deps"):
             clang = ["-include-pch", precompiled, "-Xclang", "-module-file-deps"],
         )
         kwargs = kwargs | {deps_attribute: kwargs.get(deps_attribute, []) + _if_precompiled(gcc = [label], clang = [label])}
-    return _tagged(kwargs | {"copts": _copts(copts)})
+    return _tagged(kwargs | {
+        "copts": _copts(copts) + _ABSEIL_OPTIONS,
+        deps_attribute: kwargs.get(deps_attribute, []) + _ABSEIL_OPTIONS_DEPS,
+    })
 
 def _if_precompiled(gcc, clang):
     return select({Label(":precompiled_by_gcc"): gcc, Label(":precompiled_by_clang"): clang, "//conditions:default": []})
@@ -66,7 +74,7 @@ def weft_cc_library(name, copts = [], linkopts = [], **kwargs):
         **_compiled(copts, kwargs, "implementation_deps")
     )
 
-def cuda_library(name, copts = [], nvcc_opts = [], **kwargs):
+def cuda_library(name, copts = [], nvcc_opts = [], deps = [], **kwargs):
     """Like weft_cc_library, but of .cu sources, and always CUDA_ONLY."""
     _cuda_library(
         name = name,
@@ -76,7 +84,8 @@ def cuda_library(name, copts = [], nvcc_opts = [], **kwargs):
         nvcc_opts = ["--fmad=false", "--expt-relaxed-constexpr"] + select({
             Label(":strict"): ["--Werror=all-warnings"],
             "//conditions:default": [],
-        }) + nvcc_opts,
+        }) + _ABSEIL_OPTIONS + nvcc_opts,
+        deps = deps + _ABSEIL_OPTIONS_DEPS,
         **_tagged(kwargs | {"target_compatible_with": CUDA_ONLY})
     )
 

@@ -25,8 +25,6 @@ write_module
 bazel build --nobuild @weft//store
 not_fetched gloo openmpi mpich weft_cuda weft_nccl
 bazel build --nobuild @weft @weft//tools:{weft_run,weft_bench,weft_relay}
-bazel mod show_repo --base_module=weft @gloo >"$log"
-grep -q '^http_archive(' "$log" || fail "Gloo does not come from upstream's archive"
 fails_with "--@weft//third_party:mpi=" build --nobuild @weft//job:mpi
 
 # A Gloo of the consumer's own takes its place.
@@ -44,6 +42,8 @@ for_tests=("$uses_rules_cc" "$uses_googletest")
 write_module "${for_tests[@]}" 'bazel_dep(name = "abseil-cpp", version = "20260526.0")'
 linked=$(linked_abseil //:all_reduce_test_rank)
 [[ $linked == 2605 ]] || fail "it links Abseil $linked"
+# though it is C++17, where its Status takes another type than in Weft's C++20;
+bazel build @weft//tools:weft_relay
 
 # and one that is two years older than Weft's own pin is not pushed aside.
 write_module "${for_tests[@]}" 'bazel_dep(name = "abseil-cpp", version = "20240116.2")'

@@ -55,6 +55,10 @@ def _compile(ctx):
         linkopts = _merge("linkopts", ctx.attr.linkopts, deps),
     )
 
+def _library_impl(ctx):
+    info = _compile(ctx)
+    return [info, DefaultInfo(files = info.code)]
+
 def _binary_impl(ctx):
     info = _compile(ctx)
     code = info.code.to_list()
@@ -78,6 +82,6 @@ _ATTRIBUTES = {name: attr.label_list(allow_files = True) for name in ["data", "h
     "linkstatic": attr.bool(),
 }
 
-cc_library = rule(implementation = lambda ctx: [_compile(ctx)], attrs = _ATTRIBUTES, fragments = ["cpp"])
+cc_library = rule(implementation = _library_impl, attrs = _ATTRIBUTES, fragments = ["cpp"])
 cc_binary = rule(implementation = _binary_impl, attrs = _ATTRIBUTES, fragments = ["cpp"], executable = True)
 cc_test = rule(implementation = _binary_impl, attrs = _ATTRIBUTES | {"env": attr.string_dict()}, fragments = ["cpp"], test = True)

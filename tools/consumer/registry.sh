@@ -80,6 +80,9 @@ install_base=$(bazel info install_base)
 
 publish abseil-cpp "$(asked_version abseil-cpp)" "$external/oldest_abseil" "$uses_rules_cc"
 publish abseil-cpp 20260526.0 "$external/abseil-cpp" "$uses_rules_cc"
+# Built from source, it chooses its types by the C++ standard. This library is what C++17 gives.
+sed -i -E 's/^(#define ABSL_OPTION_USE_STD_SOURCE_LOCATION) 0$/\1 2/' \
+  "$registry/sources/abseil-cpp-20260526.0/env/include/absl/base/options.h"
 publish googletest 1.17.0.bcr.2 "$external/googletest" "$uses_rules_cc"
 for name in asio dlpack highway nlohmann_json; do
   publish "$name" "$(asked_version "$name")" "$external/$name" "$uses_rules_cc"
