@@ -52,7 +52,6 @@ constexpr absl::Duration kAcceptPause = absl::Milliseconds(20);
 // How many clients are accepted before the others have their turn.
 constexpr size_t kAcceptBatch = 64;
 
-
 // What an idle connection holds: its first buffer, and about as much again here
 // and in Asio.
 constexpr size_t kConnectionBytes = Inbox::kFirstBufferBytes + 1536;

@@ -200,9 +200,9 @@ TEST_P(Doctor, NamesARankThatIdlesOrIsStopped) {
                                    "Held up by rank 2:", 3);
   EXPECT_THAT(
       said,
-      ContainsRegex("rank 3 .* is in all_reduce #2 on group \"world\" for "));
+      ContainsRegex("rank 3 .* is in all_reduce #3 on group \"world\" for "));
   EXPECT_THAT(said,
-              ContainsRegex("rank 2 .* is alive and last finished barrier #1"));
+              ContainsRegex("rank 2 .* is alive and last finished barrier #2"));
 
   Consult({"--store", kHub}, "--job takes its WEFT_JOB", 1);
   ranks_[2]->Signal(SIGSTOP);

@@ -51,7 +51,7 @@ Connector::Connector(int rank, net::Socket listener,
 
 void Connector::Dial(int peer) {
   if (connected_.contains(peer)) return;
-  outgoing_.try_emplace(peer, Outgoing{.give_up = DeadlineAfter(timeout_)});
+  outgoing_.try_emplace(peer, Outgoing());
 }
 
 void Connector::Wait(absl::Span<pollfd> others, Deadline deadline) {
@@ -111,6 +111,7 @@ absl::StatusOr<Connector::Outcomes> Connector::Advance() {
     absl::Status status = target.status();
     if (status.ok()) {
       dial.target = *std::move(target);
+      dial.give_up = std::min(dial.give_up, DeadlineAfter(timeout_));
       auto socket = StartConnecting(dial.target.address);
       if (socket.ok()) {
         dial.socket = *std::move(socket);
@@ -159,6 +160,8 @@ absl::StatusOr<bool> Connector::Advance(int peer, Outgoing& dial) {
     dial.stage = Outgoing::kPreparing;
   } else if (dial.stage == Outgoing::kConnecting && ready) {
     WEFT_RETURN_IF_ERROR(dial.socket->FinishConnecting());
+    dial.socket->SetLivenessTimeout(
+        timeout_);  // The reply may be long in coming.
     open = WriteWhole(
         *dial.socket,
         WireWriter().U32(rank_).Raw(dial.target.ticket.hello).view());

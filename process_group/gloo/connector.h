@@ -65,7 +65,8 @@ class Connector {
     enum Stage : uint8_t { kResting, kPreparing, kConnecting, kSentHello };
 
     Stage stage = kResting;
-    Deadline give_up;  // Unless it has sent its hello.
+    // From its first lookup, and unless it has sent its hello.
+    Deadline give_up = Deadline::max();
     Deadline retry = Deadline::min();
     absl::Duration rest = absl::Milliseconds(20);
     Directory::Dialable target;

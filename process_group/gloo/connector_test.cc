@@ -163,6 +163,37 @@ TEST_F(ConnectorTest, AHelloIsGoodOnlyOnce) {
               FailsWith(kUnavailable, "what answers there is not that rank"));
 }
 
+TEST_F(ConnectorTest, LookupsThatWaitShareATaskAndFailApart) {
+  std::vector<absl::AnyInvocable<void()>> tasks;
+  const auto directory =
+      Directory::Open(
+          store_, 0, {"127.0.0.1", 1},
+          [&](auto task) { tasks.push_back(std::move(task)); }, [] {})
+          .value();
+  std::map<int, std::unique_ptr<Directory>> peers;
+  for (int peer = 1; peer < 20; ++peer) {
+    const auto port = static_cast<uint16_t>(peer);
+    if (peer != 7) peers[peer] = Publish(store_, peer, {"127.0.0.1", port});
+    directory->Prepare(peer);
+  }
+  ASSERT_EQ(tasks.size(), 1);
+  tasks[0]();
+  const Directory::News news = directory->TakeNews();
+  ASSERT_EQ(news.prepared.size(), 19);
+  for (const auto& [peer, dialable] : news.prepared) {
+    ASSERT_EQ(dialable.ok(), peer != 7);
+    if (!dialable.ok()) continue;
+    EXPECT_EQ(dialable->address.ToEndpoint().port, peer);
+    std::vector<std::pair<int, Ticket>> tickets;
+    for (const Deadline end = TestDeadline(); tickets.empty();
+         tickets = peers[peer]->TakeNews().tickets) {
+      ASSERT_FALSE(HasPassed(end));
+    }
+    EXPECT_EQ(tickets[0].second.hello, dialable->ticket.hello);
+  }
+  EXPECT_EQ(store_->Count("tickets/").value(), 0);
+}
+
 TEST_F(ConnectorTest, DialsMorePeersThanTheSoftLimitOnDescriptors) {
   constexpr int kPeers = 400;
   const testing::DescriptorLimit limit(256);

@@ -1,10 +1,12 @@
 #include "weft/process_group/gloo/directory.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "weft/base/deadline.h"
 #include "weft/base/mutex.h"
 #include "weft/base/out_of_memory.h"
@@ -22,22 +24,59 @@ std::string TicketsFor(int rank) { return absl::StrCat("tickets/", rank, "/"); }
 }  // namespace
 
 struct Directory::Shared {
-  absl::StatusOr<Dialable> Prepare(int peer) const {
-    const absl::StatusOr<std::string> record =
-        store->Get(AddressKey(peer), absl::ZeroDuration());
-    if (!record.ok()) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot look it up: ", record.status().message()));
-    }
-    WEFT_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Parse(*record));
+  using Prepared = std::vector<std::pair<int, absl::StatusOr<Dialable>>>;
+
+  static absl::StatusOr<Dialable> FromRecord(std::string_view record) {
+    WEFT_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Parse(record));
     WEFT_ASSIGN_OR_RETURN(const auto addresses,
                           net::Resolve(endpoint, Never()));
     Dialable dialable = {addresses[0]};
     WEFT_ASSIGN_OR_RETURN(dialable.ticket.hello, NewToken());
     WEFT_ASSIGN_OR_RETURN(dialable.ticket.reply, NewToken());
-    WEFT_RETURN_IF_ERROR(store->Set(
-        TicketKey(peer), WireEncode(dialable.ticket), Lifetime::kConnection));
     return dialable;
+  }
+
+  // One request, unless a rank has left and its record with it.
+  void LookUp(absl::Span<const int> peers, Prepared& prepared) const {
+    std::vector<std::string> keys(peers.size());
+    std::ranges::transform(peers, keys.begin(), AddressKey);
+    if (const auto records = store->MultiGet(keys, absl::ZeroDuration());
+        records.ok()) {
+      for (size_t i = 0; i < peers.size(); ++i) {
+        prepared.emplace_back(peers[i], FromRecord((*records)[i]));
+      }
+    } else if (peers.size() > 1) {
+      LookUp(peers.first(peers.size() / 2), prepared);
+      LookUp(peers.subspan(peers.size() / 2), prepared);
+    } else {
+      prepared.emplace_back(
+          peers[0], absl::UnavailableError(absl::StrCat(
+                        "cannot look it up: ", records.status().message())));
+    }
+  }
+
+  // All at once, since the store may be far away.
+  void PrepareWanted() {
+    MutexLock lock(mutex);
+    const std::vector<int> peers = std::exchange(wanted, {});
+    lock.Unlock();
+    Prepared prepared;
+    LookUp(peers, prepared);
+    std::vector<Store::Entry> tickets;
+    std::vector<std::string> keys;
+    for (const auto& [peer, dialable] : prepared) {
+      if (!dialable.ok()) continue;
+      keys.push_back(TicketKey(peer));
+      tickets.emplace_back(keys.back(), WireEncode(dialable->ticket));
+    }
+    const absl::Status sent = store->MultiSet(tickets, Lifetime::kConnection);
+    Add([&](News& all) {
+      for (auto& [peer, dialable] : prepared) {
+        if (dialable.ok() && !sent.ok()) dialable = sent;
+        all.prepared.emplace_back(peer, std::move(dialable));
+      }
+    });
+    store->MultiDelete(keys).IgnoreError();
   }
 
   std::string TicketKey(int peer) const {
@@ -66,6 +105,7 @@ struct Directory::Shared {
 
   Mutex mutex;
   News news ABSL_GUARDED_BY(mutex);
+  std::vector<int> wanted ABSL_GUARDED_BY(mutex);  // If any, a task is queued.
 };
 
 absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(
@@ -95,16 +135,12 @@ absl::StatusOr<std::unique_ptr<Directory>> Directory::Open(
 }
 
 void Directory::Prepare(int peer) {
-  background_([shared = shared_, peer] {
-    shared->Report([&] {
-      const absl::StatusOr<Dialable> dialable = shared->Prepare(peer);
-      shared->Add(
-          [&](News& all) { all.prepared.emplace_back(peer, dialable); });
-      if (dialable.ok()) {
-        shared->store->Delete(shared->TicketKey(peer)).IgnoreError();
-      }
-    });
-  });
+  MutexLock lock(shared_->mutex);
+  shared_->wanted.push_back(peer);
+  if (shared_->wanted.size() > 1) return;
+  lock.Unlock();
+  background_(
+      [shared = shared_] { shared->Report([&] { shared->PrepareWanted(); }); });
 }
 
 Directory::News Directory::TakeNews() {

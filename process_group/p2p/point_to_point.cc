@@ -289,14 +289,15 @@ void PointToPoint::StartReceive(Operation& receive) {
   if (Match(receive, peer, early.offer) && (early.offer.flags & kEager) != 0) {
     Fill(peer, receive, {early.copy.get(), early.moved});
   }
-  if (LossOf(early.peer) != nullptr) OnLoss(early.peer);
+  if (receive.finished || receive.on_device) return;
+  if (const absl::Status* loss = LossOf(early.peer)) OnError(*loss);
 }
 
 bool PointToPoint::OnLoss(int rank) {
   router_.mutex.AssertHeld();
   for (const Batch* batch = batches_; batch != nullptr; batch = batch->older) {
     for (const Operation& each : batch->operations) {
-      // One on a device may have all that it needs.
+      // One on a device may have all that it needs, and finds out for itself.
       if (each.peer != rank || each.finished || each.on_device) continue;
       OnError(*LossOf(rank));
       return true;

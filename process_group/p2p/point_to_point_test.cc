@@ -21,9 +21,8 @@ namespace {
 using testing::FakeNetwork;
 using Data = std::vector<uint8_t>;
 
-void RunGroup(int size, testing::NetworkOptions options,
+void RunGroup(int size, FakeNetwork& network,
               const std::function<void(ProcessGroup&)>& body) {
-  FakeNetwork network(size, options);
   std::vector<int> peers(size);
   std::iota(peers.begin(), peers.end(), 0);
   std::vector<std::jthread> threads;
@@ -37,6 +36,12 @@ void RunGroup(int size, testing::NetworkOptions options,
                 .value());
     });
   }
+}
+
+void RunGroup(int size, testing::NetworkOptions options,
+              const std::function<void(ProcessGroup&)>& body) {
+  FakeNetwork network(size, options);
+  RunGroup(size, network, body);
 }
 
 Data Pattern(size_t size, size_t seed) {
@@ -161,6 +166,52 @@ TEST(PointToPoint, ALateAsyncReceiveIsAcceptedWithNobodyWaiting) {
     const Work work = group.Recv(View(data), 1, {.async = true});
     sent.wait();
     EXPECT_OK(work.Wait());
+  });
+}
+
+TEST(PointToPoint, ASendThatNeverLeftFails) {
+  FakeNetwork network(2, {.frames_in_flight = 0});
+  RunGroup(2, network, [&](ProcessGroup& group) {
+    if (group.rank() == 1) return;
+    Data data(4);
+    const Work work = group.Send(View(data), 1, {.async = true});
+    network.Cut(0, 1);
+    EXPECT_THAT(work.Wait(), testing::FailsWith(absl::StatusCode::kUnavailable,
+                                                "no connection to rank 1"));
+  });
+}
+
+TEST(PointToPoint, WhatCameBeforeALossIsReceivedAndTheGroupGoesOn) {
+  FakeNetwork network(3);
+  std::latch cut(1);
+  RunGroup(3, network, [&](ProcessGroup& group) {
+    Data first = Pattern(9, group.rank());
+    Data second = first;
+    if (group.rank() == 1) {
+      EXPECT_OK(group.Send(View(first), 0).Wait());
+      EXPECT_OK(group.Send(View(second), 0).Wait());
+      network.Cut(0, 1);
+      cut.count_down();
+      return;
+    }
+    // Each trip takes a poll, and rank 0 reads all from rank 1 in three.
+    const auto chat = [&] {
+      Data in(1), out(1);
+      const int peer = 2 - group.rank();
+      for (int trip = 0; trip < 10; ++trip) {
+        ASSERT_OK(
+            group.SendRecv({{View(out), peer}}, {{View(in), peer}}).Wait());
+      }
+    };
+    cut.wait();
+    chat();
+    if (group.rank() == 0) {
+      EXPECT_OK(
+          group.SendRecv({}, {{View(first), 1}, {View(second), 1}}).Wait());
+      EXPECT_EQ(second, Pattern(9, 1));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    chat();
   });
 }
 

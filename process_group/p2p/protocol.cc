@@ -63,7 +63,8 @@ bool PointToPoint::PushEager(Peer& peer, Operation& send) {
 }
 
 bool PointToPoint::Push(Peer& peer) {
-  if (group_.errors.failed()) return false;  // Its queues may be stale.
+  if (group_.errors.failed()) return false;        // Its queues may be stale.
+  if (LossOf(peer.rank) != nullptr) return false;  // What is queued must fail.
   for (; !peer.replies.empty(); peer.replies.pop_front()) {
     if (!Send(peer.rank, peer.replies.front())) return true;
   }
@@ -311,7 +312,11 @@ class PointToPoint::DeviceSteps final : public MessageSteps {
     }
     port_.group_.engine.Await([&] {
       const Router::Lock lock(port_.router_);
-      return errors.failed() || done();
+      if (errors.failed() || done()) return true;
+      if (const absl::Status* loss = port_.LossOf(operation_.peer)) {
+        port_.OnError(*loss);
+      }
+      return false;
     });
     return errors.failed() ? BackendAborted() : absl::OkStatus();
   }

@@ -106,15 +106,10 @@ void Router::PassOnLosses(Transport& transport) {
   moved_ = true;
   for (const auto& [peer, why, lasting] :
        std::exchange(transport.losses_, {})) {
-    for (const auto& [id, port] : ports_) {
-      const auto route =
-          std::ranges::find(port->routes_, Route{&transport, peer});
-      if (route == port->routes_.end()) continue;
-      const auto rank = static_cast<int>(route - port->routes_.begin());
-      const auto [loss, is_new] = port->losses_.try_emplace(
-          rank, why.code(),
-          absl::StrCat("no connection to rank ", rank, ": ", why.message()));
-      if (is_new && !port->OnLoss(rank) && !lasting) port->losses_.erase(loss);
+    const Route route = {&transport, peer};
+    for (const auto& [id, port] : ports_) port->NoteLoss(route, why, lasting);
+    for (auto& [id, early] : early_) {
+      if (lasting && early) early->push_back({.from = route, .loss = why});
     }
   }
 }
@@ -188,8 +183,9 @@ void Router::Open(Port& port) {
   }
   if (const auto early = early_.extract(port.id_)) {
     if (!early.mapped()) return port.OnError(OutOfMemory());
-    for (const auto& [from, frame, payload] : *early.mapped()) {
-      Deliver(from, frame, payload);
+    for (const auto& [from, frame, payload, loss] : *early.mapped()) {
+      loss.ok() ? Deliver(from, frame, payload)
+                : port.NoteLoss(from, loss, /*lasting=*/true);
     }
   }
 }
@@ -229,6 +225,16 @@ void Port::Open() {
 void Port::Close() {
   const Router::Lock lock(router_);
   router_.Close(*this);
+}
+
+void Port::NoteLoss(Route route, const absl::Status& why, bool lasting) {
+  const auto found = std::ranges::find(routes_, route);
+  if (found == routes_.end()) return;
+  const auto rank = static_cast<int>(found - routes_.begin());
+  const auto [loss, is_new] = losses_.try_emplace(
+      rank, why.code(),
+      absl::StrCat("no connection to rank ", rank, ": ", why.message()));
+  if (is_new && !OnLoss(rank) && !lasting) losses_.erase(loss);
 }
 
 bool Port::IsFlushed(int rank) {

@@ -112,10 +112,12 @@ class Router {
     int ports = 0;  // That use it.
     absl::Status status;
   };
+  // A frame, or else the news that some may have been lost here.
   struct Early {
     Route from;
     Frame frame;
     std::vector<std::byte> payload;
+    absl::Status loss;
   };
 
   void Unlock() ABSL_UNLOCK_FUNCTION(mutex);
@@ -218,6 +220,8 @@ class Port {
     return frame.source >= 0 && frame.source < std::ssize(routes_) &&
            routes_[frame.source] == from;
   }
+
+  void NoteLoss(Route route, const absl::Status& why, bool lasting);
 
   const uint64_t id_;
   std::vector<Transport*> transports_;  // Those of the routes, each once.

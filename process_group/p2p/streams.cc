@@ -16,6 +16,10 @@ constexpr size_t kLot = 128 << 10;
 // What a frame takes of the window, so that tiny ones cannot pile up either.
 constexpr size_t Cost(size_t payload_size) { return payload_size + 64; }
 
+// A frame that comes before its receive is kept in pieces of this size, which
+// the allocator hands out again, where it might map a larger one anew.
+constexpr size_t kPieceSize = 32 << 10;
+
 // A queue that keeps its memory, and has none until it is used.
 template <typename T>
 class Fifo {
@@ -41,6 +45,7 @@ class Fifo {
 struct Streams::Piece {
   uint64_t left = 0;
   std::vector<std::byte> payload;
+  bool ends_frame = false;
 };
 
 // To and from one peer.
@@ -116,8 +121,8 @@ absl::Status Streams::Post(absl::Span<const int> ranks,
     flow.receives.push(data);
     for (; !flow.receives.empty() && !flow.arrived.empty();
          flow.arrived.pop_front()) {
-      const auto& [left, payload] = flow.arrived.front();
-      WEFT_RETURN_IF_ERROR(Consume(flow, left, payload));
+      const auto& [left, payload, ends_frame] = flow.arrived.front();
+      WEFT_RETURN_IF_ERROR(Consume(flow, left, payload, ends_frame));
     }
     const absl::Status* const loss = LossOf(flow.rank);
     if (loss != nullptr && !flow.receives.empty()) return *loss;
@@ -155,9 +160,20 @@ absl::Status Streams::OnFrame(const Frame& frame, Bytes payload) {
       payload.size() > frame.value) {
     return Malformed(frame);
   }
-  if (!flow.receives.empty()) return Consume(flow, frame.value, payload);
-  flow.arrived.push_back({frame.value, {payload.begin(), payload.end()}});
+  if (!flow.receives.empty()) {
+    return Consume(flow, frame.value, payload, /*ends_frame=*/true);
+  }
+  Keep(flow, frame.value, payload);
   return absl::OkStatus();
+}
+
+void Streams::Keep(Flow& flow, uint64_t left, Bytes payload) {
+  do {
+    const Bytes part = payload.subspan(0, kPieceSize);
+    payload.remove_prefix(part.size());
+    flow.arrived.push_back({left, {part.begin(), part.end()}, payload.empty()});
+    left -= part.size();
+  } while (!payload.empty());
 }
 
 std::byte* Streams::PlaceFor(const Frame& frame, size_t size) {
@@ -170,14 +186,15 @@ std::byte* Streams::PlaceFor(const Frame& frame, size_t size) {
   return flow->receives.front().data();
 }
 
-absl::Status Streams::Consume(Flow& flow, uint64_t left, Bytes payload) {
+absl::Status Streams::Consume(Flow& flow, uint64_t left, Bytes payload,
+                              bool ends_frame) {
   MutableBytes& room = flow.receives.front();
   if (left > room.size()) {
     return absl::DataLossError("a peer's message overran its receive");
   }
   if (payload.data() != room.data()) CopyInVectors(payload, room.data());
   room.remove_prefix(payload.size());
-  flow.consumed += Cost(payload.size());
+  flow.consumed += ends_frame ? Cost(payload.size()) : payload.size();
   if (flow.consumed >= kLot) Activate(flow);
   if (payload.size() == left) {
     flow.receives.pop();

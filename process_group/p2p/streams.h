@@ -60,7 +60,10 @@ class Streams final : public Port {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
   Flow& FlowOf(int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
   // Copies a frame's payload into the flow's oldest receive.
-  absl::Status Consume(Flow& flow, uint64_t left, Bytes payload)
+  void Keep(Flow& flow, uint64_t left, Bytes payload)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
+  absl::Status Consume(Flow& flow, uint64_t left, Bytes payload,
+                       bool ends_frame)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);
   // Returns whether the flow has more to send, and only lacks room.
   bool Push(Flow& flow) ABSL_EXCLUSIVE_LOCKS_REQUIRED(router_.mutex);

@@ -1,5 +1,7 @@
 #include "weft/testing/fakes/network.h"
 
+#include <utility>
+
 namespace weft::testing {
 
 class FakeNetwork::End final : public Transport {
@@ -24,7 +26,8 @@ class FakeNetwork::End final : public Transport {
                              Bytes payload) override {
     const MutexLock lock(network_.mutex_);
     Queue& queue = network_.QueueOf(rank_, peer);
-    if (queue.packets.size() == network_.options_.frames_in_flight) {
+    if (queue.cut ||
+        queue.packets.size() == network_.options_.frames_in_flight) {
       return std::nullopt;
     }
     payload = payload.subspan(0, network_.options_.longest_frame);
@@ -37,16 +40,22 @@ class FakeNetwork::End final : public Transport {
   absl::Status Poll(Handler handler) override {
     const MutexLock lock(network_.mutex_);
     for (int peer = 0; peer < std::ssize(network_.ends_); ++peer) {
-      std::deque<Packet>& packets = network_.QueueOf(peer, rank_).packets;
-      if (packets.empty()) continue;
-      handler(peer, packets.front().header, packets.front().payload);
-      packets.pop_front();
-      WakeRank(peer);
+      Queue& queue = network_.QueueOf(peer, rank_);
+      if (!queue.packets.empty()) {
+        const auto& [header, payload] = queue.packets.front();
+        handler(peer, header, payload);
+        queue.packets.pop_front();
+        WakeRank(peer);
+      } else if (queue.cut && !std::exchange(queue.loss_reported, true)) {
+        ReportLoss(peer, absl::UnavailableError("the link is cut"));
+      }
     }
     return absl::OkStatus();
   }
 
  private:
+  friend class FakeNetwork;
+
   void WakeRank(int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(network_.mutex_) {
     if (wakes() && network_.ends_[rank] != nullptr)
       network_.ends_[rank]->Wake();
@@ -58,6 +67,14 @@ class FakeNetwork::End final : public Transport {
 
 std::shared_ptr<Transport> FakeNetwork::Connect(int rank) {
   return std::make_shared<End>(*this, rank);
+}
+
+void FakeNetwork::Cut(int one, int other) {
+  const MutexLock lock(mutex_);
+  QueueOf(one, other).cut = QueueOf(other, one).cut = true;
+  for (const int rank : {one, other}) {
+    if (ends_[rank] != nullptr) ends_[rank]->Wake();
+  }
 }
 
 size_t FakeNetwork::sent(int from, int to) {

@@ -33,6 +33,10 @@ class FakeNetwork {
   // Once for each rank.
   std::shared_ptr<Transport> Connect(int rank);
 
+  // Nothing more is taken from either for the other. Each hears of the loss
+  // once it has read what was on its way.
+  void Cut(int one, int other);
+
   // The bytes of all the payloads so far.
   size_t sent(int from, int to);
 
@@ -45,6 +49,8 @@ class FakeNetwork {
   struct Queue {
     std::deque<Packet> packets;
     size_t bytes = 0;
+    bool cut = false;
+    bool loss_reported = false;
   };
 
   Queue& QueueOf(int from, int to) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

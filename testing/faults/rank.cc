@@ -18,13 +18,15 @@ namespace {
 absl::Status Run(absl::Duration timeout, int idler) {
   WEFT_ASSIGN_OR_RETURN(const auto job, Job::FromEnvironment());
   ProcessGroup& world = job->world();
+  std::vector<float> values(1 << 18);
+  const Tensor tensor = Tensor::Borrow(absl::MakeSpan(values));
+  // This makes the connections, so that a fault strikes a job that has them.
+  WEFT_RETURN_IF_ERROR(world.AllReduce(tensor, tensor, ReduceOp::kSum).Wait());
   WEFT_RETURN_IF_ERROR(world.Barrier().Wait());
   absl::PrintF("running as pid %d\n", getpid());
   std::fflush(stdout);
   while (world.rank() == idler) pause();
 
-  std::vector<float> values(1 << 18);
-  const Tensor tensor = Tensor::Borrow(absl::MakeSpan(values));
   while (true) {
     absl::Status status =
         world.AllReduce(tensor, tensor, ReduceOp::kSum, {.timeout = timeout})
