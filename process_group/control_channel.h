@@ -21,7 +21,7 @@
 
 namespace weft {
 
-// How long news of a death may lag behind its symptoms.
+// How long news of a death may lag behind its symptoms, in a small job.
 inline constexpr absl::Duration kNewsDelay = absl::Seconds(2);
 
 // How long a live rank may take to answer the progress query.
@@ -93,6 +93,9 @@ class ControlChannel {
   };
 
   virtual ~ControlChannel() = default;
+
+  // How long a rank that sees a symptom waits to hear of the cause.
+  virtual absl::Duration news_delay() const { return kNewsDelay; }
 
   // Tells `client` what has happened so far and what happens next. Null
   // detaches, once any call on the client has returned.

@@ -61,6 +61,7 @@ class Membership {
 
   ~Membership();
 
+  int world_size() const { return self_.world_size; }
   const RankInfo& info(int job_rank) const { return infos_[job_rank]; }
   const StoreLink& link() const { return link_; }
   LauncherNotices& launcher() { return launcher_; }

@@ -71,6 +71,13 @@ class StoreControlChannel final : public ControlChannel,
     return absl::OkStatus();
   }
 
+  // The store tells the ranks in turn. The first may have failed, and closed
+  // their connections, long before the last hear why.
+  absl::Duration news_delay() const override {
+    return std::max(kNewsDelay,
+                    membership_->world_size() * absl::Milliseconds(10));
+  }
+
   void Attach(Client* client) override {
     const MutexLock lock(mutex_);
     client_ = client;

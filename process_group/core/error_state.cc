@@ -106,9 +106,9 @@ void ErrorState::FailWithout(std::string_view operation, int leaver) {
 // A backend that has aborted itself gave the reason to another of its callers,
 // who must have time to report it.
 Deadline ErrorState::NewsDeadline(const absl::Status& symptom) const {
-  const int delays =
-      (control_ != nullptr ? 1 : 0) + (absl::IsAborted(symptom) ? 1 : 0);
-  return DeadlineAfter(delays * kNewsDelay);
+  return DeadlineAfter(
+      (control_ != nullptr ? control_->news_delay() : absl::ZeroDuration()) +
+      (absl::IsAborted(symptom) ? kNewsDelay : absl::ZeroDuration()));
 }
 
 void ErrorState::FailWithSymptom(std::string_view operation,

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "weft/base/testing.h"
+#include "weft/process_group/control_channel.h"
 #include "weft/process_group/process_group.h"
 #include "weft/testing/fakes/network.h"
 
@@ -179,6 +180,41 @@ TEST(PointToPoint, ASendThatNeverLeftFails) {
     EXPECT_THAT(work.Wait(), testing::FailsWith(absl::StatusCode::kUnavailable,
                                                 "no connection to rank 1"));
   });
+}
+
+class SlowNews final : public ControlChannel {
+ public:
+  absl::Duration news_delay() const override { return absl::Minutes(1); }
+  void Attach(Client* attached) override { client = attached; }
+  void ReportFailure(const absl::Status&, std::optional<int>) override {}
+  void SayFarewell(int64_t, absl::Span<const MessageCounts>) override {}
+  void QueryProgress(Deadline) override {}
+  std::optional<absl::StatusOr<Answers>> PollProgress(Deadline) override {
+    return std::nullopt;
+  }
+  absl::StatusOr<Survivors> AgreeOnSurvivors(bool, absl::Duration,
+                                             bool) override {
+    return absl::UnimplementedError("");
+  }
+
+  Client* client = nullptr;
+};
+
+TEST(PointToPoint, ALossWaitsForItsCauseAsLongAsTheNewsMayTake) {
+  FakeNetwork network(3);
+  const auto control = std::make_shared<SlowNews>();
+  ASSERT_OK_AND_ASSIGN(
+      const auto group,
+      ProcessGroup::Create("test", std::vector<Member>(3),
+                           std::make_unique<Backend>(network.Connect(0), 0,
+                                                     std::vector{0, 1, 2}),
+                           absl::Minutes(2), {.control = control}));
+  const Work work = group->Recv(Tensor(), 1, {.async = true});
+  network.Cut(0, 1);
+  std::this_thread::sleep_for(absl::ToChronoMilliseconds(kNewsDelay * 1.25));
+  control->client->OnFailure(absl::UnavailableError("rank 2 has died"));
+  EXPECT_THAT(work.Wait(), testing::FailsWith(absl::StatusCode::kUnavailable,
+                                              "rank 2 has died"));
 }
 
 TEST(PointToPoint, WhatCameBeforeALossIsReceivedAndTheGroupGoesOn) {
