@@ -61,7 +61,7 @@ struct DeviceChoice {
   std::optional<int> index;
 };
 
-// The largest job that has been run: see docs/performance.md.
+// As far as the figures in docs/performance.md reach.
 inline constexpr int kMaxWorldSize = 4096;
 
 struct JobOptions {
