@@ -119,11 +119,12 @@ class TwoHosts : public lab::Fixture {
 
   // Lets only connections to these ports pass between the hosts.
   void OpenOnly(const std::string& ports) {
+    // 6 is TCP. A minimal system has no /etc/protocols to look that up in.
     for (const Host& host : hosts_) {
       ASSERT_OK(host.Shell(absl::StrCat(
-          "ip rule add pref 1 ipproto tcp dport ", ports, " lookup main && ",
-          "ip rule add pref 2 ipproto tcp sport ", ports, " lookup main && ",
-          "ip rule add pref 3 ipproto tcp sport 1-65534 dport 1-65534 "
+          "ip rule add pref 1 ipproto 6 dport ", ports, " lookup main && ",
+          "ip rule add pref 2 ipproto 6 sport ", ports, " lookup main && ",
+          "ip rule add pref 3 ipproto 6 sport 1-65534 dport 1-65534 "
           "prohibit")));
     }
   }
