@@ -12,12 +12,9 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "gloo/common/error.h"
-#include "gloo/transport/tcp/buffer.h"
-#include "gloo/transport/tcp/device.h"
-#include "gloo/transport/tcp/pair.h"
 #include "weft/base/out_of_memory.h"
 #include "weft/process_group/core/scratch.h"
+#include "weft/process_group/gloo/gloo_headers.h"
 
 namespace weft::gloo {
 namespace {

@@ -75,7 +75,8 @@ TEST_P(ShmBackendTest, RanksMayCutAReductionDifferently) {
     std::vector<int> ranks(size);
     std::iota(ranks.begin(), ranks.end(), 0);
     ASSERT_OK_AND_ASSIGN(
-        const std::string block, rendezvous.Combine("block", "", [&](auto) {
+        const std::string block,
+        rendezvous.Combine("block", "", [&](const auto&) {
           return std::to_string(connection.AllocateBlock(size).value());
         }));
     ASSERT_OK_AND_ASSIGN(

@@ -178,6 +178,7 @@ TEST(Fuzz, Rosters) {
   }
   const auto describe = [](const std::vector<RankInfo>& infos) {
     std::vector<std::string> all;
+    all.reserve(infos.size());
     for (const RankInfo& info : infos)
       all.push_back(info.Describe() + info.Encode());
     return all;

@@ -29,7 +29,8 @@ int64_t SharedBytes(int ranks) {
     std::vector<int> all(ranks);
     std::iota(all.begin(), all.end(), 0);
     ASSERT_OK_AND_ASSIGN(
-        const std::string block, rendezvous.Combine("block", "", [&](auto) {
+        const std::string block,
+        rendezvous.Combine("block", "", [&](const auto&) {
           return std::to_string(connection.AllocateBlock(ranks).value());
         }));
     const auto backend =

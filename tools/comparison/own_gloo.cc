@@ -8,12 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "gloo/allreduce.h"
-#include "gloo/barrier.h"
-#include "gloo/rendezvous/context.h"
-#include "gloo/rendezvous/store.h"
-#include "gloo/transport/tcp/device.h"
 #include "weft/tensor/reduce.h"
+#include "weft/tools/comparison/gloo_headers.h"
 
 namespace weft::comparison {
 namespace {

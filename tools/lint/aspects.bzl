@@ -91,6 +91,10 @@ def _check(ctx, name, mnemonic, script, arguments, inputs):
     return passed
 
 def _lint_impl(target, ctx):
+    # A flag's target may be another project's.
+    if target.label.repo_name:
+        return []
+
     # clang-tidy gets none of a cuda_library's sources, but its deps are checked.
     if not _is_cc(ctx) and ctx.rule.kind != "cuda_library":
         return []

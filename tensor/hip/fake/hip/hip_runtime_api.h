@@ -21,7 +21,11 @@ enum hipMemcpyKind {
   hipMemcpyDeviceToHost,
   hipMemcpyHostToDevice,
 };
-enum hipMemoryType { hipMemoryTypeDevice = 70, hipMemoryTypeHost };
+enum hipMemoryType {
+  hipMemoryTypeUnregistered,
+  hipMemoryTypeDevice = 70,
+  hipMemoryTypeHost
+};
 enum hipStreamCaptureStatus {
   hipStreamCaptureStatusActive = 80,
   hipStreamCaptureStatusNone,
