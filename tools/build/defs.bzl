@@ -68,7 +68,7 @@ def weft_cc_library(name, copts = [], linkopts = [], **kwargs):
         name = name,
 
         # It would add an -I to every dependent, even with no header to find there.
-        include_prefix = _include_prefix() if "hdrs" in kwargs or "textual_hdrs" in kwargs else None,
+        include_prefix = _include_prefix() if "hdrs" in kwargs else None,
         linkopts = ["-pthread"] + linkopts,
         linkstatic = True,
         **_compiled(copts, kwargs, "implementation_deps")
