@@ -72,6 +72,8 @@ struct Round {
     }
   }
 
+  bool victim_serves() const { return layout.rank_zero_serves && victim == 0; }
+
   std::string ToString() const {
     return absl::StrFormat(
         "seed %d: clusters %s, hosts %s%s%s%s; rank %d is %s %s after call %d "
@@ -166,7 +168,9 @@ class Player {
   absl::Status Call(int call) {
     Case what =
         Case::Random(random_, world_.size(), int64_t{1} << (random_() % 18));
-    if (round_.fault == kStop && call >= round_.call)
+    // A rank that lags may still need the store to connect for an earlier call.
+    if (round_.fault == kStop &&
+        (call >= round_.call || round_.victim_serves()))
       what.timeout = kStopTimeout;
     const auto kind = random_() % 10;
     began_ = Deadline::clock::now();
@@ -219,7 +223,7 @@ class Player {
     for (bool settled = false; !settled;) {
       const Deadline start = Deadline::clock::now();
       auto shrunk = job_.Shrink(group ? *group : world_);
-      if (round_.layout.rank_zero_serves && round_.victim == 0) {
+      if (round_.victim_serves()) {
         EXPECT_THAT(shrunk, FailsWith(absl::StatusCode::kFailedPrecondition,
                                       "cannot agree without it"));
         return;
@@ -296,8 +300,7 @@ void Play(Round round, Tally& tally) {
   ++tally.rounds[round.fault];
   uint32_t survivors = (1U << round.layout.size()) - 1 - (1U << round.victim);
   if (round.second_victim >= 0) survivors -= 1U << round.second_victim;
-  const bool shrinks = round.fault == kKill &&
-                       !(round.layout.rank_zero_serves && round.victim == 0);
+  const bool shrinks = round.fault == kKill && !round.victim_serves();
   for (int rank = 0; rank < round.layout.size(); ++rank) {
     if ((survivors >> rank & 1) == 0) continue;
     const auto& result = board->ranks[rank];

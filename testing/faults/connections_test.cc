@@ -3,20 +3,24 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <fstream>
 #include <functional>
 #include <set>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "weft/base/testing.h"
 #include "weft/net/test_sockets.h"
 #include "weft/testing/conformance/suite.h"
 #include "weft/testing/conformance/trial.h"
+#include "weft/testing/harness/process.h"
 #include "weft/testing/harness/threads.h"
 
 namespace weft::testing {
@@ -175,6 +179,37 @@ TEST(Connections, AStoppedRankThatWasNeverConnectedHoldsUpNoOther) {
     }
     Meet(job, "exchanged", 2);
     world.Abort("rank 2 will not go on");
+  });
+}
+
+TEST(Connections, AFirstCallNamesAStoppedRankThatServesTheStore) {
+  const auto joined = MakeShared<std::atomic<int>>();
+  const auto server = MakeShared<std::atomic<pid_t>>();
+  const auto server_is_stopped = [&] {
+    std::string pid, name, state;
+    std::ifstream(absl::StrCat("/proc/", server->load(), "/stat")) >> pid >>
+        name >> state;
+    return state == "T";
+  };
+  const Layout layout = {.launch = AsProcesses,
+                         .clusters = "aaa",
+                         .backends = {BackendKind::kGloo},
+                         .rank_zero_serves = true};
+  RunJob(layout, [&](Job& job) {
+    ASSERT_OK_AND_ASSIGN(const auto others, job.NewGroup("others", {1, 2}));
+    ++*joined;
+    if (job.world().rank() == 0) {
+      ASSERT_TRUE(Eventually([&] { return *joined == 3; }));
+      *server = getpid();
+      Freeze();
+    }
+    ASSERT_TRUE(Eventually(server_is_stopped));
+    const absl::Status status =
+        others->Barrier({.timeout = absl::Seconds(1)}).Wait();
+    EXPECT_EQ(status.code(), kDeadlineExceeded);
+    EXPECT_THAT(std::string(status.message()),
+                ::testing::ContainsRegex(
+                    R"(rank 0 \([^)]*\), which serves .* does not respond)"));
   });
 }
 
