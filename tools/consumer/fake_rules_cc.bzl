@@ -23,7 +23,8 @@ def _headers(ctx):
 
     folder, links = "_includes/" + ctx.label.name, []
     for header in headers:
-        links.append(ctx.actions.declare_file("/".join([folder, ctx.attr.include_prefix, header.owner.name])))
+        name = header.owner.name if header.is_source else header.basename
+        links.append(ctx.actions.declare_file("/".join([folder, ctx.attr.include_prefix, name])))
         ctx.actions.symlink(output = links[-1], target_file = header)
     return headers + links, flags + ["-I{}/{}/{}".format(roots[1], ctx.label.package, folder)]
 
