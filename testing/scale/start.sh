@@ -36,7 +36,7 @@ nodes=$(((ranks + 1023) / 1024))
 for ((node = 0; node < nodes; ++node)); do
   WEFT_TOKEN=$log tools/weft_run -n $((ranks / nodes + (node < ranks % nodes))) --keep-going \
     --nodes "$nodes" --node-rank "$node" --store 127.0.0.1:29500 \
-    -- testing/scale/start_rank "$kind" "$per_host" >>"$log" &
+    -- "$PWD/testing/scale/start_rank" "$kind" "$per_host" >>"$log" &
 done
 wait
 ended=$(date +%s%N)
